@@ -1,0 +1,13 @@
+"""The error for bad input. The command line prints it as one line, without a traceback."""
+
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause and the fix."""
+
+
+def check_choice(kind: str, name: object, choices: Collection[str]) -> None:
+    """Refuse a name that is not among the choices, and list them."""
+    if not isinstance(name, str) or name not in choices:
+        raise InputError(f"unknown {kind} {name!r}; choose from {', '.join(choices)}")
