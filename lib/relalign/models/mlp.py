@@ -1,0 +1,29 @@
+"""The MLP family: the window, and the path of latents, as flat vectors."""
+
+from torch import Tensor, nn
+
+from relalign.models.base import Config
+
+
+def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    layers = [nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, width), nn.GELU()]
+    return nn.Sequential(*layers, nn.Linear(width, outputs))
+
+
+class MLPEncoder(nn.Module):
+    def __init__(self, c: Config):
+        super().__init__()
+        self.net = mlp(c.L * c.d, 2 * c.width, c.k)
+
+    def forward(self, past: Tensor) -> Tensor:  # (B, L, d) -> (B, k)
+        return self.net(past.flatten(1))
+
+
+class MLPDecoder(nn.Module):
+    def __init__(self, c: Config, steps: int):
+        super().__init__()
+        self.net, self.H = mlp(steps * c.k, 2 * c.width, c.H * c.d), c.H
+        self.scale = steps**-0.5  # the latents of a path are alike, so their updates add up
+
+    def forward(self, path: Tensor) -> Tensor:  # (B, steps, k) -> (B, H, d)
+        return self.net(self.scale * path.flatten(1)).unflatten(1, (self.H, -1))

@@ -1,0 +1,73 @@
+"""The cylinder wake at Re = 100: POD coefficients from Brunton, Proctor and Kutz (PNAS, 2016).
+
+The two files ship in the source archive of pysindy 1.0.0 (MIT licence), and are cached at first use.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.io import loadmat
+
+from relalign.atomic import write_atomic
+from relalign.errors import InputError
+
+ARCHIVE = "pysindy==1.0.0 --hash=sha256:3f3d1448ef77579abd95c6741a7d3a3f63ced1ac58f253ca4b4198c900dc1b2c"
+FILES = {
+    "PODcoefficients.mat": "e9fe1d7a955faad2ff8e911199811bd1d0637c70400fbd216bc38f3134bd15cc",
+    "PODcoefficients_run1.mat": "7f1f2aab392814a08d46517f772d6a2e01b92b088e5ff348610140bf421cbad0",
+}
+OFFLINE = f"set RELALIGN_WAKE_DIR to a folder with {' and '.join(FILES)} from pysindy 1.0.0's examples/data"
+
+
+def wake_blocks(T: int) -> np.ndarray:
+    """(30, T, 3) non-overlapping blocks, in the order train, val, test.
+
+    They are the start of the long simulation and all of the short one, dealt out in turn, so that every
+    split gets some of both transients.
+    """
+    folder = wake_folder()
+    runs = [loadmat(folder / name) for name in FILES]
+    long, short = (np.hstack([m["alpha"][:, :2], m["alphaS"][:, :1]]).reshape(-1, T, 3) for m in runs)
+    blocks = np.concatenate([long[: 30 - len(short)], short])
+    return np.concatenate([blocks[split::3] for split in range(3)])
+
+
+def wake_folder() -> Path:
+    """A folder with both files, checked against their hashes."""
+    named = os.environ.get("RELALIGN_WAKE_DIR")
+    folder = Path(named or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relalign")
+    if not named and _missing(folder):
+        _download(folder)
+    if missing := _missing(folder):
+        raise InputError(f"{folder / missing[0]} is missing or altered; {OFFLINE}")
+    return folder
+
+
+def _missing(folder: Path) -> list[str]:
+    return [
+        name
+        for name, digest in FILES.items()
+        if not (folder / name).is_file() or hashlib.sha256((folder / name).read_bytes()).hexdigest() != digest
+    ]
+
+
+def _download(folder: Path) -> None:
+    """pip follows the user's index settings, and checks the hash before it opens the archive."""
+    with tempfile.TemporaryDirectory() as scratch:
+        requirement = Path(scratch, "requirement.txt")
+        requirement.write_text(ARCHIVE)
+        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "pysindy"]
+        result = subprocess.run([*pip, "-r", str(requirement), "-d", scratch], capture_output=True, text=True)
+        if result.returncode:
+            cause = (result.stderr.strip().splitlines() or ["no message"])[-1]
+            raise InputError(f"pip could not fetch the wake data ({cause}); to work offline, {OFFLINE}")
+        with tarfile.open(Path(scratch, "pysindy-1.0.0.tar.gz")) as archive:
+            for name in FILES:
+                if member := archive.extractfile(f"pysindy-1.0.0/examples/data/{name}"):
+                    write_atomic(folder / name, member.read())
