@@ -1,5 +1,6 @@
 """The eleven forecasters, as a table of builders, and the way to add a twelfth."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
@@ -48,7 +49,9 @@ MODELS: dict[str, Builder] = {
     "ar_gru": ar_gru,
     "koopman_gru": partial(compose, GRUEncoder, Koopman, GRUDecoder),
     "node_gru": partial(compose, GRUEncoder, NeuralODE, GRUDecoder),
-    "transformer": partial(compose, TransformerEncoder, lambda c: CausalTransformer(c, c.H, c.k, c.k), readout),
+    "transformer": partial(
+        compose, TransformerEncoder, lambda c: CausalTransformer(c, c.H, c.k, c.k), readout
+    ),
     "koopman_transformer": partial(compose, TransformerEncoder, Koopman, transformer_decoder),
     "node_transformer": partial(compose, TransformerEncoder, NeuralODE, transformer_decoder),
     "esn": ESN,
@@ -61,10 +64,10 @@ def family(model: str) -> str:
     return model.split("_")[-1] if model in BUILT_IN else "other"
 
 
-def build(builder: Builder, config: Config, seed: int) -> Any:
-    """Initial weights depend on the seed alone, and the caller's random state is left as it was."""
+def build(name: str, builder: Builder, config: Config, seed: int) -> Any:
+    """The name joins the seed: a family would otherwise start from one encoder, and align for that reason."""
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(zlib.crc32(f"{name} {seed}".encode()))
         return builder(config)
 
 
@@ -80,7 +83,7 @@ def make_model(name: str, d: int, L: int = 144, H: int = 50, seed: int = 0, **op
             raise InputError(f"{size} is {getattr(config, size)}; give a whole number of 1 or more")
     if family(name) == "transformer" and config.width % HEADS:
         raise InputError(f"width is {config.width}; a transformer needs a multiple of its {HEADS} heads")
-    return build(MODELS[name], config, seed)
+    return build(name, MODELS[name], config, seed)
 
 
 def add_model(
@@ -114,7 +117,7 @@ def add_model(
 
 def check_shapes(name: str, config: Config) -> None:
     """Pass two windows through a new model, so that a part that does not fit is named before any training."""
-    model, x = build(MODELS[name], config, 0).eval(), torch.zeros(2, config.L, config.d)
+    model, x = build(name, MODELS[name], config, 0).eval(), torch.zeros(2, config.L, config.d)
     if not isinstance(model, Forecaster):
         return
     expected = {"encoder": (2, config.k), "propagator": None, "decoder": (2, config.H, config.d)}

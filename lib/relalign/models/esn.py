@@ -31,7 +31,7 @@ class ESN(nn.Module):
 
     def states(self, x: Tensor, skip: int = 0) -> Tensor:  # (B, T, d) -> (B, T - skip, k), from rest
         r, kept = self.W.new_zeros(len(x), self.c.k), []
-        for t, x_t in enumerate(x.double().unbind(1)):
+        for t, x_t in enumerate(x.to(self.W).unbind(1)):
             r = self.step(r, x_t)
             if t >= skip:
                 kept.append(r)
@@ -41,6 +41,7 @@ class ESN(nn.Module):
         return self.states(past, skip=past.shape[1] - 1)[:, 0]
 
     def decode(self, r: Tensor) -> Tensor:  # (B, k) -> (B, H, d); the first output is x(t + 1)
+        r = r.to(self.W)
         outputs = [r @ self.W_out.T + self.b_out]
         for _ in range(self.c.H - 1):
             r = self.step(r, outputs[-1])
@@ -53,7 +54,7 @@ class ESN(nn.Module):
     def fit(self, past: Tensor, future: Tensor) -> None:
         """Regress each next state on the reservoir, over the steps that a forecast would cover."""
         r = self.states(torch.cat([past, future[:, :-1]], 1), skip=past.shape[1] - 1).flatten(0, 1)
-        y = future.double().flatten(0, 1)
+        y = future.to(self.W).flatten(0, 1)
         centre = r.mean(0)
         r = r - centre
         gram = r.T @ r / len(r) + self.c.ridge * torch.eye(self.c.k, dtype=r.dtype, device=r.device)

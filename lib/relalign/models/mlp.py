@@ -14,16 +14,17 @@ class MLPEncoder(nn.Module):
     def __init__(self, c: Config):
         super().__init__()
         self.net = mlp(c.L * c.d, 2 * c.width, c.k)
+        self.scale = c.L**-0.5  # neighbouring states are alike, so the updates of their weights add up
 
     def forward(self, past: Tensor) -> Tensor:  # (B, L, d) -> (B, k)
-        return self.net(past.flatten(1))
+        return self.net(self.scale * past.flatten(1))
 
 
 class MLPDecoder(nn.Module):
     def __init__(self, c: Config, steps: int):
         super().__init__()
         self.net, self.H = mlp(steps * c.k, 2 * c.width, c.H * c.d), c.H
-        self.scale = steps**-0.5  # the latents of a path are alike, so their updates add up
+        self.scale = steps**-0.5  # as in the encoder
 
     def forward(self, path: Tensor) -> Tensor:  # (B, steps, k) -> (B, H, d)
         return self.net(self.scale * path.flatten(1)).unflatten(1, (self.H, -1))

@@ -1,0 +1,55 @@
+"""Executing one notebook with papermill, in a kernel of this interpreter, and leaving no process behind."""
+
+import logging
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+import psutil
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+
+from relalign.atomic import write_atomic
+
+
+class OwnKernel(AsyncKernelManager):
+    """Ignores registered kernels, among which a user's own "python3" could point to another environment."""
+
+    def __init__(self, **options: Any):
+        super().__init__(**options)
+        self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
+        if sys.platform != "win32":  # a socket file needs no port
+            self.sockets = tempfile.TemporaryDirectory()
+            self.transport, self.ip = "ipc", str(Path(self.sockets.name, "kernel"))
+
+
+def execute(notebook: Any, output: Path, parameters: dict, cwd: Path | None = None) -> None:
+    """Run a notebook and write it to `output`, also when a cell fails. Progress bars reach the terminal."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as scratch:
+        partial = Path(scratch, output.name)
+        try:
+            papermill.execute_notebook(
+                notebook, partial, parameters, cwd=cwd, progress_bar=False, stderr_file=sys.stderr,
+                request_save_on_cell_execute=False, kernel_name="python3", language="python",
+                kernel_manager_class=OwnKernel,
+            )  # fmt: skip
+        finally:
+            stop_children()
+            if partial.exists():
+                executed = nbformat.read(partial, as_version=4)
+                executed.metadata.pop("jupytext", None)  # a copy is not half of a pair
+                write_atomic(output, nbformat.writes(executed).encode())
+
+
+def stop_children() -> None:
+    """Kill the kernel and its workers. They write atomically, so this can happen at any moment."""
+    children = psutil.Process().children(recursive=True)
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    psutil.wait_procs(children, timeout=1)

@@ -1,0 +1,76 @@
+"""`--publish`: copy a run into figures/, and execute the committed notebooks again so that they show it."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import jupytext
+import nbformat
+import numpy as np
+
+from relalign.atomic import write_atomic
+from relalign.errors import InputError
+from relalign.execute import execute
+from relalign.results import Latents, Results, published
+
+SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
+MAX_BYTES = 25_000_000
+
+
+def check_publishable(profile: str, systems: list[str] | tuple[str, ...]) -> None:
+    published()
+    if profile == "smoke" or SYSTEM not in systems:
+        raise InputError(
+            f"the committed notebooks need real results on {SYSTEM}; publish a quick or paper run"
+        )
+
+
+def publish(results: Results, notebooks: list[Path]) -> None:
+    """Tables and figures that this run did not make stay as they are; each names its own profile."""
+    record, target = results.provenance(), published()
+    if missing := [n for n in ("03", "04", "05", "06", "07") if n not in record.get("notebooks", ())]:
+        raise InputError(f"{results.root} lacks notebooks {','.join(missing)}; run them before publishing")
+    check_publishable(record["profile"], record["parameters"]["systems"])
+    files = {target.path("tables", p.name): p for p in results.path("tables", "").glob("*.csv")}
+    files |= {target.path("figures", p.name): p for p in results.path("figures", "").glob("*.png")}
+    target.save_latents(SYSTEM, compact(results.latents(SYSTEM)))
+    for destination, path in files.items():
+        write_atomic(destination, path.read_bytes())
+    kept = {
+        n: entry
+        for n, entry in target.provenance().get("notebooks", {}).items()
+        if n not in record["notebooks"]
+    }
+    target.save_provenance(record | {"notebooks": dict(sorted((kept | record["notebooks"]).items()))})
+    if (size := sum(path.stat().st_size for path in target.root.rglob("*.*"))) > MAX_BYTES:
+        print(
+            f"figures/ now holds {size / 1e6:.0f} MB; git keeps every version, so think before you commit it"
+        )
+    for path in notebooks:
+        print(f"refreshing {path.name} ...", flush=True)
+        refresh(path)
+
+
+def compact(latents: Latents) -> Latents:
+    def half(runs: dict) -> dict:
+        return {run: z.astype(np.float16) for run, z in runs.items() if run[1] < SEEDS}
+
+    return dataclasses.replace(
+        latents, trained=half(latents.trained), further=half(latents.further), untrained={}
+    )
+
+
+def refresh(path: Path) -> None:
+    """Execute a committed notebook with its default parameters. Timings, progress bars and widgets are dropped."""
+    notebook = jupytext.read(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        execute(notebook, Path(scratch, path.name), {}, cwd=path.parent)
+        executed = nbformat.read(Path(scratch, path.name), as_version=4)
+    for cell, result in zip(notebook.cells, executed.cells, strict=True):
+        if cell.cell_type == "code":
+            cell.execution_count = result.execution_count
+            cell.outputs = [output for output in result.outputs if output.get("name") != "stderr"]
+            for output in cell.outputs:
+                output.get("data", {}).pop("text/latex", None)
+                output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+    write_atomic(path, (nbformat.writes(notebook) + "\n").encode())

@@ -1,0 +1,103 @@
+"""What a notebook works with: the settings of a study, its data, its training runs and its results."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from relalign import plots
+from relalign.data import Dataset
+from relalign.errors import InputError
+from relalign.grid import Run, train
+from relalign.inputs import checked_data, load_plugins
+from relalign.models import Config
+from relalign.results import CHECKOUT, Latents, Results, published
+from relalign.settings import MACHINE, resolve
+from relalign.training import Job
+
+TUNED = {
+    "width": int,
+    "k": int,
+    "dropout": float,
+    "lr": float,
+    "radius": float,
+    "leak": float,
+    "ridge": float,
+}
+
+
+class Study:
+    """With a profile, a study is `live`: it trains, and reads and writes under `out`.
+
+    Without one it reads the published results, and writes nothing but figures, and those only if `out` is given.
+    """
+
+    def __init__(self, profile: str | None = None, out: str | None = None, changes: Mapping | None = None):
+        self.live, self.changes = profile is not None, dict(changes or {})
+        if profile is None:
+            if changes:
+                raise InputError(
+                    'the published study cannot be changed; set profile = "quick" to run your own'
+                )
+            self.source, self.target = published(), Results(Path(out)) if out else None
+            record = self.source.provenance()
+            profile = str(record.get("profile", "quick"))
+            changes = {k: v for k, v in record.get("parameters", {}).items() if k not in MACHINE}
+        else:
+            self.source = self.target = Results(Path(out or (CHECKOUT or Path()) / "runs" / profile))
+        self.profile, self.settings = profile, resolve(profile, changes or {})
+        if self.live:
+            load_plugins(self.settings.plugins)
+        plots.use_style()
+
+    @cached_property
+    def data(self) -> dict[str, Dataset]:
+        """The study's data sets by name."""
+        return checked_data(self.settings)
+
+    def job(self, data: Dataset, model: str, seed: int, **choices: Any) -> Job:
+        """A run under the study's settings. `choices` set fields of `Job` or `Config`, such as lr, k or L."""
+        sizes, training = ({f.name for f in fields(kind)} for kind in (Config, Job))
+        values = {k: v for k, v in vars(self.settings).items() if k in sizes | training} | choices
+        config = Config(data.d, **{name: values.pop(name) for name in sizes & values.keys()})
+        return Job(data, model, config, seed, **values)
+
+    def tuned(self, system: str, model: str) -> dict:
+        """The choices of the sweep's trial with the lowest validation error."""
+        sweep = self.table("sweep")
+        trials = sweep[(sweep.system == system) & (sweep.model == model)]
+        if trials.empty:
+            raise InputError(f"the sweep has no {model} on {system}; run notebook 03 with them first")
+        best = trials.sort_values(["diverged", "val_mse", "trial"]).iloc[0]
+        return {name: kind(best[name]) for name, kind in TUNED.items() if pd.notna(best.get(name))}
+
+    def train(self, jobs: list[Job], label: str = "training") -> list[Run]:
+        """Finished runs, in the order of the jobs. A live study stores them, and reuses what it has stored."""
+        if not self.live:
+            return train(jobs, label=label)
+        machine = {name: getattr(self.settings, name) for name in MACHINE}
+        return train(jobs, self.source.root / "store", label=label, **machine)
+
+    def table(self, name: str) -> pd.DataFrame:
+        return self.source.table(name)
+
+    def save_table(self, name: str, table: pd.DataFrame) -> None:
+        if self.live:
+            self.source.save_table(name, table.assign(profile=self.profile))
+
+    def latents(self, system: str) -> Latents:
+        return self.source.latents(system)
+
+    def save_latents(self, system: str, latents: Latents) -> None:
+        if self.live:
+            self.source.save_latents(system, latents)
+
+    def save_figure(self, figure: Any, name: str, table: pd.DataFrame, note: str = "") -> None:
+        """Name the profile and the seed count of `table` in the figure's corner, and write a PNG and a PDF."""
+        runs = self.table("runs") if self.source.path("tables", "runs.csv").exists() else None
+        plots.stamp(figure, table, runs, note)
+        if self.target:
+            self.target.save_figure(name, figure)

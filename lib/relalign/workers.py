@@ -1,0 +1,167 @@
+"""Where training happens: in this process, on local Dask workers, or on an existing cluster.
+
+Work goes out as jobs with their last states and comes back, a slice of time later, as new states. So workers
+need no disk, and a worker that dies takes one slice with it.
+"""
+
+import ctypes
+import logging
+import os
+import sys
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import cloudpickle
+import torch
+
+from relalign import cuda
+from relalign.errors import InputError
+from relalign.fingerprint import fingerprint
+from relalign.models import BUILT_IN, MODELS
+from relalign.training import Job, State, Trainer
+
+Work = dict[str, tuple[Job, State | None]]
+Update = tuple[str, State]
+_ONE_AT_A_TIME = threading.Lock()  # the threads of one worker would share torch's random generator
+
+
+def train_slice(work: Work, device: str, seconds: float) -> dict[str, State]:
+    """Advance runs for about `seconds`, and return the states of those that moved."""
+    if device == "cuda":
+        with torch.random.fork_rng(devices=[torch.cuda.current_device()]):
+            return dict(cuda.interleave(work, seconds))
+    states, stop = {}, time.monotonic() + seconds
+    with one_thread(), torch.random.fork_rng(devices=[]):
+        for key, (job, state) in work.items():
+            trainer = Trainer(job)
+            if state is not None:
+                trainer.restore(state)
+            trainer.advance()
+            while not trainer.done and time.monotonic() < stop:
+                trainer.advance()
+            states[key] = trainer.state()
+            if time.monotonic() >= stop:
+                break
+    return states
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Small models gain nothing from threads, and sums then round alike whatever the number of cores."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(-1, 2**28)  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD: reuse the memory of the last step,
+        libc.mallopt(-3, 2**25)  # which Dask otherwise returns to the system after every operation
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def count_devices(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.device_count()
+    from dask.system import CPU_COUNT  # respects affinity and a container's quota
+
+    return CPU_COUNT
+
+
+@contextmanager
+def connect(device: str, workers: int, scheduler: str) -> Iterator[Any]:
+    """A Dask client, or None when one local device does all the work."""
+    if not scheduler and workers <= 1:
+        yield None
+        return
+    from distributed import Client, Nanny, Scheduler, SpecCluster
+
+    with ExitStack() as stack:
+        if scheduler:
+            try:
+                client = Client(scheduler, timeout=15, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(f"no Dask scheduler answers at {scheduler}; check the address") from error
+        else:
+            local = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+            options = local | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+            gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(workers)))).split(",")
+            environments = [
+                {"CUDA_VISIBLE_DEVICES": gpus[i] if device == "cuda" else ""} for i in range(workers)
+            ]
+            nannies = {
+                i: {"cls": Nanny, "options": options | {"env": env}} for i, env in enumerate(environments)
+            }
+            cluster = SpecCluster(
+                nannies, {"cls": Scheduler, "options": local}, silence_logs=logging.CRITICAL
+            )
+            client = Client(stack.enter_context(cluster), set_as_default=False)
+        yield stack.enter_context(client)
+
+
+def train_all(work: Work, client: Any, device: str, slice_length: Callable[[], float]) -> Iterator[Update]:
+    """Yield every checkpoint and every result, until all runs are done or `slice_length()` is 0."""
+    work = dict(work)
+    queue = deque(work)
+
+    def take(group: list[str], slots: int) -> list[str]:
+        """Keep a group's unfinished runs and top it up: a core takes one run, a GPU enough to stay busy."""
+        group = [key for key in group if key in work]
+        size = min(4 * cuda.MAX_LANES, -(-len(work) // slots)) if device == "cuda" else 1
+        return group + [queue.popleft() for _ in range(min(len(queue), size - len(group)))]
+
+    def collect(states: dict[str, State]) -> Iterator[Update]:
+        for key, state in states.items():
+            work[key] = work[key][0], state
+            if state["done"]:
+                del work[key]
+            yield key, state
+
+    if client is None:
+        group: list[str] = []
+        while (group := take(group, 1)) and (seconds := slice_length()):
+            yield from collect(train_slice({key: work[key] for key in group}, device, seconds))
+        return
+
+    from distributed import wait
+
+    running: dict[Any, list[str]] = {}
+    returned: list[tuple[list[str], str | None]] = []  # groups, and the worker whose GPU has them recorded
+    while running or (work and slice_length()):
+        slots = max(1, len(client.nthreads()))
+        for group, worker in returned + [([], None)] * (slots - len(running) - len(returned)):
+            if (group := take(group, slots)) and (seconds := slice_length()):
+                parcel = cloudpickle.dumps(({key: work[key] for key in group}, device, seconds))
+                place = {"workers": [worker], "allow_other_workers": True} if worker else {}
+                with warnings.catch_warnings(action="ignore"):  # Dask remarks on large parcels
+                    running[client.submit(_on_worker, parcel, _code(), pure=False, **place)] = group
+        returned = []
+        with client.as_current(), suppress(TimeoutError):  # look for new workers now and then
+            for future in wait(list(running), timeout=5, return_when="FIRST_COMPLETED").done:
+                worker, states, messages = cloudpickle.loads(future.result())
+                for message in messages:
+                    warnings.warn(message, stacklevel=1)
+                yield from collect(states)
+                returned.append((running.pop(future), worker))
+
+
+def _on_worker(parcel: bytes, code: str) -> bytes:
+    from distributed import get_worker
+
+    if code != _code():
+        raise InputError(
+            "a worker has other versions of relalign or its libraries; restart it in this environment"
+        )
+    with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
+        states = train_slice(*cloudpickle.loads(parcel))
+    return cloudpickle.dumps((get_worker().address, states, [str(w.message) for w in caught]))
+
+
+@cache
+def _code() -> str:
+    return fingerprint([Trainer, [MODELS[name] for name in BUILT_IN]])
