@@ -191,11 +191,16 @@ def _total_variance(M: Array) -> float:
 
 
 def moment_scores(metric: str, spaces: Sequence[Array], samples: Array) -> Array:
-    """(samples, P): debiased linear CKA or Procrustes similarity, on every row."""
+    """(samples, P): debiased linear CKA or Procrustes similarity. No two samples leave out the same row."""
 
     def on_samples(f: Callable[[Array], float], x: Array, y: Array) -> Array:
-        M = moments(x, y)
-        return np.array([f(M if sample.all() else M - moments(x[~sample], y[~sample])) for sample in samples])
+        def part(rows: Array) -> Array:
+            some = x[rows]
+            return moments(some, some if y is x else y[rows])  # a product with itself costs half
+
+        left_out = [0 if sample.all() else part(~sample) for sample in samples]
+        total = part(np.logical_and.reduce(samples)) + sum(left_out)
+        return np.array([f(total - M) for M in left_out])
 
     between, within = (hsic, hsic) if metric == "cka" else (nuclear_norm, _total_variance)
     spaces, sizes = [narrow(z) for z in spaces], []
