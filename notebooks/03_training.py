@@ -35,6 +35,7 @@ import torch
 
 import relalign as ra
 from relalign import plots
+from relalign.controls import linear_mse, persistence_mse
 from relalign.data import Dataset, draw_anchors, sample_windows
 from relalign.grid import Run
 from relalign.models import Config
@@ -65,23 +66,19 @@ plots.source(Trainer.update, best_epoch)
 
 
 # %%
-def persistence_mse(data: Dataset, L: int, H: int, N: int = 1000) -> float:
-    windows = sample_windows(data.test, L, H, N)
-    return float((windows.future - windows.state[:, None]).square().mean())
-
-
 lorenz = ra.load_system("lorenz")
+persistence = persistence_mse(sample_windows(lorenz.test, L=32, H=50))
 small = Job(lorenz, "mlp", Config(d=3, L=32, H=50), seed=0, max_epochs=8)
 [run] = study.train([small], "one small model")
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(8, 2.6))
 run.history.plot(x="epoch", y=["train_mse", "val_mse", "test_mse"], logy=True, ylabel="MSE", ax=left)
-left.axhline(persistence_mse(lorenz, 32, 50), color="0.5", ls=":", label="persistence")
+left.axhline(persistence, color="0.5", ls=":", label="persistence")
 left.legend()
 run.history.plot(
     x="epoch", y="alignment_true", ylabel="alignment with the true system", legend=False, ax=right
 )
-print("ten times better than persistence:", run.summary()["test_mse"] < persistence_mse(lorenz, 32, 50) / 10)
+print("ten times better than persistence:", run.summary()["test_mse"] < persistence / 10)
 
 # %% [markdown]
 # ## The sweep
@@ -189,7 +186,8 @@ if study.live:
         for name, data in study.data.items():
             study.save_latents(name, collect_latents(data, [r for r in final if r.job.data is data]))
             errors = {
-                "persistence_mse": persistence_mse(data, s.L, s.H, s.windows),
+                "persistence_mse": persistence_mse(sample_windows(data.test, s.L, s.H, s.windows)),
+                "linear_mse": linear_mse(data, s.L, s.H, s.windows),
                 "untrained_mse": untrained_mse(data),
             }
             shared[name] = errors | sizes
@@ -249,4 +247,4 @@ class ConvEncoder(torch.nn.Module):
 
 ra.add_model("conv", like="mlp", encoder=ConvEncoder)
 [mine] = study.train([Job(lorenz, "conv", small.config, max_epochs=8)], "conv")
-print("ten times better than persistence:", mine.summary()["test_mse"] < persistence_mse(lorenz, 32, 50) / 10)
+print("ten times better than persistence:", mine.summary()["test_mse"] < persistence / 10)

@@ -1,0 +1,50 @@
+"""The yardsticks that several notebooks set beside a score or an error, and intervals over seeds."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from relalign.data import Dataset, Windows, sample_windows
+
+PENALTIES = 10.0 ** np.arange(-8, 2)  # of ridge regression, per sample, on z-scored inputs
+
+
+def seed_interval(values: Any) -> tuple[float, float, float]:
+    """The mean of one value per seed, and Student's 95% interval. A single seed leaves it unbounded."""
+    values = np.asarray(values, dtype=float)
+    if len(values) < 2:
+        return float(values[0]) if len(values) else np.nan, -np.inf, np.inf
+    mean, half = values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return float(mean), float(mean - half), float(mean + half)
+
+
+def persistence_mse(windows: Windows) -> float:
+    """The error of repeating the last observed state."""
+    return float((windows.future - windows.state[:, None]).square().mean())
+
+
+def ridge_predict(train: tuple[Any, Any], val: tuple[Any, Any], x: Any) -> np.ndarray:
+    """Fit y on x in `train`, choose the penalty on `val`, and predict for `x`. Samples are flattened."""
+    X, Y, X_val, Y_val, X_new = (np.asarray(a, dtype=float).reshape(len(a), -1) for a in (*train, *val, x))
+    mean, std = X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
+    X, X_val, X_new = ((a - mean) / std for a in (X, X_val, X_new))
+    variances, axes = np.linalg.eigh(X.T @ X / len(X))
+    moments = axes.T @ (X.T @ Y) / len(X)
+    fits = [axes @ (moments / (variances + penalty)[:, None]) for penalty in PENALTIES]
+    best = min(fits, key=lambda W: np.square(X_val @ W + Y.mean(0) - Y_val).mean())
+    return X_new @ best + Y.mean(0)
+
+
+def linear_mse(data: Dataset, L: int, H: int, N: int = 1000) -> float:
+    """The error of a linear map from the window to the horizon, on the N evaluation windows."""
+    train, val = sample_windows(data.train, L, H, 5000), sample_windows(data.val, L, H, N)
+    test = sample_windows(data.test, L, H, N)
+    forecast = ridge_predict((train.past, train.future), (val.past, val.future), test.past)
+    return float(np.square(forecast - test.future.flatten(1).numpy()).mean())
+
+
+def r_squared(predicted: Any, true: Any) -> float:
+    """The share of the variance of `true`, over all its columns, that a prediction explains."""
+    predicted, true = (np.asarray(a, dtype=float).reshape(len(a), -1) for a in (predicted, true))
+    return float(1 - np.square(predicted - true).sum() / np.square(true - true.mean(0)).sum())
