@@ -19,9 +19,10 @@
 #
 # **Which of the paper's claims hold in this study, and how sure can we be?**
 #
-# Each claim becomes a statistic and a decision rule, both fixed from the paper's wording before the full results
-# were seen. Controls, three experiments on the protocol, a comparison of metrics and the calibration of
-# `relalign.compare` follow. With `profile = None` small cases run live, and the rest is read from the published study.
+# Each claim becomes a statistic and a decision rule, both fixed from the paper's wording before the full
+# results were seen. Controls, three experiments on the protocol, a comparison of metrics and the calibration
+# of `relalign.compare` follow. With `profile = None` small cases run live, and the rest is read from the
+# published study.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -29,6 +30,7 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
+import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations, product
@@ -65,13 +67,13 @@ s = study.settings
 # %% [markdown]
 # ## From seeds to a verdict
 #
-# Pairs of models share their members, so they are not independent; seeds are. A statistic therefore gives one value
-# $v_s$ for each of the $S$ seeds, and its interval is Student's:
+# Pairs of models share their members, so they are not independent; seeds are. A statistic therefore gives one
+# value $v_s$ for each of the $S$ seeds, and its interval is Student's:
 #
 # $$\bar v \pm t_{0.975,\,S-1}\,\frac{\operatorname{sd}(v)}{\sqrt S}.$$
 #
-# A claim names a region, such as "above 0". It **holds** if the whole interval lies inside, **does not hold** if the
-# whole interval lies outside, and is **undecided** otherwise, as it always is with one seed.
+# A claim names a region, such as "above 0". It **holds** if the whole interval lies inside, **does not hold**
+# if the whole interval lies outside, and is **undecided** otherwise, as it always is with one seed.
 
 # %%
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
@@ -90,9 +92,9 @@ for values in [[0.2, 0.3, 0.25], [-0.2, -0.3, -0.25], [0.2, -0.1, 0.3], [0.9]]:
 # %% [markdown]
 # ## Measuring pairs of models
 #
-# Two models with the same seed number form a pair; they share the order of their batches, but no initial weights.
-# Their alignment is the paper's $\alpha_{\cos} = \frac1N \sum_j \cos(r_j^{(1)}, r_j^{(2)})$. With unit rows laid
-# end to end that is one dot product, so one matrix product gives every pair.
+# Two models with the same seed number form a pair; they share the order of their batches, but no initial
+# weights. Their alignment is the paper's $\alpha_{\cos} = \frac1N \sum_j \cos(r_j^{(1)}, r_j^{(2)})$. With
+# unit rows laid end to end that is one dot product, so one matrix product gives every pair.
 
 # %%
 CHAOTIC = "double_pendulum_chaotic"
@@ -117,13 +119,14 @@ print("the same as alignment_score:", np.allclose(alignments(some, latents.ancho
 
 # %% [markdown]
 # **Relative against absolute.** Absolute latents differ in width and basis, so comparing them coordinate by
-# coordinate could only favour relative ones. They get the treatment of the paper's Figure 1 instead: each z-scored
-# space is turned to its own principal axes, the narrower is padded with zeros, and the anchors settle the sign of
-# each axis. A stronger rival, about which the paper claims nothing, fits a whole rotation on the anchors.
+# coordinate could only favour relative ones. They get the treatment of the paper's Figure 1 instead: each
+# z-scored space is turned to its own principal axes, the narrower is padded with zeros, and the anchors
+# settle the sign of each axis. A stronger rival, about which the paper claims nothing, fits a whole rotation
+# on the anchors.
 #
-# Cosines in different spaces have different scales, so all are judged on one task: find a window of one model among
-# the windows of the other. The *matching* score is the share of wrong windows that are less similar than the right
-# one: 1 is perfect, and 0.5 is chance. Anchors are not scored.
+# Cosines in different spaces have different scales, so all are judged on one task: find a window of one model
+# among the windows of the other. The *matching* score is the share of wrong windows that are less similar
+# than the right one: 1 is perfect, and 0.5 is chance. Anchors are not scored.
 
 
 # %%
@@ -163,9 +166,9 @@ for name, other in {"a wider copy": np.tile(cloud, 2), "unrelated": rng.normal(s
     )
 
 # %% [markdown]
-# **Anchors.** As in the paper's Appendix C, each anchor's column is standardised and a score is the mean of 30
-# draws. The *drift* of a pair is the largest gap between that mean, at any $K$ from 16 to 128, and the score with
-# every window as an anchor. The *disjoint* score gives the two models different anchors.
+# **Anchors.** As in the paper's Appendix C, each anchor's column is standardised and a score is the mean of
+# 30 draws. The *drift* of a pair is the largest gap between that mean, at any $K$ from 16 to 128, and the
+# score with every window as an anchor. The *disjoint* score gives the two models different anchors.
 
 
 # %%
@@ -209,8 +212,9 @@ def pair_table(latents: Latents, runs: pd.DataFrame, full: bool = True) -> pd.Da
 # %% [markdown]
 # ## The claims
 #
-# A statistic takes the evidence on one system and returns a value per seed. It returns nothing if the models that it
-# needs were not run, and NaN for a seed whose runs diverged. The paper's "RNNs" are the four GRU models.
+# A statistic takes the evidence on one system and returns a value per seed. It returns nothing if the models
+# that it needs were not run, and NaN for a seed whose runs diverged. The paper's "RNNs" are the four GRU
+# models.
 
 # %%
 GRADIENT = ("mlp", "gru", "transformer")  # the families that are trained by gradient descent
@@ -285,7 +289,7 @@ def within_models(e: Evidence) -> pd.Series:
 
 
 def variability(e: Evidence) -> pd.Series:
-    """A spread is no mean over seeds, so each seed gets its jackknife pseudo-value, which takes three seeds."""
+    """A spread is not a mean, so each seed gets its jackknife pseudo-value. That takes three seeds."""
     values = e.runs.assign(value=e.runs.alignment_true.mask(e.runs.diverged))
     table = values.pivot(index="seed", columns="model", values="value")
     kinds = table.columns.map(family)
@@ -304,9 +308,10 @@ def variability(e: Evidence) -> pd.Series:
 
 
 # %% [markdown]
-# A claim with two parts holds if both do, and does not hold if either does not. Where the paper compares ("lower",
-# "increases"), any difference in its direction counts. Where it uses an adjective, the number is ours: 0.8 for "well
-# aligned", 0.1 for "stable", a factor of two for "competitive", and 0.05 for "stabilize" and "near zero".
+# A claim with two parts holds if both do, and does not hold if either does not. Where the paper compares
+# ("lower", "increases"), any difference in its direction counts. Where it uses an adjective, the number is
+# ours: 0.8 for "well aligned", 0.1 for "stable", a factor of two for "competitive", and 0.05 for "stabilize"
+# and "near zero".
 
 
 # %%
@@ -460,20 +465,19 @@ def judge(pairs: pd.DataFrame, runs: pd.DataFrame, history: pd.DataFrame, claims
                 rows.append(
                     [claim, system, estimate, low, high, verdict, statement, part.statistic, part.rule]
                 )
-    return pd.DataFrame(
-        rows, columns="claim system estimate low high verdict statement statistic rule".split()
-    )
+    columns = ["claim", "system", "estimate", "low", "high", "verdict", "statement", "statistic", "rule"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def verdicts(parts: pd.DataFrame) -> pd.DataFrame:
-    """A row for each claim and system: the first part that fails, else the first undecided, else the first."""
+    """A row per claim and system: the first part that fails, else the first undecided, else the first."""
     order = parts.verdict.map({FAILS: 0, UNDECIDED: 1, HOLDS: 2}).sort_values(kind="stable").index
     return parts.loc[order].drop_duplicates(["claim", "system"]).sort_index().reset_index(drop=True)
 
 
 # %% [markdown]
-# A small case: the first four claims on one system, from two seeds alone. With two seeds $t = 12.7$, so only a large
-# and steady effect is decided.
+# A small case: the first four claims on one system, from two seeds alone. With two seeds $t = 12.7$, so only
+# a large and steady effect is decided.
 
 # %%
 few_runs = runs[(runs.system == focus) & (runs.seed < 2)]
@@ -484,9 +488,9 @@ judge(few_pairs, few_runs, history, dict(list(CLAIMS.items())[:4]))[shown].round
 # %% [markdown]
 # ## The verdicts
 #
-# The paper calls its pendulum chaotic, but releases it within ±20°, where the motion is regular. Both readings are
-# judged. Unless the main grid has the chaotic pendulum, it is trained here, with every model and seed and **the
-# settings that were tuned for the pendulum as written**.
+# The paper calls its pendulum chaotic, but releases it within ±20°, where the motion is regular. Both
+# readings are judged. Unless the main grid has the chaotic pendulum, it is trained here, with every model and
+# seed and **the settings that were tuned for the pendulum as written**.
 
 
 # %%
@@ -535,10 +539,8 @@ if not {"double_pendulum", CHAOTIC} & set(runs.system):
 counts = pd.crosstab(claims.claim, claims.verdict)
 counts.reindex(index=claims.claim.unique(), columns=[HOLDS, FAILS, UNDECIDED], fill_value=0)
 
+
 # %% tags=["figure"]
-import textwrap
-
-
 def draw_claims(claims: pd.DataFrame) -> plt.Figure:
     fills = {"holds": "#a6d3ee", "does not hold": "#f5b97f", "undecided": "#ececec"}
     statements = list(claims.statement.unique())
@@ -548,7 +550,7 @@ def draw_claims(claims: pd.DataFrame) -> plt.Figure:
     for row in claims.itertuples():
         x, y, half = systems.index(row.system), statements.index(row.statement), (row.high - row.low) / 2
         ax.add_patch(plt.Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, color=fills[row.verdict], lw=0))
-        digits = 3 if abs(row.estimate) < 0.1 else 2
+        digits = 3 if half < 0.05 else 2
         number = f"{row.estimate:.{digits}f}" + (f" ± {half:.{digits}f}" if np.isfinite(half) else "")
         ax.text(x, y - 0.17, row.verdict, ha="center", va="center", fontsize=8)
         ax.text(x, y + 0.2, number if pd.notna(row.estimate) else "", ha="center", va="center", fontsize=7)
@@ -565,17 +567,21 @@ note = "the deciding statistic with its 95% interval over seeds · blank: not cl
 study.save_figure(draw_claims(claims), "claims", claims, note)
 
 # %% [markdown]
-# "Undecided" means that these seeds cannot tell, and a verdict speaks of this implementation and this training
-# budget. The intervals are not corrected for the number of rows. Here is every part on one system:
+# With one channel, as in the logistic map, the cosine between true states is only a sign, so alignment with
+# the true system says little there.
+#
+# "Undecided" means that these seeds cannot tell, and a verdict speaks of this implementation and this
+# training budget. The intervals are not corrected for the number of rows. Here is every part on one system:
 
 # %%
 parts = study.table("claim_parts")
 parts[parts.system == focus][shown].reset_index(drop=True).round(3)
 
 # %% [markdown]
-# Two further results have no verdict. The first is the matching score of absolute latents after a fitted rotation.
-# The second is the paper's Figure 2b, the link between alignment and error over the tuning trials of each
-# architecture: all trials share one seed, so there is no interval over seeds, and `error_within` uses epochs instead.
+# Two further results have no verdict. The first is the matching score of absolute latents after a fitted
+# rotation. The second is the paper's Figure 2b, the link between alignment and error over the tuning trials
+# of each architecture: all trials share one seed, so there is no interval over seeds, and `error_within` uses
+# epochs instead.
 
 # %%
 sweep = study.table("sweep")
@@ -590,13 +596,14 @@ study.table("matching").groupby("system", sort=False)[["relative", "absolute", "
 # %% [markdown]
 # ## Controls
 #
-# A score means little alone. Alignment with the true system is set beside that of the **untrained network** and of
-# the **raw window**; alignment with other models beside the **ceiling**, which is the same model under other seeds;
-# and the error beside **persistence** and a **linear forecast**.
+# A score means little alone. Alignment with the true system is set beside that of the **untrained network**
+# and of the **raw window**; alignment with other models beside the **ceiling**, which is the same model under
+# other seeds; and the error beside **persistence** and a **linear forecast**.
 #
-# A low alignment can mean that the state is lost, or only that it is laid out differently. A **ridge probe** tells
-# these apart: $\hat x_t = W z + b$, scored by $R^2$ on trajectories that it was not fitted on (on consecutive blocks,
-# if there are fewer than five). Its penalty is fixed, so that the test windows select nothing.
+# A low alignment can mean that the state is lost, or only that it is laid out differently. A **ridge probe**
+# tells these apart: $\hat x_t = W z + b$, scored by $R^2$ on trajectories that it was not fitted on (on
+# consecutive blocks, if there are fewer than five). Its penalty is fixed, so that the test windows select
+# nothing.
 
 
 # %%
@@ -657,8 +664,8 @@ means.groupby("model", sort=False).mean().round(4)
 def draw_controls(controls: pd.DataFrame) -> plt.Figure:
     systems, models = controls.system.unique(), list(controls.model.unique())
     columns = {  # title: the score, its control per model, its controls per system
-        "with the true system": ("alignment_true", "alignment_untrained", ["alignment_raw"]),
-        "with other models": ("alignment_others", "ceiling", []),
+        "alignment: true system": ("alignment_true", "alignment_untrained", ["alignment_raw"]),
+        "alignment: other models": ("alignment_others", "ceiling", []),
         "probe: 1 − R²": ("unexplained", None, []),
         "test MSE": ("test_mse", None, ["persistence_mse", "linear_mse"]),
     }
@@ -685,6 +692,7 @@ def draw_controls(controls: pd.DataFrame) -> plt.Figure:
         ax.set(title=title * (system == systems[0]), ylabel=plots.label(system) * (score == "alignment_true"))
     fig.align_ylabels()
     plots.model_legend(fig, models, [Line2D([], [], **style) for style in styles.values()])
+    fig.legends[0].set_bbox_to_anchor((0, 0, 1, 1), fig.transFigure)  # keeps it clear of the stamp
     return fig
 
 
@@ -696,14 +704,15 @@ study.save_figure(draw_controls(controls), "controls", controls, "a point per se
 #
 # ### Teacher forcing
 #
-# Every model of this study forecasts freely. In the authors' public code, which accompanies a longer version of the
-# paper, a transformer's decoder is given the true previous state at each step of the horizon, also at test time:
+# Every model of this study forecasts freely. In the authors' public code, which accompanies a longer version
+# of the paper, a transformer's decoder is given the true previous state at each step of the horizon, also at
+# test time:
 #
 # $$\hat x_{t+h} = \psi(z, x_t, \dots, x_{t+h-1}) \quad\text{in place of}\quad \hat x_{t+h} = \psi(z).$$
 #
-# To measure what that changes, the study's transformer gets one more input. It starts from the same weights, and has
-# the same tuned settings, batches and budget. Its best epoch is chosen by its own, forced, validation error. It is
-# then scored both ways: with the true previous states, and fed its own forecasts.
+# To measure what that changes, the study's transformer gets one more input. It starts from the same weights,
+# and has the same tuned settings, batches and budget. Its best epoch is chosen by its own, forced, validation
+# error. It is then scored both ways: with the true previous states, and fed its own forecasts.
 
 
 # %%
@@ -786,10 +795,10 @@ print(
 # %% [markdown]
 # ### The ESN's latent, and the pendulum
 #
-# This study takes the reservoir's last state as the ESN's latent, like the last step of the GRUs and transformers.
-# The authors' code takes its average over the window, $\bar r = \frac1L \sum_i r_i$. The reservoir and the forecast
-# are the same either way, so any difference belongs to the measurement. The third experiment sets the two pendulums
-# side by side; their verdicts are in the figure above.
+# This study takes the reservoir's last state as the ESN's latent, like the last step of the GRUs and
+# transformers. The authors' code takes its average over the window, $\bar r = \frac1L \sum_i r_i$. The
+# reservoir and the forecast are the same either way, so any difference belongs to the measurement. The third
+# experiment sets the two pendulums side by side; their verdicts are in the figure above.
 
 
 # %%
@@ -806,14 +815,13 @@ def geometry(z: Any, latents: Latents, model: str, seed: int) -> dict[str, float
 
 
 def forcing_rows(study: Study, data: Dataset, latents: Latents, runs: pd.DataFrame) -> Iterable[list]:
+    device = study.settings.device if torch.cuda.is_available() else "cpu"  # the GPUs may be a cluster's
     for r in runs[runs.model == "transformer"].itertuples():
         if not r.diverged:
             measures = geometry(latents.trained[r.model, r.seed], latents, r.model, r.seed)
             yield ["trained freely", "forecasts freely", r.seed, measures | {"test_mse": r.test_mse}]
         job = study.job(data, r.model, r.seed, **study.tuned(r.system, r.model))
-        run = train_forced(
-            job, study.source.root / "store", study.settings.device if torch.cuda.is_available() else "cpu"
-        )
+        run = train_forced(job, study.source.root / "store", device)
         if not (summary := run.summary())["diverged"]:
             measures = geometry(run.latents, latents, r.model, r.seed)
             yield ["teacher-forced", "forecasts freely", r.seed, measures | {"test_mse": free_mse(run)}]
@@ -863,8 +871,8 @@ groups.mean().drop(columns="seed").assign(runs=groups.size()).round(4)
 # %% tags=["figure"]
 def draw_protocol(protocol: pd.DataFrame) -> plt.Figure:
     titles = {"forcing": "Teacher forcing", "esn": "The ESN's latent", "pendulum": "The pendulum"}
-    labels = {"test_mse": "test MSE", "probe": "probe R²", "alignment_true": "with the true system"}
-    labels["alignment_families"] = "with other families"
+    labels = {"test_mse": "test MSE", "probe": "probe R²", "alignment_true": "alignment with the true system"}
+    labels["alignment_families"] = "alignment with other families"
     experiments = dict(list(protocol.groupby("experiment", sort=False)))
     heights = [1 + 0.22 * rows.case.nunique() for rows in experiments.values()] or [1]
     fig = plt.figure(figsize=(9, sum(heights) + 0.2))
@@ -895,8 +903,8 @@ study.save_figure(draw_protocol(protocol), "protocol", protocol, "a point per se
 # ## Does the metric matter?
 #
 # Each of the six metrics of `compare` ranks the pairs of models. Two metrics *agree* as far as their rankings
-# correlate under the same seed. A metric is *steady* as far as its own rankings correlate between seeds, which does
-# not depend on its scale.
+# correlate under the same seed. A metric is *steady* as far as its own rankings correlate between seeds,
+# which does not depend on its scale.
 
 
 # %%
@@ -963,14 +971,16 @@ study.save_figure(draw_metrics(metrics), "metrics", metrics, "rank correlations 
 # %% [markdown]
 # ## Can `compare` be trusted?
 #
-# The verdicts above rest on seeds. With a single pair of spaces there are none, and `compare` draws its interval and
-# its p-value from the trajectories. They can be checked where the truth is known. Space $a$ is autocorrelated noise,
+# The verdicts above rest on seeds. With a single pair of spaces there are none, and `compare` draws its
+# interval and its p-value from the trajectories. They can be checked where the truth is known. Space $a$ is
+# autocorrelated noise,
 #
 # $$a_t = 0.8\,a_{t-1} + 0.6\,\varepsilon_t ,$$
 #
-# and $b$ is either independent noise of that kind, or a linear map of $a$ plus such noise. At most 8% of independent
-# pairs should have $p < 0.05$, at least 95% of copies should, and at least 88% of the 95% intervals should cover the
-# large-sample value. The small case shows why the null matters: shuffling rows ignores their order in time.
+# and $b$ is either independent noise of that kind, or a linear map of $a$ plus such noise. At most 8% of
+# independent pairs should have $p < 0.05$, at least 95% of copies should, and at least 88% of the 95%
+# intervals should cover the large-sample value. The small case shows why the null matters: shuffling rows
+# ignores their order in time.
 
 # %%
 ROWS, ANCHORS = 200, 16
@@ -1016,7 +1026,9 @@ if study.live:
 
 calibration = study.table("calibration")
 false, true = (calibration.significant[calibration.spaces == kind] for kind in ("independent", "copy"))
-print(f"The worst metric and scenario, over {calibration.trials[0]} trials each:")
+print(f"Spaces of {ROWS} rows, as 20 trajectories or one series, with {ANCHORS} anchors.")
+remark = " (too few to judge by)" if calibration.trials[0] < 100 else ""
+print(f"The worst metric and scenario, over {calibration.trials[0]} trials each{remark}:")
 print(f"  false alarms {false.max():.1%}; at most 8%: {false.max() <= 0.08}")
 print(f"  copies detected {true.min():.1%}; at least 95%: {true.min() >= 0.95}")
 print(f"  coverage {calibration.covered.min():.1%}; at least 88%: {calibration.covered.min() >= 0.88}")
@@ -1034,10 +1046,10 @@ def draw_calibration(calibration: pd.DataFrame) -> plt.Figure:
             )
             ax.plot(100 * rows[column], y, "os"[i], color=f"C{i}", label=label)
         ax.axvline(target, color="0.3", ls=":", label="limit")
-        ax.set(title=f"{kind}: {title}", xlabel="% of trials", ylim=(len(METRICS) - 0.5, -0.5))
+        ax.set(title=f"{kind}:\n{title}", xlabel="% of trials", ylim=(len(METRICS) - 0.5, -0.5))
         ax.set_yticks(range(len(METRICS)), METRICS)
         ax.margins(x=0.15)
-    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return fig
 
 
@@ -1048,9 +1060,9 @@ study.save_figure(draw_calibration(calibration), "calibration", calibration, not
 # %% [markdown]
 # ## Your turn: a claim of your own
 #
-# A claim is a statement and one or more parts. This one asks whether the propagator shapes the latent space: across
-# families, do two Koopman models, or two ODE models, align better than other pairs? Add it to `CLAIMS` and run with a
-# profile to judge it on every system and seed. Write the rule down before you look.
+# A claim is a statement and one or more parts. This one asks whether the propagator shapes the latent space:
+# across families, do two Koopman models, or two ODE models, align better than other pairs? Add it to `CLAIMS`
+# and run with a profile to judge it on every system and seed. Write the rule down before you look.
 
 
 # %%
