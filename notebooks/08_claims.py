@@ -693,6 +693,8 @@ def draw_controls(controls: pd.DataFrame) -> plt.Figure:
     fig.align_ylabels()
     plots.model_legend(fig, models, [Line2D([], [], **style) for style in styles.values()])
     fig.legends[0].set_bbox_to_anchor((0, 0, 1, 1), fig.transFigure)  # keeps it clear of the stamp
+    room = (fig.legends[0].get_window_extent().height + 10) / fig.bbox.height
+    fig.get_layout_engine().set(rect=(0, room, 1, 1 - room))
     return fig
 
 
@@ -887,6 +889,9 @@ def draw_protocol(protocol: pd.DataFrame) -> plt.Figure:
             ax.set(xlabel=labels[measure], xscale="log" if measure == "test_mse" else "linear")
             ax.set_yticks(range(len(cases)), [plots.label(str(case)) for case in cases])
             ax.set_ylim(len(cases) - 0.5, -0.5)
+            if measure == "test_mse":  # whole decades, so that the axis has labels
+                low, high = np.log10(ax.get_xlim())
+                ax.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
             ax.tick_params(which="minor", labelbottom=False)
             ax.grid(axis="y", color="0.92")
         axes[0].set_title(titles[name], loc="left")
