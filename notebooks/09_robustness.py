@@ -38,7 +38,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 from torch import Tensor
@@ -81,7 +81,10 @@ def describe(values: Any, log: bool = False) -> str:
 
 
 def verdict(differences: Any, above: str = "higher", below: str = "lower") -> str:
-    _, low, high = seed_interval(pd.Series(differences, dtype=float).dropna())
+    differences = pd.Series(differences, dtype=float).dropna()
+    if not differences.any():
+        return "identical" if len(differences) else "no value"
+    _, low, high = seed_interval(differences)
     return above if low > 0 else below if high < 0 else "undecided"
 
 
@@ -95,14 +98,29 @@ def converged(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{column: table[column].mask(table.diverged) for column in scores})
 
 
-def draw_means(ax: Any, x: Any, values: pd.Series, model: str, log: bool = False, **style: Any) -> None:
-    """Means over seeds at each x. The bars are intervals, and may run off the axes."""
+def draw_means(
+    ax: Any, x: Any, values: pd.Series, model: str, log: bool = False, band: bool = False, **style: Any
+) -> None:
+    """Means over seeds at each x. The intervals are bars or a band, and may run off the axes."""
     groups = (np.log(values) if log else values).groupby(np.broadcast_to(x, len(values)))
     summary = np.array([seed_interval(group.dropna()) for _, group in groups])
     (mean, low, high), at = (np.exp(summary) if log else summary).T, list(groups.groups)
     ax.plot(at, mean, **{"color": plots.colour(model), "marker": plots.marker(model), "ms": 4} | style)
-    bars = [[(p, a), (p, b)] for p, a, b in zip(at, low, high, strict=True) if np.isfinite(b)]
-    ax.add_collection(LineCollection(bars, color=plots.colour(model), lw=0.8, alpha=0.6), autolim=False)
+    bars = np.stack([np.c_[at, low], np.c_[at, high]], 1)[np.isfinite(high)]
+    if band:
+        outline = np.concatenate([bars[:, 0], bars[::-1, 1]])
+        intervals = PolyCollection([outline], color=plots.colour(model), lw=0, alpha=0.08)
+    else:
+        intervals = LineCollection(bars, color=plots.colour(model), lw=0.8, alpha=0.6)
+    ax.add_collection(intervals, autolim=False)
+
+
+def legend(fig: Any, names: Any, extra: list[Line2D], ncols: int = 6) -> None:
+    """The shared legend, pinned to the figure so that cropping on saving cannot move it onto the stamp."""
+    plots.model_legend(fig, names, extra, ncols)
+    height = fig.legends[-1].get_window_extent().height / fig.bbox.height + 0.02
+    fig.legends[-1].set_bbox_to_anchor((0, 0, 1, 1), fig.transFigure)
+    fig.get_layout_engine().set(rect=(0, height, 1, 1 - height))
 
 
 def key(label: str, ls: str = "", **style: Any) -> Line2D:
@@ -140,18 +158,19 @@ def draw_sweep(table: pd.DataFrame, x: str, xlabel: str) -> Any:
             ax.set(xlabel=xlabel, title=plots.label(system))
     controls = [key("persistence", "--"), key("linear forecast", "-."), key("untrained", ":")]
     controls += [key("raw window", "-", color="0.75", lw=3), key("diverged", marker="x")]
-    plots.model_legend(fig, table.model.unique(), controls, ncols=5)
+    legend(fig, table.model.unique(), controls, ncols=5)
     return fig
 
 
 def report_sweep(table: pd.DataFrame, x: str) -> None:
-    """What changes from the first level of `x` to the last, and where the controls are beaten."""
+    """What changes between the outermost levels of `x` that trained, and where the controls are beaten."""
     for (system, model), rows in converged(table).groupby(["system", "model"], sort=False):
         wide = rows.pivot(index="seed", columns=x)
         error, alignment = np.log(wide.test_mse), wide.alignment_true
-        first, last = error.columns[[0, -1]]
+        scored = error.columns[error.notna().any()]
         print(f"{plots.label(system)}, {plots.label(model)} ({diverged_note(rows)})")
-        if first != last:
+        if len(scored) > 1:
+            first, last = scored[[0, -1]]
             ratio, shift = error[last] - error[first], alignment[last] - alignment[first]
             print(f"  {x} {first:g} to {last:g}: error times {describe(ratio, log=True)}, {verdict(ratio)};")
             print(f"    alignment changes by {describe(shift)}, {verdict(shift)}")
@@ -278,7 +297,7 @@ def score_runs(runs: list[Run], clean: Dataset) -> pd.DataFrame:
 
 
 def window_errors(run: Run, truth: Windows) -> np.ndarray:
-    """(N, channels): the error of the run's forecast from each of its evaluation windows."""
+    """(N, d): the error of the run's forecast from each of its evaluation windows."""
     return (in_batches(run.model().decode, run.latents) - truth.future).square().mean(1).double().numpy()
 
 
@@ -325,7 +344,7 @@ report_sweep(noise, "noise")
 # delay embedding.
 
 # %%
-RECOVERY = {"alignment": ALIGNMENT, "ridge_r2": "ridge probe, R²", "neighbour_r2": "neighbour probe, R²"}
+RECOVERY = {"alignment": "alignment", "ridge_r2": "ridge probe, R²", "neighbour_r2": "neighbour probe, R²"}
 
 
 def observe_first(data: Dataset) -> Dataset:
@@ -456,7 +475,7 @@ else:
     keys = [key("sees the first channel", marker="o"), key("untrained", marker="o", mfc="white")]
     keys += [key("sees all channels", marker="*", ms=7), key("between seeds", marker="_", ms=12, mew=1.5)]
     keys += [key("delay embedding", "-", color="0.1"), key("raw window", "-", color="0.75", lw=3)]
-    plots.model_legend(fig, [], [*keys, key("persistence", "--"), key("linear forecast", "-.")], ncols=4)
+    legend(fig, [], [*keys, key("persistence", "--"), key("linear forecast", "-.")], ncols=4)
 study.save_figure(fig, "partial", partial, diverged_note(partial))
 
 # %% [markdown]
@@ -647,8 +666,8 @@ for i, (system, rows) in enumerate(converged(memory).groupby("system", sort=Fals
     probe, gradient, scatter = axes[3 * i : 3 * i + 3]
     lagged = curves[curves.system == system]
     for model, own in converged(lagged).groupby("model", sort=False):
-        draw_means(probe, own.lag, own.probe, model, ms=2, lw=1)
-        draw_means(gradient, own.lag, own.sensitivity.clip(1e-8), model, log=True, ms=2, lw=1)
+        draw_means(probe, own.lag, own.probe, model, band=True, ms=2, lw=1)
+        draw_means(gradient, own.lag, own.sensitivity.clip(1e-8), model, log=True, band=True, ms=2, lw=1)
         runs = rows[rows.model == model]
         style = {"color": plots.colour(model), "marker": plots.marker(model), "ls": "", "ms": 4}
         scatter.plot(runs.stand_in, runs.alignment_true, **style)
@@ -662,7 +681,7 @@ for i, (system, rows) in enumerate(converged(memory).groupby("system", sort=Fals
     )
     scatter.set(xlabel="the same for its memory stand-in", ylabel=ALIGNMENT, title=plots.label(system))
 keys = [key("from the true state", "--"), key("untrained", marker="o", mfc="none", mew=0.6)]
-plots.model_legend(fig, memory.model.unique(), [*keys, key("raw window", "-", color="0.75", lw=3)], ncols=5)
+legend(fig, memory.model.unique(), [*keys, key("raw window", "-", color="0.75", lw=3)], ncols=5)
 study.save_figure(fig, "memory", memory, diverged_note(memory))
 
 # %% tags=["figure"]
@@ -814,7 +833,7 @@ for i, (system, rows) in enumerate(disagreement.groupby("system", sort=False)):
     ranks.axhline(0, color="0.3", lw=0.8)
     ranks.set(ylabel="rank correlation with the error", ylim=(-1, 1), xlim=(-0.6, rows.model.nunique() - 0.4))
 keys = [key("disagreement", marker="o"), key("disagreement when untrained", marker="o", mfc="white")]
-plots.model_legend(fig, [], [*keys, key("error of persistence", marker="s")])
+legend(fig, [], [*keys, key("error of persistence", marker="s")])
 study.save_figure(fig, "disagreement", disagreement, diverged_note(disagreement))
 
 # %% [markdown]

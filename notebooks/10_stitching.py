@@ -54,7 +54,7 @@ from relalign import plots
 from relalign.controls import PENALTIES, linear_mse, persistence_mse, ridge_predict, seed_interval
 from relalign.data import draw_anchors, sample_windows
 from relalign.errors import InputError, check_choice
-from relalign.grid import Run
+from relalign.grid import Run, train
 from relalign.models import Builder, Config, build
 from relalign.relative import row_cosine, unit
 from relalign.study import Study
@@ -93,7 +93,7 @@ lorenz = ra.load_system("lorenz")
 test = sample_windows(lorenz.test, L=16, H=20)
 persistence = persistence_mse(test)
 small = [Job(lorenz, "mlp", Config(d=3, L=16, H=20, k=8), seed, max_epochs=6) for seed in (0, 1)]
-a, b = (run.model() for run in study.train(small, "two small models"))
+a, b = (run.model() for run in train(small, label="two small models"))
 z_a, z_b = (in_batches(model.encode, test.past) for model in (a, b))
 print("its own latents beat persistence:", stitched_mse(z_b, b, test.future) < persistence)
 print("the other seed's beat persistence:", stitched_mse(z_a, b, test.future) < persistence)
@@ -159,8 +159,9 @@ print(
 # expects. A cosine forgets the latent's length, so these models may forecast worse unstitched; they get their
 # own reference error.
 #
-# The ESN has no gradients. Its lift is regressed on its reservoir's state, and its read-out is then fitted on
-# the states that follow from the lifted one.
+# The ESN has no gradients. Its read-out is fitted as usual, and its lift by ridge regression from $r$ to the
+# reservoir's state on the same training windows. The lift takes the ESN's own penalty, and a small one can
+# amplify the differences between two senders.
 
 
 # %%
@@ -182,24 +183,16 @@ class Relative(nn.Module):
         return self.decode(self.encode(past))
 
 
-def regress(x: Tensor, y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
-    """The weight and bias of ridge regression, shaped like those of a linear layer."""
-    centred, eye = x - x.mean(0), torch.eye(x.shape[1]).to(x)
-    W = torch.linalg.solve(centred.T @ centred / len(x) + penalty * eye, centred.T @ y / len(x))
-    return W.T.contiguous(), y.mean(0) - x.mean(0) @ W
-
-
 class RelativeESN(Relative):
     @torch.no_grad()
     def fit(self, past: Tensor, future: Tensor) -> None:
-        esn, r, future = self.base, self.encode(past), future.double()
-        self.lift.weight.data, self.lift.bias.data = regress(r, esn.encode(past), esn.c.ridge)
-        states = [self.lift(r)]
-        for x in future[:, :-1].unbind(1):
-            states.append(esn.step(states[-1], x))
-        esn.W_out, esn.b_out = regress(
-            torch.stack(states, 1).flatten(0, 1), future.flatten(0, 1), esn.c.ridge
-        )
+        self.base.fit(past, future)
+        r, z = self.encode(past), self.base.encode(past)
+        centred = r - r.mean(0)
+        gram = centred.T @ centred / len(r) + self.base.c.ridge * torch.eye(r.shape[1]).to(r)
+        W = torch.linalg.solve(gram, centred.T @ z / len(r))
+        self.lift.weight.copy_(W.T)
+        self.lift.bias.copy_(z.mean(0) - r.mean(0) @ W)
 
 
 def build_relative(builder: Builder, anchors: Tensor, c: Config) -> nn.Module:
@@ -218,7 +211,7 @@ def relative_job(job: Job) -> Job:
 # The same two small models, trained this way, swap halves directly.
 
 # %%
-sender, receiver = study.train([relative_job(job) for job in small], "two small relative models")
+sender, receiver = train([relative_job(job) for job in small], label="two small relative models")
 swapped = stitched_mse(sender.latents, receiver.model(), test.future)
 print("the swap beats raw stitching:", swapped < stitched_mse(z_a, b, test.future))
 
@@ -233,7 +226,7 @@ print("the swap beats raw stitching:", swapped < stitched_mse(z_a, b, test.futur
 # |---|---|---|
 # | untrained | the untrained encoder's latents, on the anchors | the encoder's training was not needed |
 # | window | the raw window, on the anchors | no encoder was needed |
-# | probe | the trained latents, by ridge regression on many training windows | 32 anchors were enough |
+# | probe | the trained latents, by ridge regression on many training windows | the anchors were enough |
 
 
 # %%
@@ -396,6 +389,14 @@ def draw_summary(ax: Any, rows: pd.DataFrame) -> None:
     ax.set(xlabel="test MSE", title="all pairs, with intervals")
 
 
+def legend(fig: Any, names: Any, extra: list[Line2D], ncols: int = 6) -> None:
+    """The shared legend, pinned to the figure so that cropping on saving cannot move it onto the stamp."""
+    plots.model_legend(fig, names, extra, ncols)
+    height = fig.legends[-1].get_window_extent().height / fig.bbox.height + 0.02
+    fig.legends[-1].set_bbox_to_anchor((0, 0, 1, 1), fig.transFigure)
+    fig.get_layout_engine().set(rect=(0, height, 1, 1 - height))
+
+
 def key(label: str, ls: str = "", **style: Any) -> Line2D:
     return Line2D([], [], label=label, ls=ls, color="0.2", **style)
 
@@ -412,14 +413,16 @@ for i, (system, rows) in enumerate(stitching.groupby("system", sort=False)):
     draw_summary(axes[6 * i + 5], rows)
 baselines = [key("persistence", "--"), key("linear forecast", "-.")]
 keys = [key("across seeds", marker="o", mfc="white"), key("across models", marker="s"), *baselines]
-plots.model_legend(fig, [], keys)
+legend(fig, [], keys)
 fig.suptitle("Test MSE of each encoder (row) with each propagator and decoder (column)", size=10)
 study.save_figure(fig, "stitching", stitching, f"† {diverged_note(stitching)}")
 
 # %% [markdown]
 # ### What it shows
 #
-# A difference counts only if its interval excludes zero; otherwise it is *undecided*.
+# A difference counts only if its interval excludes zero; otherwise it is *undecided*. Two joins are compared
+# on the pairs that both have. One fragile receiver can dominate a mean, so the stitches that beat persistence
+# are also counted.
 
 
 # %%
@@ -429,8 +432,8 @@ def describe(values: pd.Series, log: bool = False) -> str:
 
 
 def verdict(differences: pd.Series, above: str = "worse", below: str = "better") -> str:
-    _, low, high = seed_interval(differences.dropna())
-    return above if low > 0 else below if high < 0 else "undecided"
+    mean, low, high = seed_interval(differences.dropna())
+    return "no value" if np.isnan(mean) else above if low > 0 else below if high < 0 else "undecided"
 
 
 for system, rows in stitching.groupby("system", sort=False):
@@ -446,8 +449,13 @@ for system, rows in stitching.groupby("system", sort=False):
         for other in {"relative": ["raw"], "linear": ["raw", "relative", "untrained", "probe"]}.get(
             method, []
         ):
-            found[other] = log_by_seed(own) - log_by_seed(groups[other, pair])
+            both = own.merge(groups[other, pair], on=["seed", "encoder", "decoder"], suffixes=("", "_other"))
+            found[other] = log_by_seed(both[~both.diverged_other], "test_mse_other")
         print("    against", "; ".join(f"{name}: {verdict(gap)}" for name, gap in found.items()))
+        kept = own[~own.diverged]
+        wins = (kept.test_mse < kept.persistence_mse).groupby(kept.decoder, sort=False)
+        counts = [f"{plots.label(model)} {won.sum()} of {len(won)}" for model, won in wins]
+        print("    beat persistence, by receiver:", ", ".join(counts) or "no value")
     for pair in sorted({"across seeds", "across models"} - set(rows.pair)):
         print(f"  nothing {pair}: that takes two")
 
@@ -471,7 +479,7 @@ for ax, (system, method) in zip(axes, product(stitching.system.unique(), list(ME
     )
     ax.set_title(f"{plots.label(system)}: {METHODS[method]}", size=9)
 keys = [key("across seeds", marker="o", mfc="white"), *baselines]
-plots.model_legend(fig, stitching.decoder.unique(), keys, ncols=7)
+legend(fig, stitching.decoder.unique(), keys, ncols=7)
 note = f"colour: the receiving model · {diverged_note(stitching)}; those are not drawn"
 study.save_figure(fig, "stitching_alignment", stitching, note)
 
