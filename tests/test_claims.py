@@ -112,9 +112,7 @@ def test_pairs_and_controls_use_the_papers_score_and_skip_diverged_runs(nb):
     runs = world([1, 1], models=["mlp", "gru", "mine"])[1].assign(persistence_mse=1, linear_mse=1)
     pairs = nb.pair_table(latents, runs)
     assert list(pairs.notna().all(axis=1)) == [True] * 4 + [False] * 2
-    assert pairs.alignment[3] == pytest.approx(
-        ra.alignment_score(trained["mlp", 1], trained["gru", 1], anchors)
-    )
+    assert pairs.alignment[3] == pytest.approx(ra.alignment_score(trained["mlp", 1], trained["gru", 1], anchors))
     controls = nb.control_table(latents, runs).set_index(["model", "seed"])
     ceiling = ra.alignment_score(trained["gru", 0], trained["gru", 1], anchors)
     assert controls.ceiling["gru", 0] == pytest.approx(ceiling) and np.isnan(controls.ceiling["mine", 0])

@@ -61,9 +61,7 @@ def test_the_same_spaces_fool_a_row_shuffle():
 @pytest.mark.parametrize("G, T", [(20, 8), (1, 160)])
 def test_a_noisy_copy_is_detected_and_intervals_cover(G, T):
     large = point_scores(two_spaces(np.random.default_rng(0), 20_000, 1, copy=True), anchors=16)
-    table = trials(20, G, T, copy=True).merge(
-        large[["metric", "score"]], on="metric", suffixes=("", "_large")
-    )
+    table = trials(20, G, T, copy=True).merge(large[["metric", "score"]], on="metric", suffixes=("", "_large"))
     assert ((table.p_value < 0.05).groupby(table.metric).sum() >= 18).all()
     assert (table.score_large.between(table.low, table.high).groupby(table.metric).sum() >= 16).all()
     assert (table.high - table.low).mean() < 0.35

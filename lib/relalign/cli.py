@@ -26,9 +26,7 @@ class Parser(argparse.ArgumentParser):
 def make_parser() -> Parser:
     parser = Parser(prog="relalign", description="Compare latent spaces through relative embeddings.")
     commands = parser.add_subparsers(dest="command", required=True)
-    run = commands.add_parser(
-        "run", help="run the study's notebooks and draw its figures", allow_abbrev=False
-    )
+    run = commands.add_parser("run", help="run the study's notebooks and draw its figures", allow_abbrev=False)
     add = run.add_argument
     add("--profile", metavar="P", help="smoke, quick (the default) or paper")
     add("--out", type=Path, metavar="DIR", help="where to write (default: runs/PROFILE)")
@@ -51,9 +49,7 @@ def make_parser() -> Parser:
     )
     add("--publish", action="store_true", help="copy the results to figures/ and refresh the notebooks")
     add("--publish-from", type=Path, metavar="DIR", help="publish a finished run, without running it again")
-    add(
-        "--redraw", action="store_true", help="draw the published figures from their tables, without training"
-    )
+    add("--redraw", action="store_true", help="draw the published figures from their tables, without training")
     compare_command.add_arguments(commands.add_parser("compare", help="score the alignment of saved latents"))
     return parser
 
@@ -74,9 +70,7 @@ def run_study(args: argparse.Namespace) -> None:
     changes = dict(args.p) | ({"scheduler": args.scheduler} if args.scheduler else {})
     everything = runner.select_notebooks(None, everything=True)
     if (args.redraw or args.publish_from) and (changes or args.profile or args.only or args.publish):
-        raise InputError(
-            "--redraw and --publish-from use finished results; leave out the flags that set up a run"
-        )
+        raise InputError("--redraw and --publish-from use finished results; leave out the flags that set up a run")
     if args.redraw:
         results = runner.redraw(args.out or Path("runs", "published"))
     elif args.publish_from:

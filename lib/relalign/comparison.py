@@ -169,9 +169,7 @@ def _size_notes(spaces: dict[str, Array], nulls: dict[str, resampling.Null], set
             names = ", ".join(metric for metric in counts if counts[metric] == count)
             notes.append(f"{what} of {names} use a subsample of {count} of the {N} rows")
     if settings.whiten:
-        notes.append(
-            "whitened; dimensions kept: " + ", ".join(f"{n!r} {z.shape[1]}" for n, z in spaces.items())
-        )
+        notes.append("whitened; dimensions kept: " + ", ".join(f"{n!r} {z.shape[1]}" for n, z in spaces.items()))
     if wide := [repr(name) for name, z in spaces.items() if z.shape[1] > N]:
         notes.append(
             f"more features than rows in {', '.join(wide)}: unrelated spaces then score above 0, procrustes "
@@ -212,8 +210,7 @@ def _prepare(spaces: Mapping[str, Any], groups: Any, whiten: bool) -> tuple[dict
     for name, z in arrays.items():
         if not (finite := np.isfinite(z).all(1)).all():
             raise InputError(
-                f"space {name!r} has a NaN or an infinity in row {finite.argmin()}; "
-                "drop that row from every space"
+                f"space {name!r} has a NaN or an infinity in row {finite.argmin()}; drop that row from every space"
             )
         if (z == z[0]).all():
             raise InputError(f"space {name!r} is constant, so it has no geometry; leave it out")
@@ -241,15 +238,11 @@ def _as_array(name: str, z: Any) -> Array:
     try:
         z = np.asarray(z)
     except (ValueError, RuntimeError):
-        raise InputError(
-            f"space {name!r} is not one table; stack its rows into (samples, features)"
-        ) from None
+        raise InputError(f"space {name!r} is not one table; stack its rows into (samples, features)") from None
     if z.dtype.kind not in "biuf":
         raise InputError(f"space {name!r} holds values of type {z.dtype}; give real numbers")
     if z.ndim not in (1, 2) or z.size == 0:
-        raise InputError(
-            f"space {name!r} has shape {z.shape}; give (samples, features), with trajectories end to end"
-        )
+        raise InputError(f"space {name!r} has shape {z.shape}; give (samples, features), with trajectories end to end")
     return z.reshape(len(z), -1)
 
 
@@ -278,9 +271,7 @@ def _group_codes(groups: Any, N: int, arrays: dict[str, Array]) -> Array:
             raise TypeError
         codes = pd.factorize(pd.Series(list(groups), dtype=object))[0]
     except TypeError:
-        raise InputError(
-            "groups is not a list of labels; give one for each row, such as [0, 0, 1, 1]"
-        ) from None
+        raise InputError("groups is not a list of labels; give one for each row, such as [0, 0, 1, 1]") from None
     if len(codes) != N:
         transposed = all(z.shape[1] == len(codes) for z in arrays.values())
         fix = "they look transposed, so give (samples, features)" if transposed else "give one for each row"

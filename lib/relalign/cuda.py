@@ -23,7 +23,7 @@ os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", str(MAX_LANES))
 class Lane:
     """One trainer on one stream, with a random generator of its own, so that neighbours cannot affect it."""
 
-    def __init__(self, job: Job, state: State | None, slot: int):
+    def __init__(self, job: Job, state: State | None, slot: int) -> None:
         self.slot, self.stream, self.event = slot, _stream(slot), torch.cuda.Event()
         self.graphs: list[torch.cuda.CUDAGraph] = []
         self.evaluating = False
@@ -130,7 +130,8 @@ def interleave(work: dict[str, tuple[Job, State | None]], seconds: float) -> Ite
         state = work[key][1] if key in work else None
         if state is None or int(state["step"]) != LANES[key].trainer.step:
             LANES.pop(key).stream.synchronize()
-    waiting, stop, full = [key for key in work if key not in LANES], time.monotonic() + seconds, False
+    waiting, stop = [key for key in work if key not in LANES], time.monotonic() + seconds
+    full = not has_room()
     while waiting or LANES:
         if waiting and (not LANES or (not full and len(LANES) < MAX_LANES)):
             slot = min(set(range(MAX_LANES)) - {lane.slot for lane in LANES.values()})

@@ -19,12 +19,15 @@ from relalign.atomic import write_atomic
 class OwnKernel(AsyncKernelManager):
     """Ignores registered kernels, among which a user's own "python3" could point to another environment."""
 
-    def __init__(self, **options: Any):
+    def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
         if sys.platform != "win32":  # a socket file needs no port
             self.sockets = tempfile.TemporaryDirectory()
             self.transport, self.ip = "ipc", str(Path(self.sockets.name, "kernel"))
+
+    async def interrupt_kernel(self) -> None:  # type: ignore[override]
+        """A shutdown first interrupts the kernel, and an idle kernel reports that as an error."""
 
 
 def execute(notebook: Any, output: Path, parameters: dict, cwd: Path | None = None) -> None:

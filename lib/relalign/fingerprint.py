@@ -56,7 +56,7 @@ def _contents(value: Any) -> Any:
         return value.fget
     if isinstance(value, CodeType):
         operations = [
-            (op.opname, op.argval if op.opcode in dis.hasconst else op.argrepr)
+            (op.opname, value.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argrepr)
             for op in dis.get_instructions(value)
             if op.opname != "NOP"
         ]
@@ -96,9 +96,7 @@ def _function(function: FunctionType) -> list:
 
 def _names(code: CodeType, *opnames: str) -> list[str]:
     """The names that these operations use (all, if none is given), also in nested code."""
-    own = (
-        [op.argval for op in dis.get_instructions(code) if op.opname in opnames] if opnames else code.co_names
-    )
+    own = [op.argval for op in dis.get_instructions(code) if op.opname in opnames] if opnames else code.co_names
     nested = [name for c in code.co_consts if isinstance(c, CodeType) for name in _names(c, *opnames)]
     return sorted({*own, *nested})
 

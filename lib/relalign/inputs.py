@@ -60,9 +60,7 @@ def checked_data(s: Settings) -> dict[str, Dataset]:
             raise InputError(f"two systems are called {data.name!r}; rename one of the files")
         counts = [len(window_starts(split, s.L + s.H)) for split in (data.train, data.val, data.test)]
         if (N := min(s.windows, counts[-1])) < max(2, s.anchors):
-            raise InputError(
-                f"{data.name} has {N} test windows for {s.anchors} anchors; choose 1 to {N} anchors"
-            )
+            raise InputError(f"{data.name} has {N} test windows for {s.anchors} anchors; choose 1 to {N} anchors")
         for model in s.models:
             check_shapes(model, Config(data.d, s.L, s.H, k=s.width // 2, width=s.width))
     return datasets

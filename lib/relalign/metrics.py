@@ -109,9 +109,7 @@ def agreement(metric: str, a: Array, b: Array) -> Array:
     return a == b if metric == "top1" else np.vecdot(a, b)
 
 
-def relative_scores(
-    metric: str, spaces: Sequence[Array], samples: Array, settings: Settings
-) -> tuple[Array, Array]:
+def relative_scores(metric: str, spaces: Sequence[Array], samples: Array, settings: Settings) -> tuple[Array, Array]:
     """(samples, P) scores, and the (P,) score of the rows outside each sample against the anchors inside.
 
     The second never sets a row against an anchor of its own fold, so closeness in time does not inflate it.
@@ -127,9 +125,7 @@ def relative_scores(
         descriptions = []
         for z in spaces:
             u = directions(z, sample, settings.whiten)
-            descriptions.append(
-                [describe(metric, u[d[m:]] @ u[a].T) for d, a in zip(draws, anchors, strict=True)]
-            )
+            descriptions.append([describe(metric, u[d[m:]] @ u[a].T) for d, a in zip(draws, anchors, strict=True)])
         by_row = np.array(
             [
                 np.concatenate([agreement(metric, a, b) for a, b in zip(*pair, strict=True)])
@@ -232,9 +228,7 @@ def statistic(metric: str, x: Array, y: Array, settings: Settings) -> Callable[[
         anchors, scored = np.split(settings.draws(len(x))[0], [settings.m(len(x))])
         u, v = (directions(z, slice(None), settings.whiten) for z in (x, y))
         fixed = describe(metric, u[scored] @ u[anchors].T)
-        return lambda order: agreement(
-            metric, fixed, describe(metric, v[order[scored]] @ v[order[anchors]].T)
-        ).mean()
+        return lambda order: agreement(metric, fixed, describe(metric, v[order[scored]] @ v[order[anchors]].T)).mean()
     if metric == "rsa":
         u, v = (squareform(distance_ranks(z)) for z in (x, y))
         return lambda order: float(np.vdot(u, v.take(order, 0).take(order, 1)))

@@ -73,9 +73,7 @@ def model_legend(figure: Any, models: Iterable[str], extra: Iterable[Any] = (), 
     figure.legend(handles=[*handles, *extra], loc="outside lower center", ncols=ncols, handletextpad=0.4)
 
 
-def panels(
-    count: int, columns: int, size: tuple[float, float] = (3, 2.6), **options: Any
-) -> tuple[Any, list]:
+def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **options: Any) -> tuple[Any, list]:
     """A figure with `count` axes of the given size, filled row by row."""
     columns = max(1, min(count, columns))
     rows = max(1, -(-count // columns))
@@ -89,8 +87,8 @@ def panels(
 def stamp(figure: Any, table: pd.DataFrame, runs: pd.DataFrame | None, note: str = "") -> None:
     """Say under the figure what it was drawn from, what was reduced, and how many runs diverged."""
     parts = [f"{table.profile.iloc[0]} profile"] if len(table) else []
-    if runs is not None:
-        seeds = (table if "seed" in table and len(table) else runs).seed.nunique()
+    if runs is not None and len(table):
+        seeds = (table if "seed" in table else runs).seed.nunique()
         parts.append(f"{seeds} seed{'s' * (seeds != 1)}")
         L, steps, batch = runs.L.max(), runs.max_steps.max(), runs.batch.max()
         reduced = steps * batch < PAPER.max_epochs * PAPER.steps_per_epoch * PAPER.batch
@@ -98,6 +96,8 @@ def stamp(figure: Any, table: pd.DataFrame, runs: pd.DataFrame | None, note: str
         if diverged := int(runs.diverged.sum()):
             parts.append(f"{diverged} of {len(runs)} final runs diverged (see Figure 7)")
     text = textwrap.fill(" · ".join([*parts, *filter(None, [note])]), int(18 * figure.get_figwidth()))
+    for legend in figure.legends:  # or it would follow the edge of the cropped picture, onto the stamp
+        legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     figure.text(1, -0.005, text, ha="right", va="top", fontsize=7.5, color="0.35")
 
 

@@ -15,14 +15,13 @@ from relalign.results import Latents, Results, published
 
 SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
 MAX_BYTES = 25_000_000
+WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def check_publishable(profile: str, systems: list[str] | tuple[str, ...]) -> None:
     published()
     if profile == "smoke" or SYSTEM not in systems:
-        raise InputError(
-            f"the committed notebooks need real results on {SYSTEM}; publish a quick or paper run"
-        )
+        raise InputError(f"the committed notebooks need real results on {SYSTEM}; publish a quick or paper run")
 
 
 def publish(results: Results, notebooks: list[Path]) -> None:
@@ -36,16 +35,10 @@ def publish(results: Results, notebooks: list[Path]) -> None:
     target.save_latents(SYSTEM, compact(results.latents(SYSTEM)))
     for destination, path in files.items():
         write_atomic(destination, path.read_bytes())
-    kept = {
-        n: entry
-        for n, entry in target.provenance().get("notebooks", {}).items()
-        if n not in record["notebooks"]
-    }
+    kept = {n: entry for n, entry in target.provenance().get("notebooks", {}).items() if n not in record["notebooks"]}
     target.save_provenance(record | {"notebooks": dict(sorted((kept | record["notebooks"]).items()))})
     if (size := sum(path.stat().st_size for path in target.root.rglob("*.*"))) > MAX_BYTES:
-        print(
-            f"figures/ now holds {size / 1e6:.0f} MB; git keeps every version, so think before you commit it"
-        )
+        print(f"figures/ now holds {size / 1e6:.0f} MB; git keeps every version, so think before you commit it")
     for path in notebooks:
         print(f"refreshing {path.name} ...", flush=True)
         refresh(path)
@@ -55,9 +48,7 @@ def compact(latents: Latents) -> Latents:
     def half(runs: dict) -> dict:
         return {run: z.astype(np.float16) for run, z in runs.items() if run[1] < SEEDS}
 
-    return dataclasses.replace(
-        latents, trained=half(latents.trained), further=half(latents.further), untrained={}
-    )
+    return dataclasses.replace(latents, trained=half(latents.trained), further=half(latents.further), untrained={})
 
 
 def refresh(path: Path) -> None:
@@ -69,8 +60,7 @@ def refresh(path: Path) -> None:
     for cell, result in zip(notebook.cells, executed.cells, strict=True):
         if cell.cell_type == "code":
             cell.execution_count = result.execution_count
-            cell.outputs = [output for output in result.outputs if output.get("name") != "stderr"]
+            cell.outputs = [o for o in result.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})]
             for output in cell.outputs:
                 output.get("data", {}).pop("text/latex", None)
-                output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     write_atomic(path, (nbformat.writes(notebook) + "\n").encode())

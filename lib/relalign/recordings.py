@@ -82,9 +82,7 @@ def _folded(table: Table) -> list[str]:
 
 
 def _channels(table: Table) -> str:
-    return count(table.values.shape[-1], "channel") + (
-        f" ({listing(table.channels)})" if table.channels else ""
-    )
+    return count(table.values.shape[-1], "channel") + (f" ({listing(table.channels)})" if table.channels else "")
 
 
 def _trials(place: str, table: Table) -> list[Trial]:
@@ -149,9 +147,7 @@ def _common_step(trials: list[Trial]) -> float | None:
         return None
     (least, here), (most, there) = min(timed), max(timed)
     if most > 1.01 * least:
-        raise InputError(
-            f"{there} has a time step of {most:g} but {here} has {least:g}; resample to one step"
-        )
+        raise InputError(f"{there} has a time step of {most:g} but {here} has {least:g}; resample to one step")
     return float(np.median([dt for dt, _ in timed]))
 
 

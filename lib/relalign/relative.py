@@ -61,9 +61,7 @@ def relative_embedding(z: Any, anchors: Any, *, standardize: bool = False) -> An
     return r if isinstance(z, Tensor) else r.numpy()
 
 
-def alignment_score(
-    z1: Any, z2: Any, anchors: Any, *, metric: str = "cosine", standardize: bool = False
-) -> float:
+def alignment_score(z1: Any, z2: Any, anchors: Any, *, metric: str = "cosine", standardize: bool = False) -> float:
     """The paper's alpha_cos: the mean, over all N samples, of the cosine between two relative embeddings.
 
     Row i of `z1` (N, k1) and of `z2` (N, k2) must describe the same sample. `metric="rank"` and `"top1"`

@@ -62,9 +62,7 @@ def shift_null(lengths: Array, limit: int) -> Null:
     first = starts[group]
     step = np.arange(len(rows)) - first
     count = math.prod(counts.tolist())
-    return Null(
-        "shift", rows, count, lambda rng: first + (step + rng.integers(counts)[group]) % counts[group]
-    )
+    return Null("shift", rows, count, lambda rng: first + (step + rng.integers(counts)[group]) % counts[group])
 
 
 def can_swap(lengths: Array) -> bool:
@@ -80,9 +78,7 @@ def choose_null(lengths: Array, limit: int, rng: np.random.Generator) -> Null:
     return swap_null(lengths, limit, rng) if can_swap(lengths) else shift_null(lengths, limit)
 
 
-def p_value(
-    statistic: Callable[[Array], float], null: Null, resamples: int, rng: np.random.Generator
-) -> float:
+def p_value(statistic: Callable[[Array], float], null: Null, resamples: int, rng: np.random.Generator) -> float:
     """One-sided Monte Carlo p-value, with the early stop of Besag and Clifford (1991), which stays valid."""
     observed = statistic(np.arange(len(null.rows)))
     reached = drawn = 0

@@ -17,9 +17,7 @@ FORMAT = 1
 PACKAGE = Path(__file__).resolve().parent
 CHECKOUT = None if (PACKAGE / "notebooks").is_dir() else PACKAGE.parents[1]  # None for an installed wheel
 NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
-NAMES = dict.fromkeys(
-    ("system", "model", "a", "b", "profile"), str
-)  # a recording may be called "007" or "NA"
+NAMES = dict.fromkeys(("system", "model", "a", "b", "profile"), str)  # a recording may be called "007" or "NA"
 ByRun = dict[tuple[str, int], np.ndarray]  # (model, seed) -> (N, k)
 
 
@@ -72,9 +70,7 @@ class Results:
                 else:
                     contents[name] = array
         if (version := contents.pop("format")) > FORMAT:
-            raise InputError(
-                f"the latents in {self.root} have format {version}; upgrade relalign to read them"
-            )
+            raise InputError(f"the latents in {self.root} have format {version}; upgrade relalign to read them")
         return Latents(**contents)
 
     def save_latents(self, system: str, latents: Latents) -> None:
@@ -89,9 +85,7 @@ class Results:
 
     def save_figure(self, name: str, figure: Any) -> None:
         for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
-            figure.savefig(
-                buffer := io.BytesIO(), format=suffix, dpi=150, bbox_inches="tight", metadata=metadata
-            )
+            figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, bbox_inches="tight", metadata=metadata)
             write_atomic(self.path("figures", f"{name}.{suffix}"), buffer.getvalue())
 
     def provenance(self) -> dict:
@@ -101,9 +95,7 @@ class Results:
             record = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {"format": None}
             version = record["format"]
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} is not a relalign record; move it away or choose another --out"
-            ) from error
+            raise InputError(f"{path} is not a relalign record; move it away or choose another --out") from error
         if version is not None and version > FORMAT:
             raise InputError(f"{path} has format {version}; upgrade relalign or choose another --out")
         return record if version else {}

@@ -16,7 +16,7 @@ import nbformat
 import psutil
 import torch
 
-from relalign.errors import check_choice
+from relalign.errors import InputError, check_choice
 from relalign.execute import execute
 from relalign.inputs import checked_data, load_plugins
 from relalign.results import CHECKOUT, NOTEBOOKS, Results
@@ -46,16 +46,14 @@ def run(profile: str | None, out: Path | None, notebooks: list[Path], changes: d
         profile, changes = earlier["profile"], earlier["changes"] | changes
     profile = profile or "quick"
     settings = resolve(profile, changes)
+    if not trains and not set(numbers) <= set(STAND_ALONE) and not results.path("tables", "runs.csv").exists():
+        raise InputError(f"{results.root} holds no trained models; run notebook 03 first, or add it to --only")
     if not set(numbers) <= {"04", "05", "06", "07"}:  # those read results only
         check(settings)
     with locked(results.root):
         record = results.provenance()
         study = describe_study(profile, changes, settings)
-        if (
-            not record
-            or (trains or "03" not in record["notebooks"])
-            and record["parameters"] != study["parameters"]
-        ):
+        if not record or (trains or "03" not in record["notebooks"]) and record["parameters"] != study["parameters"]:
             record = study | {"notebooks": {}}  # what other settings left in the folder is out of date
         parameters = {"profile": profile, "out": str(results.root), "changes": changes}
         for path in notebooks:
@@ -91,9 +89,7 @@ def redraw(out: Path) -> Results:
             tags = [set(cell.metadata.get("tags", ())) for cell in notebook.cells]
             if any("figure" in own for own in tags):
                 wanted = {"parameters", "setup", "figure"}
-                notebook.cells = [
-                    cell for cell, own in zip(notebook.cells, tags, strict=True) if own & wanted
-                ]
+                notebook.cells = [cell for cell, own in zip(notebook.cells, tags, strict=True) if own & wanted]
                 print(f"{path.stem} ...", flush=True)
                 execute(notebook, results.path("notebooks", path.name), {"out": str(out)})
     return results

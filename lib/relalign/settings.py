@@ -41,9 +41,7 @@ class Settings:
 
 MACHINE = ("device", "workers", "scheduler", "checkpoint_seconds")  # where and how it runs, not what
 PAPER = Settings()
-QUICK = replace(
-    PAPER, seeds=2, L=32, batch=32, steps_per_epoch=64, max_epochs=8, trials=4, width=32, layers=1
-)
+QUICK = replace(PAPER, seeds=2, L=32, batch=32, steps_per_epoch=64, max_epochs=8, trials=4, width=32, layers=1)
 SMOKE = replace(
     QUICK, systems=("lorenz", "logistic_map"), L=8, H=10, windows=200, anchors=20, batch=16, steps_per_epoch=8,
     max_epochs=2, trials=2, width=8, workers=1,

@@ -35,13 +35,11 @@ class Study:
     Without one it reads the published results, and writes nothing but figures, and those only if `out` is given.
     """
 
-    def __init__(self, profile: str | None = None, out: str | None = None, changes: Mapping | None = None):
+    def __init__(self, profile: str | None = None, out: str | None = None, changes: Mapping | None = None) -> None:
         self.live, self.changes = profile is not None, dict(changes or {})
         if profile is None:
             if changes:
-                raise InputError(
-                    'the published study cannot be changed; set profile = "quick" to run your own'
-                )
+                raise InputError('the published study cannot be changed; set profile = "quick" to run your own')
             self.source, self.target = published(), Results(Path(out)) if out else None
             record = self.source.provenance()
             profile = str(record.get("profile", "quick"))
@@ -57,6 +55,12 @@ class Study:
     def data(self) -> dict[str, Dataset]:
         """The study's data sets by name."""
         return checked_data(self.settings)
+
+    @property
+    def focus(self) -> str:
+        """The system that notebooks work through: Lorenz, or else the first one that was run."""
+        systems = list(self.table("sweep").system)
+        return "lorenz" if "lorenz" in systems else systems[0]
 
     def job(self, data: Dataset, model: str, seed: int, **choices: Any) -> Job:
         """A run under the study's settings. `choices` set fields of `Job` or `Config`, such as lr, k or L."""

@@ -58,7 +58,7 @@ def part(state: Mapping[str, Tensor], prefix: str) -> State:
 class Trainer:
     """`update` and `evaluate` touch fixed tensors only and never wait for the device, so a GPU can record them."""
 
-    def __init__(self, job: Job, device: str = "cpu"):
+    def __init__(self, job: Job, device: str = "cpu") -> None:
         self.job, self.device = job, torch.device(device)
         L, H = job.config.L, job.config.H
         self.model = build(job.model, job.builder, job.config, job.seed).to(device)
@@ -76,9 +76,7 @@ class Trainer:
         self.weights = [p for p in self.model.parameters() if p.requires_grad]
         if not self.closed_form:
             capturable = self.device.type == "cuda"
-            self.adam = torch.optim.Adam(
-                self.weights, self.lr, (0.9, 0.98), fused=True, capturable=capturable
-            )
+            self.adam = torch.optim.Adam(self.weights, self.lr, (0.9, 0.98), fused=True, capturable=capturable)
         self.step, self.order = 0, torch.empty(0)
         self.history: list[list[float]] = []
         self.kept: State = {}  # the best weights, their latents, and the untrained latents
@@ -89,9 +87,7 @@ class Trainer:
         epoch, i = divmod(self.step, job.steps_per_epoch)
         if i == 0 or not len(self.order):
             shuffled = np.random.default_rng([job.seed, epoch]).permutation(self.starts.numpy())
-            self.order = torch.from_numpy(np.resize(shuffled, (job.steps_per_epoch, job.batch))).to(
-                self.device
-            )
+            self.order = torch.from_numpy(np.resize(shuffled, (job.steps_per_epoch, job.batch))).to(self.device)
         self.batch.copy_(self.order[i])
         self.lr.fill_(learning_rate(job, self.step))
 
@@ -133,9 +129,7 @@ class Trainer:
         if self.evaluation_due:
             self.log(*self.evaluate())
         elif self.closed_form:
-            windows = sample_windows(
-                job.data.train, job.config.L, job.config.H, job.windows // 2 + 1, job.seed
-            )
+            windows = sample_windows(job.data.train, job.config.L, job.config.H, job.windows // 2 + 1, job.seed)
             self.model.fit(windows.past.to(self.device), windows.future.to(self.device))
             self.step = job.steps_per_epoch
         else:
@@ -202,6 +196,4 @@ def best_epoch(history: Any) -> int:
 
 def _copy(tensors: Mapping[str, Tensor], prefix: str = "") -> State:
     layout = torch.contiguous_format
-    return {
-        prefix + name: t.detach().to("cpu", memory_format=layout, copy=True) for name, t in tensors.items()
-    }
+    return {prefix + name: t.detach().to("cpu", memory_format=layout, copy=True) for name, t in tensors.items()}

@@ -91,15 +91,9 @@ def connect(device: str, workers: int, scheduler: str) -> Iterator[Any]:
             local = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
             options = local | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
             gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(workers)))).split(",")
-            environments = [
-                {"CUDA_VISIBLE_DEVICES": gpus[i] if device == "cuda" else ""} for i in range(workers)
-            ]
-            nannies = {
-                i: {"cls": Nanny, "options": options | {"env": env}} for i, env in enumerate(environments)
-            }
-            cluster = SpecCluster(
-                nannies, {"cls": Scheduler, "options": local}, silence_logs=logging.CRITICAL
-            )
+            environments = [{"CUDA_VISIBLE_DEVICES": gpus[i] if device == "cuda" else ""} for i in range(workers)]
+            nannies = {i: {"cls": Nanny, "options": options | {"env": env}} for i, env in enumerate(environments)}
+            cluster = SpecCluster(nannies, {"cls": Scheduler, "options": local}, silence_logs=logging.CRITICAL)
             client = Client(stack.enter_context(cluster), set_as_default=False)
         yield stack.enter_context(client)
 
@@ -154,9 +148,7 @@ def _on_worker(parcel: bytes, code: str) -> bytes:
     from distributed import get_worker
 
     if code != _code():
-        raise InputError(
-            "a worker has other versions of relalign or its libraries; restart it in this environment"
-        )
+        raise InputError("a worker has other versions of relalign or its libraries; restart it in this environment")
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         states = train_slice(*cloudpickle.loads(parcel))
     return cloudpickle.dumps((get_worker().address, states, [str(w.message) for w in caught]))

@@ -49,9 +49,7 @@ MODELS: dict[str, Builder] = {
     "ar_gru": ar_gru,
     "koopman_gru": partial(compose, GRUEncoder, Koopman, GRUDecoder),
     "node_gru": partial(compose, GRUEncoder, NeuralODE, GRUDecoder),
-    "transformer": partial(
-        compose, TransformerEncoder, lambda c: CausalTransformer(c, c.H, c.k, c.k), readout
-    ),
+    "transformer": partial(compose, TransformerEncoder, lambda c: CausalTransformer(c, c.H, c.k, c.k), readout),
     "koopman_transformer": partial(compose, TransformerEncoder, Koopman, transformer_decoder),
     "node_transformer": partial(compose, TransformerEncoder, NeuralODE, transformer_decoder),
     "esn": ESN,
@@ -76,7 +74,9 @@ def make_model(name: str, d: int, L: int = 144, H: int = 50, seed: int = 0, **op
     check_choice("model", name, MODELS)
     for option in options:
         check_choice("model option", option, [field.name for field in fields(Config)])
-    config = Config(d, L, H, **({"k": 200} if name == "esn" else {}) | options)
+    if name == "esn":
+        options.setdefault("k", 200)
+    config = Config(d, L, H, **options)
     check_choice("solver", config.solver, SOLVERS)
     for size in ("d", "L", "H", "k", "width", "layers"):
         if not getattr(config, size) >= 1:

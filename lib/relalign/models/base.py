@@ -26,7 +26,7 @@ class Config:
 class Forecaster(nn.Module):
     """forecast = decoder(propagator(encoder(past))). The latent z is the only path through it."""
 
-    def __init__(self, encoder: nn.Module, propagator: nn.Module, decoder: nn.Module, dropout: float = 0):
+    def __init__(self, encoder: nn.Module, propagator: nn.Module, decoder: nn.Module, dropout: float = 0) -> None:
         super().__init__()
         self.encoder, self.propagator, self.decoder = encoder, propagator, decoder
         self.dropout = nn.Dropout(dropout)

@@ -15,7 +15,7 @@ class ESN(nn.Module):
     W_out: Tensor
     b_out: Tensor
 
-    def __init__(self, c: Config, density: float = 0.1, input_scale: float = 0.3):
+    def __init__(self, c: Config, density: float = 0.1, input_scale: float = 0.3) -> None:
         super().__init__()
         self.c = c
         links = (torch.rand(c.k, c.k) < density) | torch.eye(c.k, dtype=torch.bool).roll(1, 0)

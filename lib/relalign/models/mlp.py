@@ -11,7 +11,7 @@ def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
 
 
 class MLPEncoder(nn.Module):
-    def __init__(self, c: Config):
+    def __init__(self, c: Config) -> None:
         super().__init__()
         self.net = mlp(c.L * c.d, 2 * c.width, c.k)
         self.scale = c.L**-0.5  # neighbouring states are alike, so the updates of their weights add up
@@ -21,7 +21,7 @@ class MLPEncoder(nn.Module):
 
 
 class MLPDecoder(nn.Module):
-    def __init__(self, c: Config, steps: int):
+    def __init__(self, c: Config, steps: int) -> None:
         super().__init__()
         self.net, self.H = mlp(steps * c.k, 2 * c.width, c.H * c.d), c.H
         self.scale = steps**-0.5  # as in the encoder

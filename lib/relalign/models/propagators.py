@@ -18,7 +18,7 @@ class Identity(nn.Module):
 class Koopman(nn.Module):
     """z <- K z, H times. K = I + A / H, so that an update of A moves K^H by a bounded amount."""
 
-    def __init__(self, c: Config):
+    def __init__(self, c: Config) -> None:
         super().__init__()
         self.A, self.H, self.fast = nn.Parameter(0.5 * torch.randn(c.k, c.k) / c.k**0.5), c.H, c.fast
 
@@ -39,7 +39,7 @@ class NeuralODE(nn.Module):
     times: Tensor
     hermite: Tensor
 
-    def __init__(self, c: Config):
+    def __init__(self, c: Config) -> None:
         super().__init__()
         self.field = nn.Sequential(nn.Linear(c.k, c.width), nn.Tanh(), nn.Linear(c.width, c.k))
         self.solver = c.solver

@@ -8,7 +8,7 @@ from relalign.models.scan import unroll
 
 
 class GRUEncoder(nn.Module):
-    def __init__(self, c: Config):
+    def __init__(self, c: Config) -> None:
         super().__init__()
         self.gru, self.fast = nn.GRU(c.d, c.k, batch_first=True), c.fast
 
@@ -22,7 +22,7 @@ class GRUEncoder(nn.Module):
 class LatentGRU(nn.Module):
     """z <- GRU(z), with no input."""
 
-    def __init__(self, c: Config):
+    def __init__(self, c: Config) -> None:
         super().__init__()
         self.cell, self.H, self.fast = nn.GRUCell(1, c.k), c.H, c.fast
 
@@ -39,7 +39,7 @@ class LatentGRU(nn.Module):
 class AutoregressiveGRU(nn.Module):
     """z <- GRU(readout(z), z): the input is the model's own decoded output."""
 
-    def __init__(self, c: Config, readout: nn.Linear):
+    def __init__(self, c: Config, readout: nn.Linear) -> None:
         super().__init__()
         self.cell, self.readout, self.H, self.fast = nn.GRUCell(c.d, c.k), readout, c.H, c.fast
 
@@ -56,7 +56,7 @@ class AutoregressiveGRU(nn.Module):
 class GRUDecoder(nn.Module):
     """An autoregressive GRU that also reads one propagated latent at each step."""
 
-    def __init__(self, c: Config):
+    def __init__(self, c: Config) -> None:
         super().__init__()
         self.start, self.cell = nn.Linear(c.k, c.width), nn.GRUCell(c.k + c.d, c.width)
         self.readout, self.fast = nn.Linear(c.width, c.d), c.fast

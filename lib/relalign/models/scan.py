@@ -39,9 +39,7 @@ class Scan(torch.autograd.Function):
         gates, states = torch.bmm(V.expand(T, -1, -1), x), x.new_empty(T + 1, k, B)
         states[0] = h0
         h = states.unbind()
-        for t, (g, r_u, r, u, m, n) in enumerate(
-            zip(gates, gates[:, : 2 * k], *gates.split(k, 1), strict=True)
-        ):
+        for t, (g, r_u, r, u, m, n) in enumerate(zip(gates, gates[:, : 2 * k], *gates.split(k, 1), strict=True)):
             g.addmm_(W, h[t])
             r_u.sigmoid_()
             torch.lerp(n.addcmul_(r, m).tanh_(), h[t], u, out=h[t + 1])

@@ -12,7 +12,7 @@ HEADS = 2
 class Block(nn.Module):
     """One pre-norm block. With `last_only` it computes the last token alone, which attends to all."""
 
-    def __init__(self, width: int):
+    def __init__(self, width: int) -> None:
         super().__init__()
         self.norm, self.query = nn.LayerNorm(width), nn.Linear(width, width)
         self.key_value, self.mix = nn.Linear(width, 2 * width), nn.Linear(width, width)
@@ -32,7 +32,7 @@ class Block(nn.Module):
 class CausalTransformer(nn.Module):
     """(B, T, inputs) -> (B, T, outputs). A single latent, (B, inputs), is added to each of the T positions."""
 
-    def __init__(self, c: Config, T: int, inputs: int, outputs: int):
+    def __init__(self, c: Config, T: int, inputs: int, outputs: int) -> None:
         super().__init__()
         self.embed, self.position = nn.Linear(inputs, c.width), nn.Parameter(0.1 * torch.randn(T, c.width))
         self.blocks = nn.ModuleList(Block(c.width) for _ in range(c.layers))
@@ -46,7 +46,7 @@ class CausalTransformer(nn.Module):
 
 
 class TransformerEncoder(nn.Module):
-    def __init__(self, c: Config):
+    def __init__(self, c: Config) -> None:
         super().__init__()
         self.net, self.fast = CausalTransformer(c, c.L, c.d, c.k), c.fast
 

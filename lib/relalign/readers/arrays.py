@@ -141,8 +141,7 @@ def _mat(path: Path) -> dict[str, Entry]:
     else:
         found = whosmat(path)
     return {
-        name: Entry(kind, shape, partial(load, name) if kind in MATLAB_NUMBERS else None)
-        for name, shape, kind in found
+        name: Entry(kind, shape, partial(load, name) if kind in MATLAB_NUMBERS else None) for name, shape, kind in found
     }
 
 

@@ -59,9 +59,7 @@ def assign_roles(names: Sequence[str] | None, rows: Sequence[Sequence[str]]) -> 
     for single in ("time", "date", "trial"):
         if len(both := having(single)) > 1:
             first, second = (repr(names[j]) if names and names[j] else j + 1 for j in both[:2])
-            raise InputError(
-                f"columns {first} and {second} both look like the {single}; remove or rename one"
-            )
+            raise InputError(f"columns {first} and {second} both look like the {single}; remove or rename one")
     return roles
 
 

@@ -34,9 +34,7 @@ def find_layout(head: Sequence[tuple[int, str]]) -> Layout:
 
     above: dict[int, list[str]] = {}
     for start, cells in rows.items():
-        labelled = any(
-            len(row) == len(usual) and (not row[0] or any(map(role, row))) for row in above.values()
-        )
+        labelled = any(len(row) == len(usual) and (not row[0] or any(map(role, row))) for row in above.values())
         if labelled and _pattern(cells) == usual:  # a row whose label may look like a column's name
             break
         is_units = above and len(cells) > 1 and all(map(UNITS.fullmatch, cells))

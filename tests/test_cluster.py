@@ -1,0 +1,81 @@
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from test_training import assert_same, job
+
+from relalign.grid import train
+from relalign.models import MODELS
+from relalign.workers import connect
+
+
+def test_a_grid_survives_a_killed_worker(tmp_path):
+    died = tmp_path / "died"
+
+    def fatal(c):
+        """An ordinary MLP, except that the first worker to reach its 20th forward pass is killed."""
+        model, calls = MODELS["mlp"](c), []
+
+        def count(*_):
+            calls.append(1)
+            if len(calls) == 20 and "DASK_TEST_WORKER" in os.environ and not died.exists():
+                died.write_text(str(os.getpid()))
+                os.kill(os.getpid(), 9)
+
+        model.register_forward_hook(count)
+        return model
+
+    jobs = [
+        job("gru"),
+        job(builder=fatal, steps_per_epoch=100),
+        job("esn"),
+        job("node_mlp"),
+        job("transformer"),
+    ]
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, env={"DASK_TEST_WORKER": "1"}, **options) as cluster:
+        spread = train(jobs, tmp_path / "store", scheduler=cluster.scheduler_address, checkpoint_seconds=0.5)
+    assert int(died.read_text()) != os.getpid()
+    for a, b in zip(spread, train(jobs), strict=True):
+        assert_same(a.state, b.state)
+
+
+def test_local_workers_listen_on_loopback_only_and_end_with_the_call():
+    me = psutil.Process()
+    with connect("cpu", 2, "") as client:
+        workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
+        listening = [c for p in (me, *workers) for c in p.net_connections("tcp") if c.status == "LISTEN"]
+        assert len(workers) == 2 and {c.laddr.ip for c in listening} == {"127.0.0.1"}
+    assert not any(worker.is_running() for worker in workers)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+def test_the_slurm_recipe_with_a_stand_in_sbatch(tmp_path, monkeypatch):
+    """The stand-in runs the job script on this machine, in a folder of its own."""
+    from dask_jobqueue import SLURMCluster
+
+    scripts = {
+        "sbatch": f'cp "$1" {tmp_path}/job; cd {tmp_path}; bash job >log 2>&1 </dev/null & echo $!',
+        "scancel": 'kill "$1" 2>/dev/null; true',
+    }
+    for name, line in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    loopback = {
+        "scheduler_options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
+        "worker_extra_args": ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"],
+    }
+    with (
+        SLURMCluster(cores=1, processes=1, memory="4GB", **loopback) as cluster,
+        ThreadPoolExecutor() as pool,
+    ):
+        waiting = pool.submit(train, [job()], scheduler=cluster.scheduler_address)  # before any worker exists
+        cluster.scale(jobs=1)
+        with Client(cluster, set_as_default=False) as client:
+            client.wait_for_workers(1, timeout=120)
+        assert_same(waiting.result(timeout=120)[0].state, train([job()])[0].state)
+    assert "#SBATCH" in (tmp_path / "job").read_text()

@@ -1,0 +1,149 @@
+"""`relalign run` as users meet it: refusals, interruptions, and their own data and models."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import torch
+
+from relalign import cli, runner
+
+RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
+SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 200"
+SMALL = [*SMALL.split(), "-p", "checkpoint_seconds", "0.1", "-p", "device", "cpu"]
+PLUGIN = """
+import torch
+import relalign as ra
+
+class LastStates(torch.nn.Module):
+    def __init__(self, c):
+        super().__init__()
+        self.linear = torch.nn.Linear(2 * c.d, c.k)
+
+    def forward(self, past):
+        return self.linear(past[:, -2:].flatten(1)).tanh()
+
+ra.add_model("last_states", like="koopman_mlp", encoder=LastStates)
+ra.add_map("henon", lambda s: [1 - 1.4 * s[0] ** 2 + s[1], 0.3 * s[0]], lambda rng: rng.uniform(0, 0.2, 2))
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-p systems lorentz", "unknown system 'lorentz'; choose from lorenz, double_pendulum"),
+        ("-p systems absent.csv", "absent.csv"),
+        ("-p models lstm", "unknown model 'lstm'; choose from mlp, koopman_mlp"),
+        ("--profile fast", "choose from smoke, quick, paper"),
+        ("-p seed 3", "unknown parameter 'seed'; choose from systems, models, seeds"),
+        ("-p seeds two", "seeds is 'two'; give a whole number"),
+        ("-p seeds 1.5", "give a whole number"),
+        ("-p max_epochs 0", "1 or more"),
+        ("-p L 451 -p H 50", "keep L + H <= 500"),
+        ("-p anchors 201", "choose 1 to 200 anchors"),
+        ("-p device tpu", "choose from auto, cpu, cuda"),
+        ("-p device cuda", "choose from auto, cpu"),
+        ("-p plugins absent.py", "absent.py is not a .py file"),
+        ("--only 14", "unknown notebook '14'; choose from 01, 02"),
+        ("--only 07", "run notebook 03 first"),
+        ("--time-limit soon", "write 90, 45m"),
+        ("--publish", "publish a quick or paper run"),
+    ],
+)
+def test_bad_input_is_one_line_before_any_kernel_starts(flags, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["relalign", *RUN[3:], "--out", str(tmp_path / "out"), *flags.split()])
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(cli, "stop_when_told", lambda _: None)
+    monkeypatch.setattr(runner, "execute", lambda *_: pytest.fail("a notebook ran"))
+    assert cli.main() == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line and not (tmp_path / "out").exists()
+
+
+def start(out, *flags):
+    return subprocess.Popen([*RUN, *SMALL, "--out", out, *flags], stderr=subprocess.PIPE, text=True)
+
+
+def interrupt(out, number, *flags):
+    """Send a signal to the command alone, once it has written a new checkpoint; and see all its processes end."""
+
+    def checkpoints():
+        return {(entry.name, entry.inode()) for entry in scandir(out / "store") if entry.name.endswith("checkpoint")}
+
+    before, command = checkpoints(), start(out, *flags)
+    while not checkpoints() - before:
+        assert command.poll() is None, command.stderr.read()
+        time.sleep(0.01)
+    children = psutil.Process(command.pid).children(recursive=True)
+    command.send_signal(number)
+    errors = command.communicate(timeout=60)[1]  # returns when the last process has closed the pipe
+    _, alive = psutil.wait_procs(children, timeout=2)
+    assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+    assert not (out / "tables" / "runs.csv").exists()
+    return command.returncode, errors
+
+
+def scandir(folder):
+    return list(os.scandir(folder)) if folder.exists() else []
+
+
+def test_a_killed_run_resumes_to_the_uninterrupted_tables(tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    subprocess.run([*RUN, *SMALL, "--out", whole], check=True)
+
+    assert interrupt(broken, signal.SIGKILL, "-p", "workers", "2")[0] == -signal.SIGKILL
+    status, errors = interrupt(broken, signal.SIGINT)
+    assert status == 130 and "the same command resumes" in errors and "Traceback" not in errors
+
+    both = [start(broken), start(broken)]  # two commands on one folder take turns
+    errors = [command.communicate(timeout=300)[1] for command in both]
+    assert [command.returncode for command in both] == [0, 0], errors
+    assert sum("waiting for it to end" in text for text in errors) == 1
+    for table in ("runs.csv", "history.csv", "sweep.csv"):
+        assert (broken / "tables" / table).read_text() == (whole / "tables" / table).read_text()
+    assert sorted(p.name for p in (broken / "store").glob("[!.]*")) == sorted(
+        p.name for p in (whole / "store").iterdir()
+    )
+
+
+def test_the_time_limit_stops_the_command(tmp_path):
+    command = start(tmp_path, "-p", "max_epochs", "100000", "-p", "patience", "100000", "--time-limit", "12")
+    errors = command.communicate(timeout=120)[1]
+    assert command.returncode == 75 and "time limit reached" in errors and "Traceback" not in errors
+
+
+def test_a_recording_and_a_plugin_reach_the_tables_and_figures(tmp_path):
+    rng = np.random.default_rng(0)
+    trials = [
+        pd.DataFrame({"Trial": i, "Time": 0.5 * t, "a": np.sin(t / 4 + i), "b": np.cos(t / 7) + rng.normal(0, 0.1, T)})
+        for i, T in enumerate([90, 120, 100, 80, 110])
+        for t in [np.arange(T)]
+    ]
+    pd.concat(trials).to_csv(tmp_path / "my $data$.csv", sep=";", decimal=",")
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    flags = [
+        "-p",
+        "systems",
+        "my $data$.csv,henon",
+        "-p",
+        "models",
+        "last_states,esn",
+        "-p",
+        "plugins",
+        "mine.py",
+    ]
+    flags += ["-p", "seeds", "1", "-p", "workers", "2", "--only", "03,05,06,07"]
+    printed = subprocess.check_output([*RUN, *flags], cwd=tmp_path, text=True)
+    assert "observed state" in printed
+    out = tmp_path / "runs" / "smoke"
+    runs = pd.read_csv(out / "tables" / "runs.csv")
+    assert list(runs.model) == ["last_states", "esn"] * 2 and list(runs.system[1:3]) == ["my _data_", "henon"]
+    assert runs.test_mse.notna().all() and len(list(out.glob("figures/fig[1-8]_*"))) == 16
+    assert json.loads((out / "provenance.json").read_text())["parameters"]["seeds"] == 1

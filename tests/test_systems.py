@@ -1,0 +1,155 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import relalign as ra
+from relalign import dynamics, systems, wake
+from relalign.data import make_dataset, sample_windows
+from relalign.errors import InputError
+
+
+def raw(data, split="train"):
+    return (getattr(data, split).double() * data.std + data.mean).numpy()
+
+
+def polar(x):
+    return np.hypot(x[..., 0], x[..., 1]), np.unwrap(np.arctan2(x[..., 1], x[..., 0]))
+
+
+TIMES = 0.01 * np.arange(500)
+
+
+def test_limit_cycle_matches_its_exact_solution():
+    r, theta = polar(raw(ra.load_system("limit_cycle")))
+    np.testing.assert_allclose(r, 1 + (r[:, :1] - 1) * np.exp(-TIMES), atol=1e-5)
+    np.testing.assert_allclose(theta, theta[:, :1] + TIMES, atol=1e-5)
+
+
+@pytest.mark.parametrize("mu", [0, 1])
+def test_hopf_matches_its_exact_solution(mu):
+    r, theta = polar(raw(ra.load_system("hopf", mu=mu)))
+    start = r[:, :1] ** -2
+    inverse_square = 1 + (start - 1) * np.exp(-2 * TIMES) if mu else start + 2 * TIMES
+    np.testing.assert_allclose(r, inverse_square**-0.5, atol=1e-5)
+    np.testing.assert_allclose(theta, theta[:, :1] + TIMES, atol=1e-5)
+
+
+def test_logistic_map_obeys_its_equation():
+    x = raw(ra.load_system("logistic_map"))
+    np.testing.assert_allclose(x[:, 1:], 3.57 * x[:, :-1] * (1 - x[:, :-1]), atol=1e-6)
+
+
+def test_lorenz_exponent_is_near_the_known_value(notebook):
+    start = np.random.default_rng(0).uniform(-20, 20, (3, 40))
+    assert notebook("01").lyapunov(dynamics.lorenz, start).mean() == pytest.approx(0.91, abs=0.04)
+
+
+@pytest.mark.parametrize("reach", [np.radians(20), np.pi])
+def test_pendulum_keeps_its_energy(notebook, reach):
+    start = np.random.default_rng(0).uniform(-reach, reach, (4, 60))
+    states = dynamics.integrate(dynamics.double_pendulum, start, 500, 0.01)
+    assert notebook("01").energy_drift(states).max() < 1e-6
+
+
+@pytest.mark.parametrize(("name", "d"), list(zip(systems.BUILT_IN, [3, 4, 6, 3, 2, 2, 1, 4], strict=True)))
+def test_splits_are_disjoint_and_scaled_by_the_training_part(name, d):
+    data = ra.load_system(name)
+    splits = [data.train, data.val, data.test]
+    assert all(s.shape == (10 if name == "cylinder_wake" else 20, 500, d) for s in splits)
+    torch.testing.assert_close(data.train.double().mean((0, 1)).float(), torch.zeros(d), atol=1e-5, rtol=0)
+    torch.testing.assert_close(data.train.double().std((0, 1), correction=0).float(), torch.ones(d))
+    assert data.test.double().mean((0, 1)).abs().max() > 1e-5
+    # The logistic map's attractor is so thin that single float32 values recur: compare its starts.
+    kept = slice(1) if name == "logistic_map" else slice(None)
+    snapshots = [{tuple(row) for row in s[:, kept].flatten(0, 1).tolist()} for s in splits]
+    assert len(set.union(*snapshots)) == sum(map(len, snapshots))
+
+
+def test_one_seed_gives_one_data_set():
+    a, b, c = (ra.load_system("hopf", seed=seed).train for seed in (1, 1, 2))
+    assert torch.equal(a, b) and not torch.equal(a, c)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_skew_product_is_driven_one_way_by_another_founder(seed):
+    field, state = dynamics.draw_skew_product(np.random.default_rng(seed))
+    drive, _, response = field.__doc__.split()
+    assert drive != response
+
+    def change(i):
+        return np.subtract(field(state + np.eye(6)[i]), field(state))
+
+    np.testing.assert_allclose(change(0)[3:], [0.05, 0, 0], atol=1e-12)
+    assert not np.any([change(i)[:3] for i in (3, 4, 5)])
+
+
+def test_a_still_skew_trajectory_is_resampled_once_then_refused():
+    starts = set()
+
+    def still(state):
+        starts.add(tuple(state))
+        return np.zeros(6)
+
+    with pytest.raises(InputError, match="twice"):
+        systems.skew_trajectory(still, np.ones(6), np.random.default_rng(0))
+    assert len(starts) == 2
+
+
+def test_every_wake_split_has_transients_and_the_real_period():
+    data = ra.load_system("cylinder_wake")
+    for split in ("train", "val", "test"):
+        x = raw(data, split)
+        assert (x[..., 2].min(1) < -50).sum() >= 3
+        peaks = np.flatnonzero(np.diff(np.sign(x[5, :, 0])))
+        assert np.diff(peaks) == pytest.approx(151, abs=2)
+
+
+def test_wake_from_a_named_folder_is_checked(tmp_path, monkeypatch):
+    for name in wake.FILES:
+        shutil.copy(wake.wake_folder() / name, tmp_path)
+    monkeypatch.setenv("RELALIGN_WAKE_DIR", str(tmp_path))
+    assert wake.wake_folder() == tmp_path
+    (tmp_path / "PODcoefficients.mat").write_bytes(b"not the data")
+    with pytest.raises(InputError, match="PODcoefficients.mat is missing or altered"):
+        ra.load_system("cylinder_wake")
+
+
+def test_wake_offline_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.delenv("RELALIGN_WAKE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    with pytest.raises(InputError, match="set RELALIGN_WAKE_DIR"):
+        ra.load_system("cylinder_wake")
+
+
+def test_windows_are_consecutive_and_stay_inside_ragged_trials():
+    trials = [100 * i + np.arange(float(T))[:, None] for i, T in enumerate([12, 7, 9])]
+    data = make_dataset("ramps", trials, trials, trials, dt=1)
+    w = sample_windows(data.test, L=4, H=3)
+    x = (torch.cat([w.past, w.future], 1) * data.std + data.mean).round()[..., 0]
+    assert w.trial.bincount().tolist() == [6, 1, 3]
+    assert torch.equal(x, (100 * w.trial + w.time)[:, None] + torch.arange(-3.0, 4))
+
+
+def test_added_flows_and_maps(monkeypatch):
+    monkeypatch.setattr(systems, "SYSTEMS", dict(systems.SYSTEMS))
+    ra.add_flow("decay", lambda x: -x, lambda rng: rng.uniform(1, 2), dt=0.01)
+    x = raw(ra.load_system("decay"))[..., 0]
+    np.testing.assert_allclose(x, x[:, :1] * np.exp(-TIMES), atol=1e-6)
+    ra.add_map("swap", lambda x: x[::-1], lambda rng: rng.normal(size=2))
+    x = raw(ra.load_system("swap"))
+    np.testing.assert_allclose(x[:, 1:], x[:, :-1, ::-1], atol=1e-6)
+    with pytest.raises(InputError, match="splits would be equal"):
+        ra.add_map("fixed", lambda x: x, lambda rng: [1.0])
+    with pytest.raises(InputError, match="has 2 values but its rule returns 1"):
+        ra.add_flow("short", lambda x: x[:1], lambda rng: rng.normal(size=2), dt=0.1)
+
+
+def test_a_dysts_flow_has_about_a_hundred_steps_to_a_turn():
+    x = ra.load_system("dysts:Rossler").train[..., 0]
+    turns = ((x[:, :-1] < 0) & (x[:, 1:] >= 0)).sum(1).float().mean()
+    assert 4 < turns < 6
+    with pytest.raises(InputError, match="choose from .*Rossler"):
+        ra.load_system("dysts:Rosler")
