@@ -75,9 +75,7 @@ fig, (left, right) = plt.subplots(1, 2, figsize=(8, 2.6))
 run.history.plot(x="epoch", y=["train_mse", "val_mse", "test_mse"], logy=True, ylabel="MSE", ax=left)
 left.axhline(persistence, color="0.5", ls=":", label="persistence")
 left.legend()
-run.history.plot(
-    x="epoch", y="alignment_true", ylabel="alignment with the true system", legend=False, ax=right
-)
+run.history.plot(x="epoch", y="alignment_true", ylabel="alignment with the true system", legend=False, ax=right)
 print("ten times better than persistence:", run.summary()["test_mse"] < persistence / 10)
 
 # %% [markdown]
@@ -118,23 +116,13 @@ pd.DataFrame(draw_trials("gru"))
 # %%
 if study.live:
     steps = max(1, round(s.trial_share * s.max_epochs * s.steps_per_epoch))
-    plan = [
-        (data, m, i, t)
-        for data in study.data.values()
-        for m in s.models
-        for i, t in enumerate(draw_trials(m))
-    ]
+    plan = [(data, m, i, t) for data in study.data.values() for m in s.models for i, t in enumerate(draw_trials(m))]
     jobs = [study.job(data, m, 1000, max_epochs=1, steps_per_epoch=steps, **t) for data, m, _, t in plan]
-    rows = [
-        r.summary() | {"trial": i} | t for r, (*_, i, t) in zip(study.train(jobs, "sweep"), plan, strict=True)
-    ]
+    rows = [r.summary() | {"trial": i} | t for r, (*_, i, t) in zip(study.train(jobs, "sweep"), plan, strict=True)]
     study.save_table("sweep", pd.DataFrame(rows).drop(columns=["seed", "epochs", "best_epoch", "test_mse"]))
 
-sweep = study.table("sweep")
-focus = "lorenz" if "lorenz" in set(sweep.system) else sweep.system[0]
-print(
-    f"{len(sweep)} trials, of which {sweep.diverged.sum()} diverged. The best on {focus}, by validation error:"
-)
+sweep, focus = study.table("sweep"), study.focus
+print(f"{len(sweep)} trials, of which {sweep.diverged.sum()} diverged. The best on {focus}, by validation error:")
 pd.DataFrame([study.tuned(focus, m) for m in s.models], index=s.models)
 
 # %% [markdown]
@@ -176,9 +164,7 @@ def untrained_mse(data: Dataset, seeds: int = 20) -> float:
 
 if study.live:
     tuned = {(name, m): study.tuned(name, m) for name in study.data for m in s.models}
-    jobs = [
-        study.job(study.data[name], m, seed, **t) for (name, m), t in tuned.items() for seed in range(s.seeds)
-    ]
+    jobs = [study.job(study.data[name], m, seed, **t) for (name, m), t in tuned.items() for seed in range(s.seeds)]
     final = study.train(jobs, "final runs")
     sizes = {"L": s.L, "H": s.H, "batch": s.batch, "max_steps": s.max_epochs * s.steps_per_epoch}
     shared = {}

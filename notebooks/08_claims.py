@@ -161,9 +161,7 @@ def matchings(spaces: list[np.ndarray], anchors: np.ndarray, most: int = 250) ->
 rng = np.random.default_rng(0)
 cloud = rng.normal(size=(200, 3))
 for name, other in {"a wider copy": np.tile(cloud, 2), "unrelated": rng.normal(size=(200, 5))}.items():
-    print(
-        name, {kind: round(value, 1) for kind, value in matchings([cloud, other], np.arange(20))[0].items()}
-    )
+    print(name, {kind: round(value, 1) for kind, value in matchings([cloud, other], np.arange(20))[0].items()})
 
 # %% [markdown]
 # **Anchors.** As in the paper's Appendix C, each anchor's column is standardised and a score is the mean of
@@ -235,9 +233,7 @@ def minus(a: pd.Series, b: pd.Series) -> pd.Series:
 def between(pairs: pd.DataFrame, one: str, *others: str) -> pd.Series:
     """The mean alignment of the pairs that join the family `one` to any of `others`."""
     a, b = pairs.a.map(family), pairs.b.map(family)
-    return (
-        pairs[((a == one) & b.isin(others)) | ((b == one) & a.isin(others))].groupby("seed").alignment.mean()
-    )
+    return pairs[((a == one) & b.isin(others)) | ((b == one) & a.isin(others))].groupby("seed").alignment.mean()
 
 
 def average(*series: pd.Series) -> pd.Series:
@@ -283,9 +279,7 @@ def across_models(e: Evidence) -> pd.Series:
 
 def within_models(e: Evidence) -> pd.Series:
     iterative = e.runs.model != "esn"
-    return (
-        per_run(e, error_correlation).mask(e.runs.diverged)[iterative].groupby(e.runs.seed[iterative]).mean()
-    )
+    return per_run(e, error_correlation).mask(e.runs.diverged)[iterative].groupby(e.runs.seed[iterative]).mean()
 
 
 def variability(e: Evidence) -> pd.Series:
@@ -339,9 +333,7 @@ CLAIMS = {
         "MLPs form a cluster",
         Part(
             "MLP-MLP minus MLP-other alignment",
-            lambda e: minus(
-                between(e.pairs, "mlp", "mlp"), between(e.pairs, "mlp", "gru", "transformer", "esn")
-            ),
+            lambda e: minus(between(e.pairs, "mlp", "mlp"), between(e.pairs, "mlp", "gru", "transformer", "esn")),
             above=0,
         ),
     ),
@@ -386,9 +378,7 @@ CLAIMS = {
         "RNNs start better aligned with the true system than MLPs",
         Part(
             "untrained alignment with the true system, RNNs minus MLPs",
-            lambda e: minus(
-                *(of_family(e.runs, e.runs.alignment_untrained, name) for name in ("gru", "mlp"))
-            ),
+            lambda e: minus(*(of_family(e.runs, e.runs.alignment_untrained, name) for name in ("gru", "mlp"))),
             above=0,
         ),
     ),
@@ -444,9 +434,7 @@ CLAIMS = {
     ),
     "disjoint_zero": (
         "Disjoint anchors give an alignment near zero",
-        Part(
-            "alignment with disjoint anchors", lambda e: e.pairs.groupby("seed").disjoint.mean(), -0.05, 0.05
-        ),
+        Part("alignment with disjoint anchors", lambda e: e.pairs.groupby("seed").disjoint.mean(), -0.05, 0.05),
     ),
 }
 
@@ -462,9 +450,7 @@ def judge(pairs: pd.DataFrame, runs: pd.DataFrame, history: pd.DataFrame, claims
             for part, values in measured:
                 estimate, low, high = seed_interval(values.dropna())
                 verdict = decide(low, high, part.above, part.below)
-                rows.append(
-                    [claim, system, estimate, low, high, verdict, statement, part.statistic, part.rule]
-                )
+                rows.append([claim, system, estimate, low, high, verdict, statement, part.statistic, part.rule])
     columns = ["claim", "system", "estimate", "low", "high", "verdict", "statement", "statistic", "rule"]
     return pd.DataFrame(rows, columns=columns)
 
@@ -500,13 +486,9 @@ def train_chaotic(study: Study, like: pd.DataFrame) -> tuple[Latents, pd.DataFra
     jobs = [study.job(data, r.model, r.seed, **study.tuned(r.system, r.model)) for r in like.itertuples()]
     done = {(run.job.model, run.job.seed): run for run in study.train(jobs, "chaotic pendulum")}
     w = sample_windows(data.test, s.L, s.H, s.windows)
-    latents = Latents(
-        *(x.numpy() for x in (w.past, w.trial, w.time, draw_anchors(len(w.past), s.anchors), data.train))
-    )
+    latents = Latents(*(x.numpy() for x in (w.past, w.trial, w.time, draw_anchors(len(w.past), s.anchors), data.train)))
     latents.untrained = {name: run.untrained.numpy() for name, run in done.items()}
-    latents.trained = {
-        name: run.latents.numpy() for name, run in done.items() if not run.summary()["diverged"]
-    }
+    latents.trained = {name: run.latents.numpy() for name, run in done.items() if not run.summary()["diverged"]}
     errors = {"persistence_mse": persistence_mse(w), "linear_mse": linear_mse(data, s.L, s.H, s.windows)}
     logs = [run.history.assign(system=CHAOTIC, model=model, seed=seed) for (model, seed), run in done.items()]
     return latents, pd.DataFrame([run.summary() | errors for run in done.values()]), pd.concat(logs)
@@ -519,9 +501,7 @@ if study.live:
         history,
     )
     if "double_pendulum" in all_latents and CHAOTIC not in all_latents:
-        all_latents[CHAOTIC], more_runs, more_history = train_chaotic(
-            study, runs[runs.system == "double_pendulum"]
-        )
+        all_latents[CHAOTIC], more_runs, more_history = train_chaotic(study, runs[runs.system == "double_pendulum"])
         all_runs = pd.concat([runs, more_runs], ignore_index=True)
         all_history = pd.concat([history, more_history], ignore_index=True)
     by_system = dict(list(all_runs.groupby("system", sort=False)))
@@ -586,9 +566,7 @@ parts[parts.system == focus][shown].reset_index(drop=True).round(3)
 # %%
 sweep = study.table("sweep")
 trials = sweep[~sweep.diverged].groupby(["system", "model"], sort=False)
-signs = pd.DataFrame(
-    [(name, error_correlation(g, "val_mse")) for (name, _), g in trials], columns=["system", "rho"]
-)
+signs = pd.DataFrame([(name, error_correlation(g, "val_mse")) for (name, _), g in trials], columns=["system", "rho"])
 for name, rho in signs.dropna().groupby("system", sort=False).rho:
     print(f"{name}: better aligned trials have lower error in {(rho < 0).sum()} of {len(rho)} architectures")
 study.table("matching").groupby("system", sort=False)[["relative", "absolute", "rotated"]].mean().round(3)
@@ -645,9 +623,7 @@ def control_table(latents: Latents, runs: pd.DataFrame) -> pd.DataFrame:
 
 if study.live:
     with one_thread():
-        study.save_table(
-            "controls", pd.concat(control_table(all_latents[n], own) for n, own in by_system.items())
-        )
+        study.save_table("controls", pd.concat(control_table(all_latents[n], own) for n, own in by_system.items()))
 
 controls = study.table("controls")
 print(f"{len(controls)} runs that did not diverge, of which")
@@ -677,9 +653,7 @@ def draw_controls(controls: pd.DataFrame) -> plt.Figure:
         "linear_mse": {"label": "linear forecast", "ls": "--", "color": "0.45"},
     }
     fig, axes = plots.panels(4 * len(systems), 4, size=(2.3, 1.25 if len(systems) > 2 else 2))
-    for ax, (system, (title, (score, own, shared))) in zip(
-        axes, product(systems, columns.items()), strict=True
-    ):
+    for ax, (system, (title, (score, own, shared))) in zip(axes, product(systems, columns.items()), strict=True):
         rows = controls[controls.system == system].assign(unexplained=lambda t: (1 - t.probe).clip(1e-6))
         for model, group in rows.groupby("model"):
             x = models.index(model)
@@ -786,9 +760,7 @@ def free_mse(run: Run) -> float:
 
 
 config = Config(d=3, L=8, H=20, k=16, width=16)
-small = train_forced(
-    Job(ra.load_system("lorenz"), "transformer", config, batch=16, max_epochs=3, windows=200)
-)
+small = train_forced(Job(ra.load_system("lorenz"), "transformer", config, batch=16, max_epochs=3, windows=200))
 print(
     "in a small case, the true states at least halve the error:",
     2 * small.summary()["test_mse"] < free_mse(small),
@@ -851,9 +823,7 @@ if study.live:
     with one_thread():
         found["forcing"] += forcing_rows(study, study.data[focus], all_latents[focus], by_system[focus])
         for name, own in all_latents.items():
-            found["esn"] += esn_rows(
-                study, name, own, name if name in set(runs.system) else "double_pendulum"
-            )
+            found["esn"] += esn_rows(study, name, own, name if name in set(runs.system) else "double_pendulum")
         for name, condition in {"double_pendulum": "as written", CHAOTIC: "chaotic"}.items():
             if name in all_latents:
                 found["pendulum"] += pendulum_rows(condition, all_latents[name], by_system[name])
@@ -1021,9 +991,7 @@ def calibrate(trials: int) -> pd.DataFrame:
 
 for null, labels in {"rows shuffled": np.arange(ROWS), "the series shifted": None}.items():
     results = [ra.compare(two_spaces(i, 1, ROWS, False), groups=labels, metrics="cka") for i in range(20)]
-    print(
-        f"{null}: {sum(r.table.p_value.item() < 0.05 for r in results)} of 20 independent pairs have p < 0.05"
-    )
+    print(f"{null}: {sum(r.table.p_value.item() < 0.05 for r in results)} of 20 independent pairs have p < 0.05")
 
 # %%
 if study.live:
@@ -1078,7 +1046,5 @@ def propagator_gap(e: Evidence) -> pd.Series:
     return minus(*(crossing[chosen].groupby("seed").alignment.mean() for chosen in (same, ~same)))
 
 
-mine = {
-    "propagator": ("A shared propagator aligns", Part("same minus other propagator", propagator_gap, above=0))
-}
+mine = {"propagator": ("A shared propagator aligns", Part("same minus other propagator", propagator_gap, above=0))}
 judge(few_pairs, few_runs, history, mine)[shown].round(2)

@@ -637,9 +637,7 @@ def measure_memory(runs: list[Run]) -> dict[str, pd.DataFrame]:
             "alignment_seeds": ceiling,
         }
         rows.append(row | scores)
-        curves += [
-            row | {"lag": i, "probe": P[i], "sensitivity": S[i], "probe_state": P_state[i]} for i in shown
-        ]
+        curves += [row | {"lag": i, "probe": P[i], "sensitivity": S[i], "probe_state": P_state[i]} for i in shown]
         if not row["diverged"]:
             kept.setdefault(run.job.seed, []).append((run.job.model, r, r_memory, P))
     for seed, group in kept.items():
@@ -676,9 +674,7 @@ for i, (system, rows) in enumerate(converged(memory).groupby("system", sort=Fals
     scatter.axhline(memory[memory.system == system].alignment_window.iloc[0], color="0.75", lw=3, zorder=0)
     scatter.axline((1, 1), slope=1, color="0.3", lw=0.8)
     probe.set(xlabel="lag", ylabel="probe R², P", title=plots.label(system))
-    gradient.set(
-        xlabel="lag", ylabel="sensitivity S (floored at 1e-8)", yscale="log", title=plots.label(system)
-    )
+    gradient.set(xlabel="lag", ylabel="sensitivity S (floored at 1e-8)", yscale="log", title=plots.label(system))
     scatter.set(xlabel="the same for its memory stand-in", ylabel=ALIGNMENT, title=plots.label(system))
 keys = [key("from the true state", "--"), key("untrained", marker="o", mfc="none", mew=0.6)]
 legend(fig, memory.model.unique(), [*keys, key("raw window", "-", color="0.75", lw=3)], ncols=5)
@@ -786,9 +782,7 @@ def locate_disagreement(runs: list[Run]) -> dict[str, pd.DataFrame]:
         if run in kept and peers:
             D, D_untrained = (disagreement_of(r[run][i], [r[peer][i] for peer in peers]) for i in (0, 1))
             error = window_errors(run, test).mean(1)
-            ranked = pd.DataFrame(np.c_[error, D, D_untrained, persistence, test.time.numpy()]).corr(
-                "spearman"
-            )
+            ranked = pd.DataFrame(np.c_[error, D, D_untrained, persistence, test.time.numpy()]).corr("spearman")
             scores = dict(zip(scores, [*ranked.loc[0, 1:3], ranked.loc[1, 4]], strict=True))
             details.append([D, np.log(error.clip(1e-30))])
         rows.append(identify(run) | scores)

@@ -142,9 +142,7 @@ at_a, at_b = (in_batches(model.encode, anchor_windows(small[0])) for model in (a
 rotation = torch.linalg.qr(torch.randn(8, 8, generator=torch.Generator().manual_seed(0))).Q
 undone, carried = linear_map(at_b @ rotation, at_b, z_b @ rotation), linear_map(at_a, at_b, z_a)
 print("the rotation is undone:", torch.allclose(undone, z_b, atol=0.01))
-print(
-    "the other seed's mapped latents beat persistence:", stitched_mse(carried, b, test.future) < persistence
-)
+print("the other seed's mapped latents beat persistence:", stitched_mse(carried, b, test.future) < persistence)
 
 # %% [markdown]
 # ## Models trained on relative embeddings
@@ -280,9 +278,7 @@ def stitch_all(plain: list[Run], relative: list[Run]) -> pd.DataFrame:
                 "unstitched_mse": receiver.summary()["test_mse"],
             }
             rows.append(names | scores | ({"encoder": "window"} if method == "window" else {}))
-    return pd.DataFrame(rows).assign(
-        persistence_mse=persistence_mse(test), linear_mse=linear_mse(data, L, H, N)
-    )
+    return pd.DataFrame(rows).assign(persistence_mse=persistence_mse(test), linear_mse=linear_mse(data, L, H, N))
 
 
 # %%
@@ -305,9 +301,7 @@ if study.live:
     jobs = [study.job(study.data[name], m, seed, **study.tuned(name, m)) for name, m, seed in plan]
     runs = study.train(jobs + [relative_job(job) for job in jobs], "plain and relative models")
     halves = runs[: len(jobs)], runs[len(jobs) :]
-    tables = [
-        stitch_all(*([r for r in half if r.job.data.name == name] for half in halves)) for name in systems
-    ]
+    tables = [stitch_all(*([r for r in half if r.job.data.name == name] for half in halves)) for name in systems]
     study.save_table("stitching", pd.concat(tables))
 elif systems or models:
     raise InputError('the published study cannot be changed; set profile = "quick" to run your own')
@@ -360,9 +354,7 @@ def draw_matrix(ax: Any, rows: pd.DataFrame, names: list[str]) -> None:
     shade = np.log10(errors / rows.persistence_mse.iloc[0])
     ax.imshow(shade, cmap="RdBu_r", norm=CenteredNorm(halfrange=4), aspect="auto")
     for (y, x), error in np.ndenumerate(errors):
-        number = (
-            f"{error:.2g}" if 0.01 <= error < 100 else f"{error:.0e}".replace("e-0", "e-").replace("+0", "")
-        )
+        number = f"{error:.2g}" if 0.01 <= error < 100 else f"{error:.0e}".replace("e-0", "e-").replace("+0", "")
         text = (number if np.isfinite(error) else "") + "†" * int(cells[y][x].diverged.any())
         ink = "white" if abs(shade[y, x]) > 2.4 else "black"
         ax.text(x, y, text, ha="center", va="center", color=ink, size=8)
@@ -377,9 +369,7 @@ def draw_summary(ax: Any, rows: pd.DataFrame) -> None:
     for (method, pair), own in groups_of(rows).items():
         (mean, low, high), (shift, marker) = np.exp(seed_interval(log_by_seed(own))), styles[pair]
         y = list(METHODS).index(method) + shift
-        ax.plot(
-            mean, y, marker, color="0.15", ms=4, mfc="white" if pair == "across seeds" else "0.15", zorder=3
-        )
+        ax.plot(mean, y, marker, color="0.15", ms=4, mfc="white" if pair == "across seeds" else "0.15", zorder=3)
         ax.plot([low, high], [y, y], color="0.5", lw=0.8)
         means.append(mean)
     ax.axvline(means[0], color="0.3", ls="--", lw=1)
@@ -446,9 +436,7 @@ for system, rows in stitching.groupby("system", sort=False):
             "persistence": log_by_seed(own, "persistence_mse"),
             "linear forecast": log_by_seed(own, "linear_mse"),
         }
-        for other in {"relative": ["raw"], "linear": ["raw", "relative", "untrained", "probe"]}.get(
-            method, []
-        ):
+        for other in {"relative": ["raw"], "linear": ["raw", "relative", "untrained", "probe"]}.get(method, []):
             both = own.merge(groups[other, pair], on=["seed", "encoder", "decoder"], suffixes=("", "_other"))
             found[other] = log_by_seed(both[~both.diverged_other], "test_mse_other")
         print("    against", "; ".join(f"{name}: {verdict(gap)}" for name, gap in found.items()))
@@ -474,9 +462,7 @@ for ax, (system, method) in zip(axes, product(stitching.system.unique(), list(ME
         ax.plot(own.alignment, own.test_mse, plots.marker(model), color=plots.colour(model), mfc=face, ms=5)
     ax.axhline(rows.persistence_mse.iloc[0], color="0.3", ls="--", lw=1)
     ax.axhline(rows.linear_mse.iloc[0], color="0.3", ls="-.", lw=1)
-    ax.set(
-        xlabel="alignment of the two encoders", yscale="log", ylabel="stitched test MSE" * (method == "raw")
-    )
+    ax.set(xlabel="alignment of the two encoders", yscale="log", ylabel="stitched test MSE" * (method == "raw"))
     ax.set_title(f"{plots.label(system)}: {METHODS[method]}", size=9)
 keys = [key("across seeds", marker="o", mfc="white"), *baselines]
 legend(fig, stitching.decoder.unique(), keys, ncols=7)
