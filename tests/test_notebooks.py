@@ -1,0 +1,49 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jupytext
+import nbformat
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+@each_notebook
+def test_the_pair_agrees(path):
+    def cells(notebook):
+        return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in notebook.cells]
+
+    assert cells(nbformat.read(path, as_version=4)) == cells(jupytext.read(path.with_suffix(".py")))
+
+
+@each_notebook
+def test_it_was_executed_in_order_and_shows_nothing_private(path):
+    """nbval never compares a cell without an execution count."""
+    code = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    assert code[0].metadata.tags == ["parameters"]
+    texts = [o.get("text") or o.get("data", {}).get("text/plain", "") for cell in code for o in cell.outputs]
+    assert not re.search(r"(?<![\w.])/(home|Users|tmp|root|var)/| at 0x", "\n".join(texts))
+
+
+def test_nbval_fails_when_the_formula_of_the_score_changes(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / "04_relative_embeddings.ipynb", as_version=4)
+    last = next(i for i, cell in enumerate(notebook.cells) if "alignment_score(square" in cell.source)
+    notebook.cells = notebook.cells[: last + 1]
+    setup = next(cell for cell in notebook.cells if "setup" in cell.metadata.get("tags", []))
+    setup.source += "\nrelative.ROW_SCORES['cosine'] = lambda a, b: relative.row_cosine(a, b) ** 2"
+    nbformat.write(notebook, tmp_path / "changed.ipynb")
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "changed.ipynb"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1 and "0.7071" in result.stdout and "0.5000" in result.stdout
+
+
+def test_published_runs_are_complete():
+    runs = pd.read_csv(ROOT / "figures" / "data" / "runs.csv")
+    assert runs.groupby(["system", "model"]).seed.nunique().tolist() == [runs.seed.nunique()] * 77
+    assert sum(path.stat().st_size for path in (ROOT / "figures").rglob("*.*")) < 25e6
