@@ -36,7 +36,7 @@ import torch
 import relalign as ra
 from relalign import plots
 from relalign.controls import linear_mse, persistence_mse
-from relalign.data import Dataset, draw_anchors, sample_windows
+from relalign.data import Dataset, draw_anchors, in_batches, sample_windows
 from relalign.grid import Run
 from relalign.models import Config
 from relalign.results import Latents
@@ -147,7 +147,7 @@ def collect_latents(data: Dataset, runs: list[Run]) -> Latents:
         if not run.summary()["diverged"]:
             latents.trained[name] = run.latents.numpy()
             if data.name == focus and run.job.seed == 0 and len(further):
-                latents.further[name] = run.model().encode(further).float().numpy()
+                latents.further[name] = in_batches(run.model().encode, further).float().numpy()
     return latents
 
 
@@ -157,7 +157,7 @@ def untrained_mse(data: Dataset, seeds: int = 20) -> float:
     for seed in range(seeds):
         model = s.models[seed % len(s.models)]
         untrained = Trainer(study.job(data, model, seed, **study.tuned(data.name, model))).model.eval()
-        forecast = torch.cat([untrained(past) for past in windows.past.split(128)])
+        forecast = in_batches(untrained, windows.past)
         errors.append(float((forecast - windows.future).square().mean()))
     return float(np.mean(errors))
 

@@ -38,6 +38,7 @@ from scipy.spatial.distance import cdist
 import relalign as ra
 from relalign import plots, relative
 from relalign.data import draw_anchors
+from relalign.plots import principal_plane
 from relalign.study import Study
 
 study = Study(profile, out, changes)
@@ -114,20 +115,15 @@ spaces["true state"] = latents.true
 N = len(latents.true)
 
 
-def plane(x: np.ndarray) -> np.ndarray:
-    """The first two principal components; the second is 0 for a single feature."""
-    x = np.c_[x - x.mean(0), np.zeros(len(x))]
-    return x @ np.linalg.svd(x, full_matrices=False)[2][:2].T
-
-
 def explore(a: str, b: str, m: int = 80) -> None:
     anchors = draw_anchors(N, m).numpy()
-    shared = np.split(plane(np.vstack([ra.relative_embedding(spaces[n], anchors) for n in (a, b)])), 2)
+    shared = np.split(principal_plane(np.vstack([ra.relative_embedding(spaces[n], anchors) for n in (a, b)])), 2)
     fig, axes = plt.subplots(1, 4, figsize=(10, 2.9))
     axes[3].sharex(axes[2])
     axes[3].sharey(axes[2])
     titles = [f"{kind}: {name}" for kind in ("absolute", "relative") for name in (a, b)]
-    for ax, xy, title in zip(axes, [plane(spaces[a]), plane(spaces[b]), *shared], titles, strict=True):
+    own = [principal_plane(spaces[n]) for n in (a, b)]
+    for ax, xy, title in zip(axes, own + shared, titles, strict=True):
         ax.scatter(*xy.T, c=latents.true[:, 0], s=4, cmap="viridis")
         ax.scatter(*xy[anchors].T, s=12, facecolors="none", edgecolors="k", linewidths=0.5)
         ax.set(xticks=[], yticks=[])

@@ -36,12 +36,11 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba
-from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 import relalign as ra
 from relalign import plots
-from relalign.plots import colour, label, marker
+from relalign.plots import colour, key, label, marker, principal_plane
 from relalign.relative import row_cosine
 from relalign.study import Study
 
@@ -162,8 +161,8 @@ def trials_of_one_model(ax: Axes, system: str, model: str) -> None:
     ax.set(xticks=[], yticks=[])
 
 
-untrained = Line2D([], [], color="0.3", ls="--", label="untrained error (20 seeds)")
-diverged = Line2D([], [], color="red", marker="x", ls="", label="diverged")
+untrained = key("untrained error (20 seeds)", "--")
+diverged = key("diverged", color="red", marker="x")
 legend_extras = [diverged] if runs.diverged.any() or sweep.diverged.any() else []
 
 fig = plt.figure(figsize=(11, 4.6))
@@ -187,11 +186,6 @@ study.save_figure(fig, "fig2_alignment_and_error", runs)
 
 
 # %% tags=["figure"]
-def principal_plane(x: np.ndarray) -> np.ndarray:
-    x = np.c_[x - x.mean(0), np.zeros(len(x))]
-    return x @ np.linalg.svd(x, full_matrices=False)[2][:2].T
-
-
 latents, ablation = study.latents(focus), study.table("anchors")
 pair = [ablation.a[0], ablation.b[0]]
 absolute = [latents.trained.get((model, 0), latents.true).astype(float) for model in pair]
@@ -341,11 +335,8 @@ for ax, system in zip(axes, systems, strict=True):
     ax.set(yscale="log", title=label(system))
     ax.grid(axis="y", color="0.92")
 fig.supylabel("test MSE", fontsize=10)
-key = [
-    Line2D([], [], color="#ff7f0e", label="median"),
-    Line2D([], [], ls="", label="mean", **mean | {"ms": 7}),
-]
-plots.model_legend(fig, [], [*key, Line2D([], [], color="0.3", ls=":", label="persistence"), *legend_extras])
+keys = [key("median", "-", color="#ff7f0e"), key("mean", **mean | {"ms": 7}), key("persistence", ":")]
+plots.model_legend(fig, [], [*keys, *legend_extras])
 study.save_figure(fig, "fig7_test_errors", runs)
 
 # %% [markdown]
@@ -375,6 +366,5 @@ ax.axline((1, 1), slope=1, color="0.5", lw=0.8)
 ax.set(xlabel="alignment before training", ylabel="alignment after training")
 plots.model_legend(fig, models, ncols=4)
 learners = runs[~runs.diverged & (runs.model != "esn")]
-print(
-    f"it rose in {(learners.alignment_true > learners.alignment_untrained).sum()} of {len(learners)} gradient-trained runs"
-)
+rose = learners.alignment_true > learners.alignment_untrained
+print(f"it rose in {rose.sum()} of {len(rose)} gradient-trained runs")

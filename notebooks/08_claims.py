@@ -50,7 +50,7 @@ import relalign as ra
 from relalign import plots, store
 from relalign.comparison import point_scores
 from relalign.controls import linear_mse, persistence_mse, r_squared, seed_interval
-from relalign.data import Dataset, draw_anchors, sample_windows
+from relalign.data import Dataset, draw_anchors, in_batches, sample_windows
 from relalign.fingerprint import fingerprint
 from relalign.grid import Run
 from relalign.metrics import METRICS
@@ -111,7 +111,7 @@ def of_seed(by_run: dict, seed: int) -> dict[str, np.ndarray]:
 
 
 runs, history = study.table("runs"), study.table("history")
-focus = "lorenz" if "lorenz" in set(runs.system) else runs.system[0]
+focus = study.focus
 latents = study.latents(focus)
 some = [latents.true, *of_seed(latents.trained, 0).values()]
 one_by_one = [ra.alignment_score(latents.true, z, latents.anchors) for z in some]
@@ -495,11 +495,8 @@ def train_chaotic(study: Study, like: pd.DataFrame) -> tuple[Latents, pd.DataFra
 
 
 if study.live:
-    all_latents, all_runs, all_history = (
-        {name: study.latents(name) for name in runs.system.unique()},
-        runs,
-        history,
-    )
+    all_latents = {name: study.latents(name) for name in runs.system.unique()}
+    all_runs, all_history = runs, history
     if "double_pendulum" in all_latents and CHAOTIC not in all_latents:
         all_latents[CHAOTIC], more_runs, more_history = train_chaotic(study, runs[runs.system == "double_pendulum"])
         all_runs = pd.concat([runs, more_runs], ignore_index=True)
@@ -666,9 +663,6 @@ def draw_controls(controls: pd.DataFrame) -> plt.Figure:
         ax.set(title=title * (system == systems[0]), ylabel=plots.label(system) * (score == "alignment_true"))
     fig.align_ylabels()
     plots.model_legend(fig, models, [Line2D([], [], **style) for style in styles.values()])
-    fig.legends[0].set_bbox_to_anchor((0, 0, 1, 1), fig.transFigure)  # keeps it clear of the stamp
-    room = (fig.legends[0].get_window_extent().height + 10) / fig.bbox.height
-    fig.get_layout_engine().set(rect=(0, room, 1, 1 - room))
     return fig
 
 
@@ -756,7 +750,7 @@ def train_forced(job: Job, folder: Any = None, device: str = "cpu") -> Run:
 def free_mse(run: Run) -> float:
     job, model = run.job, run.model()
     w = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
-    return float(mse_loss(torch.cat([model(past) for past in w.past.split(128)]), w.future))
+    return float(mse_loss(in_batches(model, w.past), w.future))
 
 
 config = Config(d=3, L=8, H=20, k=16, width=16)

@@ -40,16 +40,16 @@ import pandas as pd
 import torch
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import LogNorm
-from matplotlib.lines import Line2D
 from torch import Tensor
 
 import relalign as ra
 from relalign import plots
-from relalign.controls import linear_mse, persistence_mse, r_squared, ridge_predict, seed_interval
-from relalign.data import Dataset, Windows, draw_anchors, sample_windows, window_starts
-from relalign.errors import InputError, check_choice
+from relalign.controls import describe, linear_mse, persistence_mse, r_squared, ridge_predict, seed_interval, verdict
+from relalign.data import Dataset, Windows, draw_anchors, in_batches, sample_windows, window_starts
+from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.models import Config, build, family
+from relalign.plots import key
 from relalign.relative import embed, row_cosine, unit, zscore
 from relalign.study import Study
 from relalign.training import Job
@@ -70,22 +70,6 @@ s = study.settings
 
 # %% tags=["setup"]
 ALIGNMENT = "alignment with the true state"
-
-
-def describe(values: Any, log: bool = False) -> str:
-    """The mean and interval of one value per seed. With `log`, the values are natural logarithms."""
-    values = pd.Series(values, dtype=float).dropna()
-    numbers = np.array(seed_interval(values))
-    mean, low, high = (f"{np.exp(v):.3g}" if log else f"{v:z.2f}" for v in numbers)
-    return "no value" if values.empty else f"{mean} [{low}, {high}]" if len(values) > 1 else mean
-
-
-def verdict(differences: Any, above: str = "higher", below: str = "lower") -> str:
-    differences = pd.Series(differences, dtype=float).dropna()
-    if not differences.any():
-        return "identical" if len(differences) else "no value"
-    _, low, high = seed_interval(differences)
-    return above if low > 0 else below if high < 0 else "undecided"
 
 
 def diverged_note(table: pd.DataFrame) -> str:
@@ -113,18 +97,6 @@ def draw_means(
     else:
         intervals = LineCollection(bars, color=plots.colour(model), lw=0.8, alpha=0.6)
     ax.add_collection(intervals, autolim=False)
-
-
-def legend(fig: Any, names: Any, extra: list[Line2D], ncols: int = 6) -> None:
-    """The shared legend, pinned to the figure so that cropping on saving cannot move it onto the stamp."""
-    plots.model_legend(fig, names, extra, ncols)
-    height = fig.legends[-1].get_window_extent().height / fig.bbox.height + 0.02
-    fig.legends[-1].set_bbox_to_anchor((0, 0, 1, 1), fig.transFigure)
-    fig.get_layout_engine().set(rect=(0, height, 1, 1 - height))
-
-
-def key(label: str, ls: str = "", **style: Any) -> Line2D:
-    return Line2D([], [], label=label, ls=ls, **{"color": "0.3"} | style)
 
 
 def name_ticks(axis: Any, names: Sequence[str]) -> None:
@@ -158,7 +130,7 @@ def draw_sweep(table: pd.DataFrame, x: str, xlabel: str) -> Any:
             ax.set(xlabel=xlabel, title=plots.label(system))
     controls = [key("persistence", "--"), key("linear forecast", "-."), key("untrained", ":")]
     controls += [key("raw window", "-", color="0.75", lw=3), key("diverged", marker="x")]
-    legend(fig, table.model.unique(), controls, ncols=5)
+    plots.model_legend(fig, table.model.unique(), controls, ncols=5)
     return fig
 
 
@@ -187,19 +159,8 @@ def report_sweep(table: pd.DataFrame, x: str) -> None:
 # %% [markdown]
 # The experiments start from the main study's runs, which are stored, and train variants of them.
 
+
 # %%
-USUAL = {"systems": ["lorenz"], "models": ["mlp", "gru", "transformer", "esn"]}
-
-
-def choose(kind: str, named: Any, available: list[str], changed: bool) -> list[str]:
-    if named is None:
-        return available if changed else [name for name in USUAL[kind] if name in available] or available[:1]
-    names = [name.strip() for name in (named.split(",") if isinstance(named, str) else named)]
-    for name in names or [""]:
-        check_choice(kind.removesuffix("s"), name, available)
-    return list(dict.fromkeys(names))
-
-
 def train_on(variants: list[tuple[Dataset, int]], names: Sequence[str], label: str) -> list[list[Run]]:
     """For each data set and window length, a run of every model and seed."""
     tuned = {(system, m): study.tuned(system, m) for system in systems for m in names}
@@ -231,11 +192,6 @@ def alpha(r1: Tensor, r2: Tensor) -> float:
     return float(row_cosine(r1, r2).mean())
 
 
-@torch.no_grad()
-def in_batches(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return torch.cat([function(batch) for batch in x.split(128)])
-
-
 def seed_ceilings(runs: list[Run]) -> list[float]:
     """Each run's mean alignment with the other seeds of its model."""
     r = {run: relative(run.latents, run.job.anchors) for run in runs if not run.summary()["diverged"]}
@@ -245,8 +201,7 @@ def seed_ceilings(runs: list[Run]) -> list[float]:
 
 lorenz = ra.load_system("lorenz")
 if study.live:
-    systems = choose("systems", systems, list(study.data), "systems" in study.changes)
-    models = choose("models", models, list(s.models), "models" in study.changes)
+    systems, models = study.subset(systems, models)
     datasets = [study.data[name] for name in systems]
     grid = train_on([(data, s.L) for data in datasets], s.models, "main study")
     main = [[run for m in models for run in runs if run.job.model == m] for runs in grid]
@@ -475,7 +430,7 @@ else:
     keys = [key("sees the first channel", marker="o"), key("untrained", marker="o", mfc="white")]
     keys += [key("sees all channels", marker="*", ms=7), key("between seeds", marker="_", ms=12, mew=1.5)]
     keys += [key("delay embedding", "-", color="0.1"), key("raw window", "-", color="0.75", lw=3)]
-    legend(fig, [], [*keys, key("persistence", "--"), key("linear forecast", "-.")], ncols=4)
+    plots.model_legend(fig, [], [*keys, key("persistence", "--"), key("linear forecast", "-.")], ncols=4)
 study.save_figure(fig, "partial", partial, diverged_note(partial))
 
 # %% [markdown]
@@ -677,7 +632,7 @@ for i, (system, rows) in enumerate(converged(memory).groupby("system", sort=Fals
     gradient.set(xlabel="lag", ylabel="sensitivity S (floored at 1e-8)", yscale="log", title=plots.label(system))
     scatter.set(xlabel="the same for its memory stand-in", ylabel=ALIGNMENT, title=plots.label(system))
 keys = [key("from the true state", "--"), key("untrained", marker="o", mfc="none", mew=0.6)]
-legend(fig, memory.model.unique(), [*keys, key("raw window", "-", color="0.75", lw=3)], ncols=5)
+plots.model_legend(fig, memory.model.unique(), [*keys, key("raw window", "-", color="0.75", lw=3)], ncols=5)
 study.save_figure(fig, "memory", memory, diverged_note(memory))
 
 # %% tags=["figure"]
@@ -827,7 +782,7 @@ for i, (system, rows) in enumerate(disagreement.groupby("system", sort=False)):
     ranks.axhline(0, color="0.3", lw=0.8)
     ranks.set(ylabel="rank correlation with the error", ylim=(-1, 1), xlim=(-0.6, rows.model.nunique() - 0.4))
 keys = [key("disagreement", marker="o"), key("disagreement when untrained", marker="o", mfc="white")]
-legend(fig, [], [*keys, key("error of persistence", marker="s")])
+plots.model_legend(fig, [], [*keys, key("error of persistence", marker="s")])
 study.save_figure(fig, "disagreement", disagreement, diverged_note(disagreement))
 
 # %% [markdown]

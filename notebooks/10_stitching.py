@@ -35,7 +35,6 @@ systems = None  # which of your study's systems; None means those in `changes`, 
 models = None  # which of its models; None means those in `changes`, or else one of each family
 
 # %% tags=["setup"]
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -45,17 +44,17 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.colors import CenteredNorm
-from matplotlib.lines import Line2D
 from scipy.linalg import helmert
 from torch import Tensor, nn
 
 import relalign as ra
 from relalign import plots
-from relalign.controls import PENALTIES, linear_mse, persistence_mse, ridge_predict, seed_interval
-from relalign.data import draw_anchors, sample_windows
-from relalign.errors import InputError, check_choice
+from relalign.controls import PENALTIES, describe, linear_mse, persistence_mse, ridge_predict, seed_interval, verdict
+from relalign.data import draw_anchors, in_batches, sample_windows
+from relalign.errors import InputError
 from relalign.grid import Run, train
 from relalign.models import Builder, Config, build
+from relalign.plots import key
 from relalign.relative import row_cosine, unit
 from relalign.study import Study
 from relalign.training import Job
@@ -74,11 +73,6 @@ s = study.settings
 # %%
 def resize(z: Tensor, k: int) -> Tensor:
     return nn.functional.pad(z, (0, k - z.shape[1]))
-
-
-@torch.no_grad()
-def in_batches(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return torch.cat([function(batch) for batch in x.split(128)])
 
 
 def stitched_mse(z: Tensor, receiver: Any, future: Tensor) -> float:
@@ -282,21 +276,8 @@ def stitch_all(plain: list[Run], relative: list[Run]) -> pd.DataFrame:
 
 
 # %%
-USUAL = {"systems": ["lorenz"], "models": ["mlp", "gru", "transformer", "esn"]}
-
-
-def choose(kind: str, named: Any, available: list[str], changed: bool) -> list[str]:
-    if named is None:
-        return available if changed else [name for name in USUAL[kind] if name in available] or available[:1]
-    names = [name.strip() for name in (named.split(",") if isinstance(named, str) else named)]
-    for name in names or [""]:
-        check_choice(kind.removesuffix("s"), name, available)
-    return list(dict.fromkeys(names))
-
-
 if study.live:
-    systems = choose("systems", systems, list(study.data), "systems" in study.changes)
-    models = choose("models", models, list(s.models), "models" in study.changes)
+    systems, models = study.subset(systems, models)
     plan = product(systems, models, range(s.seeds))
     jobs = [study.job(study.data[name], m, seed, **study.tuned(name, m)) for name, m, seed in plan]
     runs = study.train(jobs + [relative_job(job) for job in jobs], "plain and relative models")
@@ -379,18 +360,6 @@ def draw_summary(ax: Any, rows: pd.DataFrame) -> None:
     ax.set(xlabel="test MSE", title="all pairs, with intervals")
 
 
-def legend(fig: Any, names: Any, extra: list[Line2D], ncols: int = 6) -> None:
-    """The shared legend, pinned to the figure so that cropping on saving cannot move it onto the stamp."""
-    plots.model_legend(fig, names, extra, ncols)
-    height = fig.legends[-1].get_window_extent().height / fig.bbox.height + 0.02
-    fig.legends[-1].set_bbox_to_anchor((0, 0, 1, 1), fig.transFigure)
-    fig.get_layout_engine().set(rect=(0, height, 1, 1 - height))
-
-
-def key(label: str, ls: str = "", **style: Any) -> Line2D:
-    return Line2D([], [], label=label, ls=ls, color="0.2", **style)
-
-
 stitching = study.table("stitching")
 count = stitching.decoder.nunique()
 size = (max(3.1, 1.3 + 0.45 * count), max(2.9, 1.9 + 0.25 * count))
@@ -403,7 +372,7 @@ for i, (system, rows) in enumerate(stitching.groupby("system", sort=False)):
     draw_summary(axes[6 * i + 5], rows)
 baselines = [key("persistence", "--"), key("linear forecast", "-.")]
 keys = [key("across seeds", marker="o", mfc="white"), key("across models", marker="s"), *baselines]
-legend(fig, [], keys)
+plots.model_legend(fig, [], keys)
 fig.suptitle("Test MSE of each encoder (row) with each propagator and decoder (column)", size=10)
 study.save_figure(fig, "stitching", stitching, f"† {diverged_note(stitching)}")
 
@@ -416,16 +385,6 @@ study.save_figure(fig, "stitching", stitching, f"† {diverged_note(stitching)}"
 
 
 # %%
-def describe(values: pd.Series, log: bool = False) -> str:
-    mean, low, high = (f"{np.exp(v):.3g}" if log else f"{v:z.2f}" for v in seed_interval(values))
-    return "no value" if values.empty else f"{mean} [{low}, {high}]" if len(values) > 1 else mean
-
-
-def verdict(differences: pd.Series, above: str = "worse", below: str = "better") -> str:
-    mean, low, high = seed_interval(differences.dropna())
-    return "no value" if np.isnan(mean) else above if low > 0 else below if high < 0 else "undecided"
-
-
 for system, rows in stitching.groupby("system", sort=False):
     print(f"{plots.label(system)} ({diverged_note(rows)})")
     groups = groups_of(rows)
@@ -439,7 +398,7 @@ for system, rows in stitching.groupby("system", sort=False):
         for other in {"relative": ["raw"], "linear": ["raw", "relative", "untrained", "probe"]}.get(method, []):
             both = own.merge(groups[other, pair], on=["seed", "encoder", "decoder"], suffixes=("", "_other"))
             found[other] = log_by_seed(both[~both.diverged_other], "test_mse_other")
-        print("    against", "; ".join(f"{name}: {verdict(gap)}" for name, gap in found.items()))
+        print("    against", "; ".join(f"{name}: {verdict(gap, 'worse', 'better')}" for name, gap in found.items()))
         kept = own[~own.diverged]
         wins = (kept.test_mse < kept.persistence_mse).groupby(kept.decoder, sort=False)
         counts = [f"{plots.label(model)} {won.sum()} of {len(won)}" for model, won in wins]
@@ -465,7 +424,7 @@ for ax, (system, method) in zip(axes, product(stitching.system.unique(), list(ME
     ax.set(xlabel="alignment of the two encoders", yscale="log", ylabel="stitched test MSE" * (method == "raw"))
     ax.set_title(f"{plots.label(system)}: {METHODS[method]}", size=9)
 keys = [key("across seeds", marker="o", mfc="white"), *baselines]
-legend(fig, stitching.decoder.unique(), keys, ncols=7)
+plots.model_legend(fig, stitching.decoder.unique(), keys, ncols=7)
 note = f"colour: the receiving model · {diverged_note(stitching)}; those are not drawn"
 study.save_figure(fig, "stitching_alignment", stitching, note)
 

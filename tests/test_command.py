@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,21 +19,8 @@ from relalign import cli, runner
 RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
 SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 200"
 SMALL = [*SMALL.split(), "-p", "checkpoint_seconds", "0.1", "-p", "device", "cpu"]
-PLUGIN = """
-import torch
-import relalign as ra
-
-class LastStates(torch.nn.Module):
-    def __init__(self, c):
-        super().__init__()
-        self.linear = torch.nn.Linear(2 * c.d, c.k)
-
-    def forward(self, past):
-        return self.linear(past[:, -2:].flatten(1)).tanh()
-
-ra.add_model("last_states", like="koopman_mlp", encoder=LastStates)
-ra.add_map("henon", lambda s: [1 - 1.4 * s[0] ** 2 + s[1], 0.3 * s[0]], lambda rng: rng.uniform(0, 0.2, 2))
-"""
+GUIDE = (Path(__file__).parents[1] / "docs" / "your-work.md").read_text(encoding="utf-8")
+PLUGIN = GUIDE.split("```python")[1].split("```")[0]
 
 
 @pytest.mark.parametrize(

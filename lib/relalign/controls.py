@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from relalign.data import Dataset, Windows, sample_windows
@@ -17,6 +18,22 @@ def seed_interval(values: Any) -> tuple[float, float, float]:
         return float(values[0]) if len(values) else np.nan, -np.inf, np.inf
     mean, half = values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
     return float(mean), float(mean - half), float(mean + half)
+
+
+def describe(values: Any, log: bool = False) -> str:
+    """The mean and interval of one value per seed, as text. With `log`, the values are natural logarithms."""
+    values = pd.Series(values, dtype=float).dropna()
+    mean, low, high = (f"{np.exp(v):.3g}" if log else f"{v:z.2f}" for v in seed_interval(values))
+    return "no value" if values.empty else f"{mean} [{low}, {high}]" if len(values) > 1 else mean
+
+
+def verdict(differences: Any, above: str = "higher", below: str = "lower") -> str:
+    """On which side of 0 the interval of one difference per seed lies."""
+    differences = pd.Series(differences, dtype=float).dropna()
+    if not differences.any():
+        return "identical" if len(differences) else "no value"
+    _, low, high = seed_interval(differences)
+    return above if low > 0 else below if high < 0 else "undecided"
 
 
 def persistence_mse(windows: Windows) -> float:

@@ -3,7 +3,7 @@
 Shapes: n trajectories of T steps and d channels; N windows of L past and H future steps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,3 +93,9 @@ def draw_anchors(N: int, m: int, seed: int = 0) -> Tensor:
     if not 1 <= m <= N:
         raise InputError(f"{m} anchors cannot be drawn from {N} windows; choose from 1 to {N} anchors")
     return torch.from_numpy(np.random.default_rng([seed, 1]).permutation(N)[:m])
+
+
+@torch.no_grad()
+def in_batches(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`function(x)` without gradients, 128 rows at a time."""
+    return torch.cat([function(batch) for batch in x.split(128)])

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from IPython.display import Code
@@ -70,7 +71,21 @@ def marker(model: str) -> str:
 def model_legend(figure: Any, models: Iterable[str], extra: Iterable[Any] = (), ncols: int = 6) -> None:
     """One legend under the whole figure."""
     handles = [Line2D([], [], color=colour(m), marker=marker(m), ls="", ms=6, label=label(m)) for m in models]
-    figure.legend(handles=[*handles, *extra], loc="outside lower center", ncols=ncols, handletextpad=0.4)
+    pinned = {"bbox_to_anchor": (0, 0, 1, 1), "bbox_transform": figure.transFigure}  # cropping cannot move it
+    legend = figure.legend(handles=[*handles, *extra], loc="lower center", ncols=ncols, handletextpad=0.4, **pinned)
+    room = (legend.get_window_extent().height + 10) / figure.bbox.height
+    figure.get_layout_engine().set(rect=(0, room, 1, 1 - room))
+
+
+def key(label: str, ls: str = "", **style: Any) -> Line2D:
+    """A legend entry, grey unless a colour is given."""
+    return Line2D([], [], label=label, ls=ls, **{"color": "0.3"} | style)
+
+
+def principal_plane(x: np.ndarray) -> np.ndarray:
+    """(N, k) -> (N, 2): the first two principal components; the second is 0 for a single feature."""
+    x = np.c_[x - x.mean(0), np.zeros(len(x))]
+    return x @ np.linalg.svd(x, full_matrices=False)[2][:2].T
 
 
 def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **options: Any) -> tuple[Any, list]:
@@ -96,8 +111,6 @@ def stamp(figure: Any, table: pd.DataFrame, runs: pd.DataFrame | None, note: str
         if diverged := int(runs.diverged.sum()):
             parts.append(f"{diverged} of {len(runs)} final runs diverged (see Figure 7)")
     text = textwrap.fill(" · ".join([*parts, *filter(None, [note])]), int(18 * figure.get_figwidth()))
-    for legend in figure.legends:  # or it would follow the edge of the cropped picture, onto the stamp
-        legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     figure.text(1, -0.005, text, ha="right", va="top", fontsize=7.5, color="0.35")
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from relalign import plots
 from relalign.data import Dataset
-from relalign.errors import InputError
+from relalign.errors import InputError, check_choice
 from relalign.grid import Run, train
 from relalign.inputs import checked_data, load_plugins
 from relalign.models import Config
@@ -61,6 +61,23 @@ class Study:
         """The system that notebooks work through: Lorenz, or else the first one that was run."""
         systems = list(self.table("sweep").system)
         return "lorenz" if "lorenz" in systems else systems[0]
+
+    def subset(self, systems: Any = None, models: Any = None) -> tuple[list[str], list[str]]:
+        """For a costly experiment: those named, else those in `changes`, else Lorenz and a model of each family."""
+
+        def choose(kind: str, named: Any, available: list[str], usual: list[str]) -> list[str]:
+            if named is None:
+                usual = [name for name in usual if name in available] or available[:1]
+                return available if f"{kind}s" in self.changes else usual
+            names = [name.strip() for name in (named.split(",") if isinstance(named, str) else named)]
+            for name in names or [""]:
+                check_choice(kind, name, available)
+            return list(dict.fromkeys(names))
+
+        return (
+            choose("system", systems, list(self.data), ["lorenz"]),
+            choose("model", models, list(self.settings.models), ["mlp", "gru", "transformer", "esn"]),
+        )
 
     def job(self, data: Dataset, model: str, seed: int, **choices: Any) -> Job:
         """A run under the study's settings. `choices` set fields of `Job` or `Config`, such as lr, k or L."""
