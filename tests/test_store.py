@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -15,6 +16,7 @@ from relalign import grid, store
 from relalign.fingerprint import fingerprint
 from relalign.grid import Run, train
 from relalign.models import BUILT_IN
+from relalign.results import Results
 
 CELL = '''
 import torch
@@ -117,6 +119,23 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch):
     [checkpoint] = tmp_path.iterdir()
     assert store.load(tmp_path, checkpoint.stem)["step"] == 2
     assert_same(train([job()], tmp_path)[0].state, train([job()])[0].state)
+
+
+def test_the_time_limit_saves_a_checkpoint_and_stops(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "time", SimpleNamespace(time=lambda: 2 if list(tmp_path.iterdir()) else 0))
+    monkeypatch.setenv("RELALIGN_DEADLINE", "1")
+    with pytest.raises(grid.TimeLimit, match="0 of 1 runs are finished"):
+        train([job(steps_per_epoch=10**6)], tmp_path, checkpoint_seconds=3600)
+    [checkpoint] = tmp_path.iterdir()
+    assert store.load(tmp_path, checkpoint.stem)["history"].shape[0] == 1
+
+
+def test_results_stored_in_format_1_open_whole():
+    results = Results(Path(__file__).parent / "format1")
+    latents = results.latents("lorenz")
+    assert latents.past.shape == (10, 8, 3) and latents.true.shape == (10, 3) and len(latents.anchors) == 3
+    assert set(latents.trained) == set(latents.untrained) == set(latents.further) == {("mlp", 0)}
+    assert results.provenance()["parameters"]["L"] == 8
 
 
 def test_a_run_stored_in_format_1_opens_whole(tmp_path):

@@ -62,7 +62,10 @@ def run(profile: str | None, out: Path | None, notebooks: list[Path], changes: d
             execute(nbformat.read(path, as_version=4), results.path("notebooks", path.name), parameters)
             seconds = time.monotonic() - start
             before = record["notebooks"].get(path.name[:2], {}).get("seconds", 0)  # it made the runs that were reused
-            record["notebooks"][path.name[:2]] = {"seconds": round(before + seconds, 1), **describe_code()}
+            record["notebooks"][path.name[:2]] = {
+                "seconds": round(before + seconds, 1),
+                "seeds": settings.seeds,
+            } | describe_code()
             total = round(sum(entry["seconds"] for entry in record["notebooks"].values()), 1)
             machine = describe_machine(settings) if path.name[:2] == "03" or "hardware" not in record else {}
             results.save_provenance(record := record | machine | {"wall_seconds": total})

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from relalign import models as zoo
 from relalign.errors import InputError, check_choice
+from relalign.models import BUILT_IN, SOLVERS
 from relalign.systems import PAPER_SYSTEMS
 
 
@@ -17,7 +17,7 @@ class Settings:
     """The defaults are the `paper` profile. Every field can be set with `-p NAME VALUE`."""
 
     systems: tuple[str, ...] = tuple(system.__name__ for system in PAPER_SYSTEMS)
-    models: tuple[str, ...] = zoo.BUILT_IN
+    models: tuple[str, ...] = BUILT_IN
     seeds: int = 5
     L: int = 144
     H: int = 50
@@ -56,7 +56,7 @@ def resolve(profile: str, changes: Mapping[str, Any]) -> Settings:
         check_choice("parameter", name, [field.name for field in fields(Settings)])
     s = replace(PROFILES[profile], **{name: _convert(name, value) for name, value in changes.items()})
     check_choice("device", s.device, ("auto", "cpu", "cuda"))
-    check_choice("solver", s.solver, zoo.SOLVERS)
+    check_choice("solver", s.solver, SOLVERS)
     if s.width % 8:
         raise InputError(f"width is {s.width}; choose a multiple of 8")
     if s.device == "cuda" and not s.scheduler and not torch.cuda.is_available():

@@ -1,0 +1,105 @@
+"""The README and the docs quote the published tables. A failure prints the text that the page should hold."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "figures" / "data"
+
+
+def table(name):
+    return pd.read_csv(DATA / f"{name}.csv")
+
+
+def lines(rows):
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def verdicts():
+    claims = table("claims").groupby("statement", sort=False).verdict
+    kinds = ("holds", "does not hold", "undecided")
+    return lines([statement, *((found == kind).sum() for kind in kinds)] for statement, found in claims)
+
+
+def published_run():
+    runs = table("runs")
+    counts = f"{runs.system.nunique()} systems x {runs.model.nunique()} models x {runs.seed.nunique()} seeds"
+    return f"{counts} at L = {runs.L[0]}, with {runs.max_steps[0]:,} batches of {runs.batch[0]}"
+
+
+def errors():
+    runs, rows = table("runs"), []
+    for system, own in runs.groupby("system", sort=False):
+        median = own.groupby("model").test_mse.median()
+        best = [f"{m.min():.1e} (`{m.idxmin()}`)" for m in (median, median.drop("esn"))]
+        worst = f"{median.max() / own.persistence_mse.iloc[0]:.1%} (`{median.idxmax()}`)"
+        rows.append([f"`{system}`", *best, worst, own.diverged.sum()])
+    return lines(rows)
+
+
+def headline_speed():
+    return f"{table('speed_grid').ratio.iloc[-1]:.1f} times"
+
+
+def speed_of_models():
+    rows = table("speed_models").itertuples()
+    return lines([r.model, f"{r.baseline_ms:.1f}", f"{r.fast_ms:.1f}", f"{r.ratio:.1f}"] for r in rows)
+
+
+def speed_of_the_grid():
+    rows = table("speed_grid").itertuples()
+    return lines([r.path, r.runs, f"{r.seconds:.0f}", f"{r.ratio:.1f}", f"{r.peak_gb:.1f}"] for r in rows)
+
+
+def speed_of_compare():
+    rows = table("speed_compare").itertuples()
+    return lines([f"{r.rows:,} x {r.features}", f"{r.seconds:.0f}", f"{r.peak_gb:.1f}"] for r in rows)
+
+
+def calibration():
+    t = table("calibration")
+    false, true = (t.significant[t.spaces == kind] for kind in ("independent", "copy"))
+    rows = [
+        ["independent spaces with p < 0.05", f"{false.max():.1%}", "at most 8%"],
+        ["copies with p < 0.05", f"{true.min():.1%}", "at least 95%"],
+        ["95% intervals that cover", f"{t.covered.min():.1%}", "at least 88%"],
+    ]
+    return lines(rows)
+
+
+def wall_time():
+    return f"{json.loads((DATA / 'provenance.json').read_text())['wall_seconds'] / 60:.0f} minutes"
+
+
+QUOTES = {
+    "README.md": [verdicts, published_run, headline_speed],
+    "docs/performance.md": [errors, speed_of_models, speed_of_the_grid, speed_of_compare, wall_time],
+    "docs/statistics.md": [calibration],
+}
+
+
+@pytest.mark.parametrize(("page", "quote"), [(page, quote) for page in QUOTES for quote in QUOTES[page]])
+def test_a_page_quotes_the_published_tables(page, quote):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    assert " ".join(quote().split()) in " ".join(text.split()), f"{page} should say:\n{quote()}"
+
+
+def test_the_readme_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    z = np.random.default_rng(0).normal(size=(200, 4))
+    for name, array in {"a": z, "b": np.tanh(np.c_[z, z]), "trials": np.arange(200) // 10}.items():
+        np.save(f"{name}.npy", array)
+    names = {}
+    exec((ROOT / "README.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0], names)
+    assert (names["result"].table.p_value < 0.05).all()
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
