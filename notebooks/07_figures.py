@@ -78,6 +78,7 @@ def state_axes(fig: plt.Figure, place: object, solid: bool) -> Axes:
     if solid:
         ax.set_zticks([])
         ax.set_box_aspect(None, zoom=1.12)
+        ax.margins(0)
     else:
         ax.set_box_aspect(1)
     return ax
@@ -85,9 +86,9 @@ def state_axes(fig: plt.Figure, place: object, solid: bool) -> Axes:
 
 shown = [system for system in systems if system != "logistic_map"] or systems
 trajectories, embeddings = study.table("trajectories"), study.table("embeddings")
-fig = plt.figure(figsize=(max(7, 1.6 * len(shown) + 1.6), 8.8))
-grid, maps = fig.add_gridspec(4, len(shown) + 1, width_ratios=[0.01] + [1] * len(shown)), []
-for column, system in enumerate(shown, 1):
+fig = plt.figure(figsize=(max(6, 1.6 * len(shown) + 1.6), 8.8))
+grid, maps = fig.add_gridspec(4, len(shown)), []
+for column, system in enumerate(shown):
     paths = trajectories[trajectories.system == system].dropna(axis=1)
     channels = list(paths.filter(regex=r"^x\d"))
     solid = len(channels) == 3
@@ -106,13 +107,11 @@ for column, system in enumerate(shown, 1):
         ax.scatter(*xyz, c=[colour(m) for m in points.model], s=2, lw=0, alpha=0.8, rasterized=True, **flat)
     maps.append(fig.add_subplot(grid[3, column]))
     heatmap(maps[-1], system, lowest_score(shown))
-    maps[-1].tick_params(labelleft=column == 1)
-for row, name in enumerate(["training\ntrajectories", "absolute\nembeddings", "relative\nembeddings"]):
-    side = fig.add_subplot(grid[row, 0])
-    side.set_axis_off()
-    side.text(0, 0.5, name, ha="right", va="center", fontsize=10, in_layout=False)
+    maps[-1].tick_params(labelleft=column == 0)
+for ax, name in zip(fig.axes, ["training\ntrajectories", "absolute\nembeddings", "relative\nembeddings"], strict=False):
+    ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
 fig.colorbar(maps[-1].collections[0], cax=maps[-1].inset_axes((1.06, 0, 0.06, 1)), label="alignment")
-plots.model_legend(fig, models, ncols=6 if len(shown) > 3 else 4)
+plots.model_legend(fig, models, ncols=6 if len(shown) > 3 else 3)
 study.save_figure(fig, "fig1_alignment", runs)
 
 # %% [markdown]
@@ -224,13 +223,13 @@ chain.annotate(
 )
 
 axes = bottom.subplot_mosaic("ABE\nCDE", width_ratios=[1, 1, 1.25])
+axes["D"].sharex(axes["B"])
+axes["D"].sharey(axes["B"])
 planes = [*map(principal_plane, absolute), *np.split(principal_plane(np.vstack(relative)), 2)]
 for name, xy in zip("ACBD", planes, strict=True):
     axes[name].scatter(*xy.T, c=latents.true[:, 0], s=4, lw=0, cmap="viridis", rasterized=True)
     axes[name].scatter(*xy[latents.anchors].T, s=11, facecolors="none", edgecolors="k", linewidths=0.5)
     axes[name].set(xticks=[], yticks=[])
-axes["D"].sharex(axes["B"])
-axes["D"].sharey(axes["B"])
 axes["A"].set(ylabel=label(pair[0]), title="1. absolute: $z$, in its own axes")
 axes["C"].set(ylabel=label(pair[1]))
 axes["B"].set_title("2. relative: $r$, cosines to anchors (○)")
