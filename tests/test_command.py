@@ -15,6 +15,8 @@ import pytest
 import torch
 
 from relalign import cli, runner
+from relalign.errors import InputError
+from relalign.results import Results
 
 RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
 SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 200"
@@ -53,6 +55,28 @@ def test_bad_input_is_one_line_before_any_kernel_starts(flags, message, tmp_path
     assert cli.main() == 2
     [line] = capsys.readouterr().err.splitlines()
     assert message in line and not (tmp_path / "out").exists()
+
+
+def test_results_of_other_settings_are_never_mixed(tmp_path, monkeypatch):
+    def execute(_, output, parameters):
+        name = {"03": "runs", "05": "alignment"}[output.name[:2]]
+        Results(tmp_path).save_table(name, pd.DataFrame([parameters["changes"]]))
+
+    def run(number, profile="smoke", **changes):
+        runner.run(profile, tmp_path, runner.select_notebooks(number, False), changes)
+
+    monkeypatch.setattr(runner, "execute", execute)
+    run("03", L=5)
+    run("05")
+    assert Results(tmp_path).table("alignment").L[0] == 5
+    for wrong, message in [({"L": 6}, "L 5, not 6"), ({"profile": "paper"}, "profile smoke, not paper")]:
+        with pytest.raises(InputError, match=message):
+            run("05", **wrong)
+    os.utime(tmp_path / "tables" / "alignment.csv", (0, 0))
+    run("03", L=6)
+    assert [path.name for path in tmp_path.glob("tables/*")] == ["runs.csv"]
+    assert (tmp_path / "outdated" / "tables" / "alignment.csv").exists()
+    assert list(Results(tmp_path).provenance()["notebooks"]) == ["03"]
 
 
 def start(out, *flags):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -49,13 +50,34 @@ def test_comments_and_docstrings_do_not_change_the_key():
     assert from_cell("\n\n" + CELL.replace("a comment", "x").replace("A docstring", "y")) == from_cell(CELL)
 
 
-def test_an_edited_helper_module_changes_the_key(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "value",
+    [
+        "__import__('random').Random(N)",
+        "__import__('pandas').DataFrame({'name': [f'channel {N}'], 'gain': [1.5]})",
+        "__import__('torch').eye(N).to_sparse()",
+        "__import__('torch').nn.Dropout(N / 10)",
+        "__import__('numpy').random.default_rng(N)",
+    ],
+)
+def test_a_global_object_is_hashed_by_its_value(value):
+    one, again, two = (from_cell(f"N = {N}; X = {value}; Encoder = lambda: X") for N in (1, 1, 2))
+    assert one == again != two
+
+
+def test_numpy_numbers_are_ordinary_settings(tmp_path):
+    train([job(seed=np.int64(1), lr=np.float64(0.01))], tmp_path)
+    assert store.load(tmp_path, store.job_keys([job(seed=1)], "cpu")[0])["done"]
+
+
+@pytest.mark.parametrize("cell", ["import my_helpers\ndef Encoder(x):", "def Encoder(x):\n    import my_helpers"])
+def test_an_edited_helper_module_changes_the_key(tmp_path, monkeypatch, cell):
     monkeypatch.syspath_prepend(tmp_path)
     prints = []
     for body in ("x", "2 * x"):
         (tmp_path / "my_helpers.py").write_text(f"def f(x):\n    return {body}\n")
         monkeypatch.delitem(sys.modules, "my_helpers", raising=False)
-        prints.append(from_cell("import my_helpers\nEncoder = lambda x: my_helpers.f(x)"))
+        prints.append(from_cell(f"{cell}\n    return my_helpers.f(x)"))
     assert prints[0] != prints[1]
 
 

@@ -78,7 +78,7 @@ def run_study(args: argparse.Namespace) -> None:
     else:
         if args.publish:
             profile = args.profile or "quick"
-            publish.check_publishable(profile, resolve(profile, changes).systems)
+            publish.check_publishable(profile, vars(resolve(profile, changes)))
         results = runner.run(args.profile, args.out, runner.select_notebooks(args.only, args.all), changes)
     if args.publish or args.publish_from:
         publish.publish(results, everything)

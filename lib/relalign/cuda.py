@@ -5,17 +5,21 @@ A graph launches a whole step with one call, and streams let the steps of differ
 """
 
 import os
+import random
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
+from relalign.fingerprint import fingerprint
 from relalign.training import Job, State, Trainer
 
 MAX_LANES = 32  # torch keeps this many streams
+MAX_QUEUED = 32  # steps in flight on one stream
 MAX_BYTES = 16 * 2**30  # no further run starts above this, or above 60% of the card
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", str(MAX_LANES))
 
@@ -30,6 +34,7 @@ class Lane:
         with torch.cuda.stream(self.stream):
             self.trainer = Trainer(job, "cuda")
             if not self.trainer.closed_form:
+                warnings.filterwarnings("ignore", ".*capturable=True")  # Adam remarks on every unrecorded step
                 fresh = self.trainer.state()
                 self._record()
                 self.trainer.restore(fresh)  # the warm-up steps changed the weights
@@ -43,18 +48,23 @@ class Lane:
         for _ in range(3):
             trainer.update()
         trainer.evaluate()
-        if reason := _waits_for_device(trainer):
+        if not (reason := _why_not_recordable(trainer)):
+            trainer.adam.zero_grad()
+            self.stream.synchronize()
+            default.graphsafe_set_state(self.generator)
+            try:
+                update, _ = _capture(trainer.update)
+                evaluate, self.outputs = _capture(trainer.evaluate, update.pool())
+                self.graphs = [update, evaluate]
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                reason = str(error).splitlines()[0]
+            finally:
+                default.graphsafe_set_state(shared)
+        if reason:
+            trainer.model.train()
             warnings.warn(f"{trainer.job.model} trains eagerly, without CUDA graphs: {reason}", stacklevel=1)
-            return
-        trainer.adam.zero_grad()
-        self.stream.synchronize()
-        default.graphsafe_set_state(self.generator)
-        try:
-            update, _ = _capture(trainer.update)
-            evaluate, self.outputs = _capture(trainer.evaluate, update.pool())
-            self.graphs = [update, evaluate]
-        finally:
-            default.graphsafe_set_state(shared)
 
     def ready(self) -> bool:
         return self.event.query()
@@ -72,14 +82,19 @@ class Lane:
                 self.graphs[1].replay()
                 self.evaluating = True
             else:
-                trainer.load_batch()
-                self.generator.manual_seed(trainer.noise_seed)
-                self.graphs[0].replay()
-                trainer.step += 1
+                while not trainer.evaluation_due:  # enough work to last while other lanes are set up
+                    trainer.load_batch()
+                    self.generator.manual_seed(trainer.noise_seed)
+                    self.graphs[0].replay()
+                    trainer.step += 1
+                    if trainer.step % MAX_QUEUED == 0:
+                        break
             self.event.record()
 
     def state(self) -> State:
         with torch.cuda.stream(self.stream):
+            if self.evaluating:
+                self.advance()  # waits for the evaluation in flight, and logs it
             return self.trainer.state()
 
 
@@ -97,8 +112,13 @@ def _capture(work: Callable[[], Any], pool: Any = None) -> tuple[torch.cuda.CUDA
         graph.capture_end()
 
 
-def _waits_for_device(trainer: Trainer) -> str:
-    """Why the model cannot be recorded, or "". Asked beforehand, since a failed capture can spoil its stream."""
+def _why_not_recordable(trainer: Trainer) -> str:
+    """Asked beforehand, since a failed capture can spoil its stream, and a graph freezes the host's choices."""
+
+    def host_randomness() -> str:
+        return fingerprint([random.getstate(), np.random.get_state(), torch.get_rng_state()])
+
+    before = host_randomness()
     with warnings.catch_warnings(action="ignore"):
         torch.cuda.set_sync_debug_mode("error")
     try:
@@ -107,11 +127,10 @@ def _waits_for_device(trainer: Trainer) -> str:
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
-        trainer.model.train()
         return f"it reads a value back from the GPU ({str(error).splitlines()[0]})"
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    return ""
+    return "" if host_randomness() == before else "it draws random numbers on the CPU"
 
 
 def has_room() -> bool:

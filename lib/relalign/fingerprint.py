@@ -8,10 +8,13 @@ Installed libraries are hashed by name and version.
 import dis
 import functools
 import hashlib
+import importlib
 import inspect
+import logging
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -31,8 +34,10 @@ def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:
     if isinstance(value, PLAIN):
         return value
     if isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
+        value = value.detach().cpu().to_dense()
         value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
+    if isinstance(value, np.ndarray) and value.dtype == object:  # its bytes are addresses
+        value = value.tolist()
     if isinstance(value, np.ndarray | np.generic):
         return [value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, tuple | list):
@@ -46,8 +51,10 @@ def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:
 
 
 def _contents(value: Any) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return list(value.items())
+    if isinstance(value, logging.Logger):
+        return value.name
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType):
@@ -72,11 +79,7 @@ def _contents(value: Any) -> Any:
     if isinstance(value, type):
         members = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith(("__", "_abc_"))}
         return [value.__bases__, {k: v for k, v in members.items() if k != "__annotate_func__"}]
-    return [
-        type(value),
-        getattr(value, "__wrapped__", None),
-        getattr(value, "__dict__", None) or _state(value),
-    ]
+    return [type(value), getattr(value, "__wrapped__", None), _state(value)]
 
 
 def _function(function: FunctionType) -> list:
@@ -85,7 +88,9 @@ def _function(function: FunctionType) -> list:
             if name in function.__globals__]  # fmt: skip
     used += [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)]
     modules = [m for m in used if isinstance(m, ModuleType)]
-    modules += [sys.modules[name] for name in _names(function.__code__, "IMPORT_NAME") if name in sys.modules]
+    for name in _names(function.__code__, "IMPORT_NAME"):
+        with suppress(ImportError, ValueError):  # a relative or optional import
+            modules.append(importlib.import_module(name))
     for module in modules:  # `helpers.block(x)` reaches `block`, and `a.b.c` goes on through `a.b`
         if not _is_library(module.__name__):
             members = [vars(module)[name] for name in names if name in vars(module)]
@@ -102,11 +107,11 @@ def _names(code: CodeType, *opnames: str) -> list[str]:
 
 
 def _state(value: Any) -> Any:
-    """What pickling would keep of an object that has no __dict__."""
+    """What pickling would keep of an object, or else its attributes."""
     try:
         recipe = value.__reduce_ex__(4)
-    except TypeError:
-        return None
+    except (TypeError, AttributeError, RuntimeError):
+        return getattr(value, "__dict__", None)
     return recipe if isinstance(recipe, str) else [list(x) if isinstance(x, Iterator) else x for x in recipe]
 
 

@@ -78,6 +78,8 @@ def train(
     stored = {key: store.load(folder, key) if folder else None for key in by_key}
     done = {key: state for key, state in stored.items() if state is not None and state["done"]}
     work = {key: (by_key[key], state) for key, state in stored.items() if key not in done}
+    available = count_devices(device)
+    workers = min(workers or available, available) if device == "cuda" else workers or available
     deadline = float(os.environ.get("RELALIGN_DEADLINE", "inf"))  # set by --time-limit
 
     def slice_length() -> float:
@@ -86,7 +88,7 @@ def train(
     if work and slice_length():
         layout = "{desc}: {n}/{total} runs |{bar:25}| {elapsed} spent, {remaining} left"
         with (
-            connect(device, min(workers or count_devices(device), len(work)), scheduler) as client,
+            connect(device, min(workers, len(work)), scheduler) as client,
             tqdm(
                 desc=label,
                 total=len(by_key),

@@ -12,24 +12,29 @@ from relalign.atomic import write_atomic
 from relalign.errors import InputError
 from relalign.execute import execute
 from relalign.results import Latents, Results, published
+from relalign.systems import BUILT_IN
 
 SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
 MAX_BYTES = 25_000_000
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-def check_publishable(profile: str, systems: list[str] | tuple[str, ...]) -> None:
+def check_publishable(profile: str, parameters: dict) -> None:
     published()
-    if profile == "smoke" or SYSTEM not in systems:
+    if profile == "smoke" or SYSTEM not in parameters["systems"]:
         raise InputError(f"the committed notebooks need real results on {SYSTEM}; publish a quick or paper run")
+    if parameters["plugins"] or not set(parameters["systems"]) <= set(BUILT_IN):
+        raise InputError("the committed notebooks must run in any clone; publish without plugins or recordings")
 
 
 def publish(results: Results, notebooks: list[Path]) -> None:
     """Tables and figures that this run did not make stay as they are; each names its own profile."""
     record, target = results.provenance(), published()
-    if missing := [n for n in ("03", "04", "05", "06", "07") if n not in record.get("notebooks", ())]:
+    if missing := [
+        n for n in ("03", "04", "05", "06", "07") if n not in record.get("notebooks", ()) or "training" in record
+    ]:
         raise InputError(f"{results.root} lacks notebooks {','.join(missing)}; run them before publishing")
-    check_publishable(record["profile"], record["parameters"]["systems"])
+    check_publishable(record["profile"], record["parameters"])
     files = {target.path("tables", p.name): p for p in results.path("tables", "").glob("*.csv")}
     files |= {target.path("figures", p.name): p for p in results.path("figures", "").glob("*.png")}
     target.save_latents(SYSTEM, compact(results.latents(SYSTEM)))

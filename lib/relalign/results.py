@@ -2,6 +2,7 @@
 
 import io
 import json
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,19 @@ class Results:
     def save_provenance(self, record: dict) -> None:
         text = json.dumps(record | {"format": FORMAT}, indent=2) + "\n"
         write_atomic(self.path("", "provenance.json"), text.encode())
+
+    def runs_checksum(self) -> int | None:
+        """Changes with the table of final runs; None if there is none."""
+        path = self.path("tables", "runs.csv")
+        return zlib.crc32(path.read_bytes()) if path.exists() else None
+
+    def set_aside(self, older_than: float) -> None:
+        """Move the results of earlier training to outdated/, so that they are never mixed with the new."""
+        for kind in ("tables", "figures", "latents"):
+            for path in self.path(kind, "").glob("*"):
+                if path.stat().st_mtime < older_than:
+                    (folder := self.root / "outdated" / kind).mkdir(parents=True, exist_ok=True)
+                    path.replace(folder / path.name)
 
     def _existing(self, kind: str, name: str) -> Path:
         if not (path := self.path(kind, name)).is_file():

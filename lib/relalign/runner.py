@@ -39,38 +39,54 @@ def select_notebooks(only: str | None, everything: bool) -> list[Path]:
 
 def run(profile: str | None, out: Path | None, notebooks: list[Path], changes: dict) -> Results:
     """Without notebook 03 among them, the notebooks go on with the settings that the folder was trained with."""
-    results = Results(out or Path("runs", profile or "quick"))
-    numbers, earlier = [path.name[:2] for path in notebooks], results.provenance()
-    trains = "03" in numbers
+    results, numbers = Results(out or Path("runs", profile or "quick")), [path.name[:2] for path in notebooks]
+    trains, earlier = "03" in numbers, results.provenance()
+    settings = resolve(profile or "quick", changes)
+    if not trains and not set(numbers) <= set(STAND_ALONE):
+        check_trained(results, profile, {name: getattr(settings, name) for name in changes})
     if earlier and not trains and profile in (None, earlier["profile"]):
         profile, changes = earlier["profile"], earlier["changes"] | changes
     profile = profile or "quick"
     settings = resolve(profile, changes)
-    if not trains and not set(numbers) <= set(STAND_ALONE) and not results.path("tables", "runs.csv").exists():
-        raise InputError(f"{results.root} holds no trained models; run notebook 03 first, or add it to --only")
     if not set(numbers) <= {"04", "05", "06", "07"}:  # those read results only
         check(settings)
     with locked(results.root):
-        record = results.provenance()
-        study = describe_study(profile, changes, settings)
-        if not record or (trains or "03" not in record["notebooks"]) and record["parameters"] != study["parameters"]:
-            record = study | {"notebooks": {}}  # what other settings left in the folder is out of date
-        parameters = {"profile": profile, "out": str(results.root), "changes": changes}
-        for path in notebooks:
+        record, study = results.provenance(), describe_study(profile, changes, settings)
+        if not record or trains and any(record[name] != study[name] for name in ("profile", "parameters")):
+            record = study | {"notebooks": {}}
+        if trains:
+            results.save_provenance(record := record | {"training": True})
+            began = results.path("", "provenance.json").stat().st_mtime  # the disk's clock may not be ours
+        for path, number in zip(notebooks, numbers, strict=True):
             print(f"{path.stem} ...", flush=True)
-            start = time.monotonic()
+            start, old_runs = time.monotonic(), results.runs_checksum()
+            parameters = {"profile": profile, "out": str(results.root), "changes": changes}
             execute(nbformat.read(path, as_version=4), results.path("notebooks", path.name), parameters)
-            seconds = time.monotonic() - start
-            before = record["notebooks"].get(path.name[:2], {}).get("seconds", 0)  # it made the runs that were reused
-            record["notebooks"][path.name[:2]] = {
-                "seconds": round(before + seconds, 1),
-                "seeds": settings.seeds,
-            } | describe_code()
-            total = round(sum(entry["seconds"] for entry in record["notebooks"].values()), 1)
-            machine = describe_machine(settings) if path.name[:2] == "03" or "hardware" not in record else {}
-            results.save_provenance(record := record | machine | {"wall_seconds": total})
+            seconds, done = time.monotonic() - start, record["notebooks"]
+            before = done.get(number, {}).get("seconds", 0)  # that time made the runs which were now reused
+            done[number] = {"seconds": round(before + seconds, 1), "seeds": settings.seeds} | describe_code()
+            if number == "03":
+                del record["training"]
+                if old_runs not in (None, results.runs_checksum()):
+                    results.set_aside(older_than=began)
+                    done = {n: entry for n, entry in done.items() if n in numbers and n <= number}
+            record |= describe_machine(settings) if number == "03" or "hardware" not in record else {}
+            record |= {"notebooks": done, "wall_seconds": round(sum(entry["seconds"] for entry in done.values()))}
+            results.save_provenance(record)
             print(f"{path.stem} took {seconds:.0f} s", flush=True)
     return results
+
+
+def check_trained(results: Results, profile: str | None, changes: dict) -> None:
+    """Later notebooks need a finished notebook 03, and cannot change how it trained."""
+    record, advice = results.provenance(), "run notebook 03 first, or add it to --only"
+    if results.runs_checksum() is None or "training" in record:
+        raise InputError(f"{results.root} holds no finished training; {advice}")
+    if "03" in record.get("notebooks", ()):
+        trained = {"profile": record["profile"]} | record["parameters"]
+        for name, value in (changes | {"profile": profile or record["profile"]}).items():
+            if name not in (*MACHINE, "systems", "models", "seeds", "plugins") and value != trained[name]:
+                raise InputError(f"{results.root} was trained with {name} {trained[name]}, not {value}; {advice}")
 
 
 def check(settings: Settings) -> None:

@@ -7,6 +7,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 
@@ -28,7 +29,8 @@ def job_keys(jobs: list[Job], device: str) -> list[str]:
 def describe(job: Job) -> dict:
     """The job's settings as plain values."""
     settings = {k: v for k, v in vars(job).items() if k not in ("data", "config", "builder")}
-    return settings | dataclasses.asdict(job.config)
+    settings |= dataclasses.asdict(job.config)
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in settings.items()}
 
 
 def save(folder: Path, key: str, job: Job, state: State) -> None:
