@@ -40,6 +40,7 @@ class Job:
     builder: Builder = field(default=None, repr=False)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "seed", int(self.seed))  # torch refuses NumPy's integers as seeds
         if self.builder is None:  # the job carries its model's definition, so workers need no registry
             object.__setattr__(self, "builder", MODELS[self.model])
 
