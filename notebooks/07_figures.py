@@ -127,7 +127,7 @@ def training_paths(ax: Axes, system: str) -> None:
     final = runs[runs.system == system]
     for (model, _), log in history[history.system == system].groupby(["model", "seed"], sort=False):
         xy = log[["alignment_true", "test_mse"]].replace(np.inf, np.nan).dropna().to_numpy()
-        shades = [to_rgba(colour(model), alpha) for alpha in np.linspace(0.8, 0.12, max(1, len(xy) - 1))[::-1]]
+        shades = [to_rgba(colour(model), alpha) for alpha in np.linspace(0.15, 0.8, max(1, len(xy) - 1))]
         ax.add_collection(LineCollection(np.stack([xy[:-1], xy[1:]], 1), colors=shades, linewidths=0.8))
     points(ax, final, "test_mse")
     ax.axhline(final.untrained_mse.iloc[0], color="0.3", ls="--", lw=0.9)
@@ -135,26 +135,26 @@ def training_paths(ax: Axes, system: str) -> None:
     ax.set(title=label(system) + " (true state: only a sign)" * (system == "logistic_map"))
 
 
-def points(ax: Axes, table: pd.DataFrame, error: str, size: float = 22) -> None:
+def points(ax: Axes, table: pd.DataFrame, error: str) -> None:
     for model, own in table[~table.diverged].groupby("model", sort=False):
         style = {
             "color": colour(model),
             "marker": marker(model),
-            "s": size,
+            "s": 24,
             "edgecolors": "w",
             "linewidths": 0.3,
         }
         ax.scatter(own.alignment_true, own[error], zorder=3, **style)
     if (failed := table[table.diverged]).size:
-        ax.scatter(failed.alignment_true, failed[error], marker="x", color="red", s=size, zorder=4)
+        ax.scatter(failed.alignment_true, failed[error], marker="x", color="red", s=24, zorder=4)
     ax.set_yscale("log")
 
 
 def trials_of_one_model(ax: Axes, system: str, model: str) -> None:
     trials = sweep[(sweep.system == system) & (sweep.model == model)]
-    points(ax, trials, "val_mse", size=16)
+    points(ax, trials, "val_mse")
     ranks = trials.loc[~trials.diverged, ["alignment_true", "val_mse"]].rank()
-    ax.set_xlabel(f"ρ = {ranks.corr().iloc[0, 1]:+.1f}" if len(ranks) > 2 else "", labelpad=1, fontsize=8)
+    ax.set_xlabel(f"ρ = {ranks.corr().iloc[0, 1]:+z.1f}" if len(ranks) > 2 else "", labelpad=1, fontsize=8)
     ax.margins(0.2)
     ax.minorticks_off()
     ax.set(xticks=[], yticks=[])
@@ -294,12 +294,13 @@ for row, system in zip(axes, systems, strict=True):
     for ax, model in zip(row, models, strict=True):
         trials_of_one_model(ax, system, model)
     row[0].set_ylabel(label(system))
-    row[0].xaxis.set_major_locator(MaxNLocator(2, prune=None))
+    row[0].xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], min_n_ticks=2))
     row[0].yaxis.set_major_locator(LogLocator(numticks=4))
 for ax, model in zip(axes[0], models, strict=True):
     ax.set_title(label(model).replace(" ", "\n"), fontsize=9)
 for ax in axes.flat:
     ax.tick_params(labelsize=7, length=2, pad=1)
+    ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("0.", "."))
 fig.supxlabel(ALIGNMENT, fontsize=10)
 fig.supylabel("validation MSE of a trial", fontsize=10)
 study.save_figure(fig, "fig6_sweep", runs, "red crosses: diverged trials" * bool(sweep.diverged.any()))

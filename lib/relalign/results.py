@@ -85,8 +85,11 @@ class Results:
         write_atomic(self.path("latents", f"{quote(system, safe='')}.npz"), buffer.getvalue())
 
     def save_figure(self, name: str, figure: Any) -> None:
+        figure.draw_without_rendering()  # lay it out once, not for each format
+        figure.set_layout_engine("none")
+        box = figure.get_tightbbox().padded(0.08)
         for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
-            figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, bbox_inches="tight", metadata=metadata)
+            figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, bbox_inches=box, metadata=metadata)
             write_atomic(self.path("figures", f"{name}.{suffix}"), buffer.getvalue())
 
     def provenance(self) -> dict:
