@@ -476,14 +476,23 @@ judge(few_pairs, few_runs, history, dict(list(CLAIMS.items())[:4]))[shown].round
 #
 # The paper calls its pendulum chaotic, but releases it within ±20°, where the motion is regular. Both
 # readings are judged. Unless the main grid has the chaotic pendulum, it is trained here, with every model and
-# seed and **the settings that were tuned for the pendulum as written**.
+# seed and **the settings that were tuned for the pendulum as written**. The ESN is the exception: a read-out that
+# suits regular motion can blow up in closed loop, so its trials are repeated and chosen on the new validation data.
 
 
 # %%
+def retune_esn(study: Study, data: Dataset) -> dict:
+    trials = study.table("sweep").query("system == 'double_pendulum' and model == 'esn'")
+    choices = trials[["k", "radius", "leak", "ridge"]].astype({"k": int}).to_dict("records")
+    tried = study.train([study.job(data, "esn", 1000, **choice) for choice in choices], "ESN trials")
+    return choices[np.argmin([run.summary()["val_mse"] for run in tried])]
+
+
 def train_chaotic(study: Study, like: pd.DataFrame) -> tuple[Latents, pd.DataFrame, pd.DataFrame]:
     """The latents, runs and history of the runs `like`, repeated on the chaotic pendulum."""
     data, s = ra.load_system(CHAOTIC), study.settings
-    jobs = [study.job(data, r.model, r.seed, **study.tuned(r.system, r.model)) for r in like.itertuples()]
+    tuned = {m: retune_esn(study, data) if m == "esn" else study.tuned("double_pendulum", m) for m in set(like.model)}
+    jobs = [study.job(data, r.model, r.seed, **tuned[r.model]) for r in like.itertuples()]
     done = {(run.job.model, run.job.seed): run for run in study.train(jobs, "chaotic pendulum")}
     w = sample_windows(data.test, s.L, s.H, s.windows)
     latents = Latents(*(x.numpy() for x in (w.past, w.trial, w.time, draw_anchors(len(w.past), s.anchors), data.train)))
@@ -501,6 +510,8 @@ if study.live:
         all_latents[CHAOTIC], more_runs, more_history = train_chaotic(study, runs[runs.system == "double_pendulum"])
         all_runs = pd.concat([runs, more_runs], ignore_index=True)
         all_history = pd.concat([history, more_history], ignore_index=True)
+    columns = ["system", "model", "seed", "diverged", "val_mse", "test_mse", "persistence_mse", "linear_mse"]
+    study.save_table("chaotic_runs", all_runs[all_runs.system == CHAOTIC][columns])
     by_system = dict(list(all_runs.groupby("system", sort=False)))
     with one_thread():
         tables = [pair_table(all_latents[name], own).assign(system=name) for name, own in by_system.items()]
@@ -513,6 +524,11 @@ if study.live:
 claims = study.table("claims")
 if not {"double_pendulum", CHAOTIC} & set(runs.system):
     print("The chaotic pendulum is skipped: it takes its settings from double_pendulum, which was not run.")
+chaotic = study.table("chaotic_runs")
+print(
+    f"{chaotic.diverged.sum()} of {len(chaotic)} runs on the chaotic pendulum diverged",
+    *chaotic.model[chaotic.diverged.astype(bool)].unique(),
+)
 counts = pd.crosstab(claims.claim, claims.verdict)
 counts.reindex(index=claims.claim.unique(), columns=[HOLDS, FAILS, UNDECIDED], fill_value=0)
 
@@ -541,6 +557,8 @@ def draw_claims(claims: pd.DataFrame) -> plt.Figure:
 
 claims = study.table("claims")
 note = "the deciding statistic with its 95% interval over seeds · blank: not claimed, or not run"
+if failed := study.table("chaotic_runs").diverged.sum():
+    note += f" · {failed} runs on the chaotic pendulum diverged"
 study.save_figure(draw_claims(claims), "claims", claims, note)
 
 # %% [markdown]
@@ -1021,8 +1039,8 @@ def draw_calibration(calibration: pd.DataFrame) -> plt.Figure:
 
 
 calibration = study.table("calibration")
-note = f"simulated spaces, {calibration.trials[0]} trials per scenario"
-study.save_figure(draw_calibration(calibration), "calibration", calibration, note)
+note = f"{calibration.profile[0]} profile · simulated spaces, {calibration.trials[0]} trials per scenario"
+study.save_figure(draw_calibration(calibration), "calibration", None, note)
 
 # %% [markdown]
 # ## Your turn: a claim of your own

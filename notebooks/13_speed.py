@@ -198,7 +198,7 @@ middle.set(ylabel="steps per second", title="the grid, with overheads")
 bars = right.bar(sizes.rows.map("{:,} rows".format), sizes.seconds, color="0.4", width=0.6)
 right.bar_label(bars, [f"{row.seconds:.0f} s, {row.peak_gb:.1f} GB" for row in sizes.itertuples()], fontsize=8)
 right.set(ylabel="seconds", title=f"compare, {sizes.features[0]} features")
-study.save_figure(fig, "speed", whole.iloc[:0], f"{whole.profile[0]} profile, timed on {whole.setup[0]}")
+study.save_figure(fig, "speed", None, f"{whole.profile[0]} profile, timed on {whole.setup[0]}")
 
 # %% [markdown]
 # `docs/performance.md` gives these figures with their hardware, and says which paths have not run on a GPU.
