@@ -29,6 +29,8 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
+import io
+
 import ipywidgets
 import matplotlib.pyplot as plt
 import numpy as np
@@ -115,7 +117,7 @@ spaces["true state"] = latents.true
 N = len(latents.true)
 
 
-def explore(a: str, b: str, m: int = 80) -> None:
+def draw_pair(a: str, b: str, m: int = 80) -> plt.Figure:
     anchors = draw_anchors(N, m).numpy()
     shared = np.split(principal_plane(np.vstack([ra.relative_embedding(spaces[n], anchors) for n in (a, b)])), 2)
     fig, axes = plt.subplots(1, 4, figsize=(10, 2.9))
@@ -129,11 +131,11 @@ def explore(a: str, b: str, m: int = 80) -> None:
         ax.set(xticks=[], yticks=[])
         ax.set_title(title, fontsize=9)
     fig.suptitle(f"alignment {ra.alignment_score(spaces[a], spaces[b], anchors):.3f} with {m} anchors (circled)")
-    plt.show()
+    return fig
 
 
 first, second = list(dict.fromkeys([*(n for n in ("MLP, seed 0", "GRU, seed 0") if n in spaces), *spaces]))[:2]
-explore(first, second, len(latents.anchors))
+draw_pair(first, second, len(latents.anchors))
 for a, b in [(first, second), (first, "true state"), (second, "true state")]:
     print(f"{a} and {b}: {ra.alignment_score(spaces[a], spaces[b], latents.anchors):.3f}")
 
@@ -142,12 +144,25 @@ for a, b in [(first, second), (first, "true state"), (second, "true state")]:
 # seeds of one model.
 
 # %% tags=["nbval-ignore-output"]
-ipywidgets.interactive(
-    explore,
-    a=ipywidgets.Dropdown(options=list(spaces), value=first, description="space a"),
-    b=ipywidgets.Dropdown(options=list(spaces), value=second, description="space b"),
-    m=ipywidgets.IntSlider(len(latents.anchors), 1, min(N, 300), description="anchors", continuous_update=False),
-)
+controls = [
+    ipywidgets.Dropdown(options=list(spaces), value=first, description="space a"),
+    ipywidgets.Dropdown(options=list(spaces), value=second, description="space b"),
+    ipywidgets.IntSlider(len(latents.anchors), 1, min(N, 300), description="anchors", continuous_update=False),
+]
+picture = ipywidgets.Image(format="png")
+
+
+def redraw(_: object = None) -> None:
+    fig = draw_pair(*(control.value for control in controls))
+    fig.savefig(buffer := io.BytesIO(), format="png")
+    plt.close(fig)
+    picture.value = buffer.getvalue()
+
+
+for control in controls:
+    control.observe(redraw, "value")
+redraw()
+ipywidgets.VBox([ipywidgets.HBox(controls), picture])
 
 # %% [markdown]
 # ## Your turn: another similarity

@@ -32,6 +32,15 @@ def published_run():
     return f"{counts} at L = {runs.L[0]}, with {runs.max_steps[0]:,} batches of {runs.batch[0]}"
 
 
+def controls():
+    runs = table("runs").query("model != 'esn'")
+    fell, linear = runs.alignment_true <= runs.alignment_untrained, runs.test_mse > runs.linear_mse
+    return (
+        f"of {len(runs)} gradient-trained runs, {fell.sum()} end no better aligned with the true system than they "
+        f"began, and {linear.sum()} forecast worse than a linear map of the window"
+    )
+
+
 def errors():
     runs, rows = table("runs"), []
     for system, own in runs.groupby("system", sort=False):
@@ -77,7 +86,7 @@ def wall_time():
 
 
 QUOTES = {
-    "README.md": [verdicts, published_run, headline_speed],
+    "README.md": [verdicts, published_run, controls, headline_speed],
     "docs/performance.md": [errors, speed_of_models, speed_of_the_grid, speed_of_compare, wall_time],
     "docs/statistics.md": [calibration],
 }
