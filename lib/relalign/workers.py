@@ -29,6 +29,11 @@ from relalign.training import Job, State, Trainer
 Work = dict[str, tuple[Job, State | None]]
 Update = tuple[str, State]
 _ONE_AT_A_TIME = threading.Lock()  # the threads of one worker would share torch's random generator
+UNWATCHED = {  # Dask's monitors wake many times a second, and take that time from the cores that train
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+}
 
 
 def train_slice(work: Work, device: str, seconds: float) -> dict[str, State]:
@@ -79,6 +84,7 @@ def connect(device: str, workers: int, scheduler: str) -> Iterator[Any]:
     if not scheduler and workers <= 1:
         yield None
         return
+    import dask.config
     from distributed import Client, Nanny, Scheduler, SpecCluster
 
     with ExitStack() as stack:
@@ -88,6 +94,7 @@ def connect(device: str, workers: int, scheduler: str) -> Iterator[Any]:
             except (OSError, ValueError) as error:
                 raise InputError(f"no Dask scheduler answers at {scheduler}; check the address") from error
         else:
+            stack.enter_context(dask.config.set(UNWATCHED))
             local = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
             options = local | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
             gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(workers)))).split(",")
