@@ -8,6 +8,8 @@ import nbformat
 import pandas as pd
 import pytest
 
+from relalign.runner import figure_cells
+
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -29,6 +31,15 @@ def test_it_was_executed_in_order_and_shows_nothing_private(path):
     assert code[0].metadata.tags == ["parameters"]
     texts = [o.get("text") or o.get("data", {}).get("text/plain", "") for cell in code for o in cell.outputs]
     assert not re.search(r"(?<![\w.])/(home|Users|tmp|root|var)/| at 0x", "\n".join(texts))
+
+
+@each_notebook
+def test_its_figures_need_only_the_cells_that_redraw_runs(path):
+    source = "\n".join(cell.source for cell in figure_cells(path).cells)
+    assert source.count("save_figure(") == path.with_suffix(".py").read_text(encoding="utf-8").count("save_figure(")
+    undefined_names = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821", "-"]
+    result = subprocess.run(undefined_names, input=source, capture_output=True, encoding="utf-8")
+    assert result.returncode == 0, result.stdout
 
 
 def test_nbval_fails_when_the_formula_of_the_score_changes(tmp_path):

@@ -1,8 +1,11 @@
-"""Executing one notebook with papermill, in a kernel of this interpreter, and leaving no process behind."""
+"""Executing notebooks with papermill, in a kernel of this interpreter, and leaving no process behind."""
 
 import logging
+import multiprocessing
+import os
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,9 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from relalign.atomic import write_atomic
+from relalign.workers import count_devices
+
+MAX_KERNELS = 4  # each takes up to 1 GB
 
 
 class OwnKernel(AsyncKernelManager):
@@ -47,6 +53,23 @@ def execute(notebook: Any, output: Path, parameters: dict, cwd: Path | None = No
                 executed = nbformat.read(partial, as_version=4)
                 executed.metadata.pop("jupytext", None)  # a copy is not half of a pair
                 write_atomic(output, nbformat.writes(executed).encode())
+
+
+def execute_together(notebooks: dict[Path, Any], parameters: dict, cwd: Path | None = None) -> None:
+    """Run notebooks that need nothing from each other, one to a core, and write each to its path."""
+    count, context = min(MAX_KERNELS, count_devices("cpu")), multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(count, context, initializer=_use_one_core)  # `execute` ends all children of its process
+    try:
+        tasks = {pool.submit(execute, notebook, path, parameters, cwd): path for path, notebook in notebooks.items()}
+        for task in as_completed(tasks):
+            task.result()
+            print(f"{tasks[task].stem} is done", flush=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _use_one_core() -> None:
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
 def stop_children() -> None:

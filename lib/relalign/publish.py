@@ -10,8 +10,8 @@ import numpy as np
 
 from relalign.atomic import write_atomic
 from relalign.errors import InputError
-from relalign.execute import execute
-from relalign.results import Latents, Results, published
+from relalign.execute import execute_together
+from relalign.results import NOTEBOOKS, Latents, Results, published
 from relalign.systems import BUILT_IN
 
 SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
@@ -44,9 +44,8 @@ def publish(results: Results, notebooks: list[Path]) -> None:
     target.save_provenance(record | {"notebooks": dict(sorted((kept | record["notebooks"]).items()))})
     if (size := sum(path.stat().st_size for path in target.root.rglob("*.*"))) > MAX_BYTES:
         print(f"figures/ now holds {size / 1e6:.0f} MB; git keeps every version, so think before you commit it")
-    for path in notebooks:
-        print(f"refreshing {path.name} ...", flush=True)
-        refresh(path)
+    print("executing the committed notebooks ...", flush=True)
+    refresh(notebooks)
 
 
 def compact(latents: Latents) -> Latents:
@@ -56,16 +55,21 @@ def compact(latents: Latents) -> Latents:
     return dataclasses.replace(latents, trained=half(latents.trained), further=half(latents.further), untrained={})
 
 
-def refresh(path: Path) -> None:
-    """Execute a committed notebook with its default parameters. Timings, progress bars and widgets are dropped."""
-    notebook = jupytext.read(path)
+def refresh(paths: list[Path]) -> None:
+    """Execute committed notebooks with their default parameters, and save them with the new outputs."""
     with tempfile.TemporaryDirectory() as scratch:
-        execute(notebook, Path(scratch, path.name), {}, cwd=path.parent)
-        executed = nbformat.read(Path(scratch, path.name), as_version=4)
-    for cell, result in zip(notebook.cells, executed.cells, strict=True):
+        execute_together({Path(scratch, path.name): jupytext.read(path) for path in paths}, {}, cwd=NOTEBOOKS)
+        for path in paths:
+            copy_outputs(Path(scratch, path.name), path)
+
+
+def copy_outputs(executed: Path, committed: Path) -> None:
+    """Timings, progress bars and widgets are dropped."""
+    notebook = jupytext.read(committed)
+    for cell, result in zip(notebook.cells, nbformat.read(executed, as_version=4).cells, strict=True):
         if cell.cell_type == "code":
             cell.execution_count = result.execution_count
             cell.outputs = [o for o in result.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})]
             for output in cell.outputs:
                 output.get("data", {}).pop("text/latex", None)
-    write_atomic(path, (nbformat.writes(notebook) + "\n").encode())
+    write_atomic(committed, (nbformat.writes(notebook) + "\n").encode())

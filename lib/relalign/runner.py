@@ -17,7 +17,7 @@ import psutil
 import torch
 
 from relalign.errors import InputError, check_choice
-from relalign.execute import execute
+from relalign.execute import execute, execute_together
 from relalign.inputs import checked_data, load_plugins
 from relalign.results import CHECKOUT, NOTEBOOKS, Results
 from relalign.settings import MACHINE, Settings, resolve
@@ -101,18 +101,21 @@ def check(settings: Settings) -> None:
 
 
 def redraw(out: Path) -> Results:
-    """Draw every figure from the published tables, by running only the cells that are tagged "figure"."""
+    """Draw every figure from the published tables."""
     results = Results(out)
+    drawing = {results.path("notebooks", path.name): figure_cells(path) for path in select_notebooks(None, True)}
     with locked(out):
-        for path in select_notebooks(None, everything=True):
-            notebook = nbformat.read(path, as_version=4)
-            tags = [set(cell.metadata.get("tags", ())) for cell in notebook.cells]
-            if any("figure" in own for own in tags):
-                wanted = {"parameters", "setup", "figure"}
-                notebook.cells = [cell for cell, own in zip(notebook.cells, tags, strict=True) if own & wanted]
-                print(f"{path.stem} ...", flush=True)
-                execute(notebook, results.path("notebooks", path.name), {"out": str(out)})
+        execute_together({path: notebook for path, notebook in drawing.items() if notebook.cells}, {"out": str(out)})
     return results
+
+
+def figure_cells(path: Path) -> nbformat.NotebookNode:
+    """A notebook cut down to the cells tagged "figure" and those that prepare them; empty if it has no figure."""
+    notebook = nbformat.read(path, as_version=4)
+    tags = [set(cell.metadata.get("tags", ())) for cell in notebook.cells]
+    wanted = {"parameters", "setup", "figure"} if any("figure" in own for own in tags) else set()
+    notebook.cells = [cell for cell, own in zip(notebook.cells, tags, strict=True) if own & wanted]
+    return notebook
 
 
 @contextmanager
@@ -149,16 +152,7 @@ def describe_code() -> dict:
     commit = None
     if CHECKOUT:
         with suppress(OSError, subprocess.CalledProcessError):
-            command = [
-                "git",
-                "-C",
-                str(CHECKOUT),
-                "describe",
-                "--always",
-                "--dirty",
-                "--abbrev=40",
-                "--exclude=*",
-            ]
+            command = ["git", "-C", str(CHECKOUT), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
             commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     return {"commit": commit, "finished": datetime.now(UTC).isoformat(timespec="seconds")}
 
