@@ -135,7 +135,7 @@ plots.source(ESN.step, ESN.decode, ESN.fit)
 # %% [markdown]
 # ## Forecasts
 #
-# One model of each family trains here for a second or two, far less than in the study. Each then forecasts the same
+# One model of each family trains here for a few seconds, far less than in the study. Each then forecasts the same
 # test window.
 
 # %%
