@@ -99,6 +99,14 @@ def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **opt
     return figure, list(grid.flat[:count])
 
 
+def drop_crowded_ticks(figure: Any) -> None:
+    """Over several decades, minor ticks add nothing but much of the time that a figure takes to draw."""
+    for axis in [axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"]:
+        low, high = sorted(axis.axes.get_xlim() if axis.axis_name == "x" else axis.axes.get_ylim())
+        if high > 100 * low:
+            axis.minorticks_off()
+
+
 def stamp(figure: Any, table: pd.DataFrame, runs: pd.DataFrame | None, note: str = "") -> None:
     """Say under the figure what it was drawn from, what was reduced, and how many runs diverged."""
     parts = [f"{table.profile.iloc[0]} profile"] if len(table) else []

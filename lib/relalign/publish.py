@@ -40,8 +40,7 @@ def publish(results: Results, notebooks: list[Path]) -> None:
     target.save_latents(SYSTEM, compact(results.latents(SYSTEM)))
     for destination, path in files.items():
         write_atomic(destination, path.read_bytes())
-    kept = {n: entry for n, entry in target.provenance().get("notebooks", {}).items() if n not in record["notebooks"]}
-    target.save_provenance(record | {"notebooks": dict(sorted((kept | record["notebooks"]).items()))})
+    target.save_provenance(record | {"notebooks": target.provenance().get("notebooks", {}) | record["notebooks"]})
     if (size := sum(path.stat().st_size for path in target.root.rglob("*.*"))) > MAX_BYTES:
         print(f"figures/ now holds {size / 1e6:.0f} MB; git keeps every version, so think before you commit it")
     print("executing the committed notebooks ...", flush=True)

@@ -105,6 +105,9 @@ class Results:
         return record if version else {}
 
     def save_provenance(self, record: dict) -> None:
+        """The wall time is the sum over the record's notebooks."""
+        done = dict(sorted(record["notebooks"].items()))
+        record = record | {"notebooks": done, "wall_seconds": round(sum(entry["seconds"] for entry in done.values()))}
         text = json.dumps(record | {"format": FORMAT}, indent=2) + "\n"
         write_atomic(self.path("", "provenance.json"), text.encode())
 

@@ -1,9 +1,11 @@
 """`relalign run`: check the request, execute the notebooks in order, and record how the results were made."""
 
 import dataclasses
+import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -71,8 +73,7 @@ def run(profile: str | None, out: Path | None, notebooks: list[Path], changes: d
                     results.set_aside(older_than=began)
                     done = {n: entry for n, entry in done.items() if n in numbers and n <= number}
             record |= describe_machine(settings) if number == "03" or "hardware" not in record else {}
-            record |= {"notebooks": done, "wall_seconds": round(sum(entry["seconds"] for entry in done.values()))}
-            results.save_provenance(record)
+            results.save_provenance(record := record | {"notebooks": done})
             print(f"{path.stem} took {seconds:.0f} s", flush=True)
     return results
 
@@ -102,11 +103,11 @@ def check(settings: Settings) -> None:
 
 def redraw(out: Path) -> Results:
     """Draw every figure from the published tables."""
-    results = Results(out)
-    drawing = {results.path("notebooks", path.name): figure_cells(path) for path in select_notebooks(None, True)}
-    with locked(out):
-        execute_together({path: notebook for path, notebook in drawing.items() if notebook.cells}, {"out": str(out)})
-    return results
+    os.environ["MPLBACKEND"] = "agg"  # these notebooks are not kept, so they need no pictures of their own
+    with locked(out), tempfile.TemporaryDirectory() as scratch:
+        cut = {Path(scratch, path.name): figure_cells(path) for path in select_notebooks(None, everything=True)}
+        execute_together({path: notebook for path, notebook in cut.items() if notebook.cells}, {"out": str(out)})
+    return Results(out)
 
 
 def figure_cells(path: Path) -> nbformat.NotebookNode:

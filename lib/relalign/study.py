@@ -119,6 +119,7 @@ class Study:
     def save_figure(self, figure: Any, name: str, table: pd.DataFrame | None, note: str = "") -> None:
         """Name the profile and the seed count of `table` in the figure's corner, and write a PNG and a PDF."""
         runs = self.table("runs") if self.source.path("tables", "runs.csv").exists() else None
+        plots.drop_crowded_ticks(figure)
         plots.stamp(figure, pd.DataFrame() if table is None else table, runs, note)
         if self.target:
             self.target.save_figure(name, figure)
