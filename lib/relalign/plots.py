@@ -77,9 +77,9 @@ def model_legend(figure: Any, models: Iterable[str], extra: Iterable[Any] = (), 
     figure.get_layout_engine().set(rect=(0, room, 1, 1 - room))
 
 
-def key(label: str, ls: str = "", **style: Any) -> Line2D:
+def key(label: str, ls: Any = "", color: str = "0.3", **style: Any) -> Line2D:
     """A legend entry, grey unless a colour is given."""
-    return Line2D([], [], label=label, ls=ls, **{"color": "0.3"} | style)
+    return Line2D([], [], label=label, ls=ls, color=color, **style)
 
 
 def principal_plane(x: np.ndarray) -> np.ndarray:
