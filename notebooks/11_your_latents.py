@@ -70,12 +70,7 @@ def layer_output(model: nn.Module, layer: str, inputs: torch.Tensor, batch: int 
 doubler = nn.Sequential(nn.Linear(1, 1, bias=False), nn.ReLU())
 doubler[0].weight.data.fill_(2)
 x = torch.tensor([[-1.0], [3.0]])
-print(
-    "before the ReLU:",
-    layer_output(doubler, "0", x).tolist(),
-    "after:",
-    layer_output(doubler, "1", x).tolist(),
-)
+print("before the ReLU:", layer_output(doubler, "0", x).tolist(), "after:", layer_output(doubler, "1", x).tolist())
 
 # %% [markdown]
 # Two untrained networks stand in for yours. Both see the same 600 Lorenz states, 30 from each of 20 trajectories.
@@ -108,7 +103,7 @@ print({name: tuple(z.shape) for name, z in spaces.items()})
 # %%
 result = ra.compare(spaces, groups=trials)
 print(*result.notes, sep="\n")
-result.table.query("metric in ['cosine', 'cka']").round(2)
+result.table.query("metric in ['cosine', 'cka']").round(3)
 
 # %%
 fig, ax = plt.subplots(figsize=(7.5, 3.2))
@@ -139,7 +134,7 @@ with tempfile.TemporaryDirectory() as folder:
     print("$", command)
     print(*printed.splitlines()[:3], "...", sep="\n")
     saved = pd.read_csv(Path(folder, "results", "alignment.csv"))
-saved.round(2)
+saved.round(3)
 
 # %% [markdown]
 # ## Your turn: the same information in another basis

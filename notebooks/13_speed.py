@@ -47,7 +47,7 @@ from relalign.models import Config
 from relalign.models.propagators import NeuralODE
 from relalign.study import Study
 from relalign.training import Job, Trainer
-from relalign.workers import count_devices
+from relalign.workers import count_devices, one_thread
 
 study = Study(profile, out, changes)
 s = study.settings
@@ -106,10 +106,8 @@ def measure(work: Callable[..., object], *args: object, **options: object) -> di
         work(*args, **options)
     finally:
         finished.set()
-    seconds, on_gpu = (
-        time.perf_counter() - start,
-        torch.cuda.max_memory_reserved() if s.device == "cuda" else 0,
-    )
+    seconds = time.perf_counter() - start
+    on_gpu = torch.cuda.max_memory_reserved() if s.device == "cuda" else 0
     return {"seconds": seconds, "peak_gb": max(samples) / 1e9, "gpu_gb": on_gpu / 1e9}
 
 
@@ -134,8 +132,8 @@ study.table("speed_compare").round(1)
 # %% [markdown]
 # ## Model by model
 #
-# Milliseconds per training step, at the profile's sizes. On a CPU, the fast path has one core here and the baseline
-# all of them. On a GPU, the fast path trains 32 seeds at once.
+# Milliseconds per training step, at the profile's sizes. On a CPU, both paths have one core
+# here. On a GPU, the fast path trains 32 seeds at once.
 
 # %%
 if study.live:
@@ -150,8 +148,9 @@ if study.live:
     rows, unwatched = [], {"windows": 2, "anchors": 1}  # almost no evaluation
     for model in models:
         [job] = grid([model], 1, 1, **unwatched)
-        baseline(replace(job, steps_per_epoch=2), s.device)  # a warm-up
-        slow = measure(baseline, job, s.device)["seconds"]
+        with one_thread():
+            baseline(replace(job, steps_per_epoch=2), s.device)  # a warm-up
+            slow = measure(baseline, job, s.device)["seconds"]
         fast = measure(train, grid([model], seeds, epochs, **unwatched), device=s.device)["seconds"] / (seeds * epochs)
         rows.append({"model": model, "baseline_ms": slow, "fast_ms": fast})
     per_model = 1000 * pd.DataFrame(rows).set_index("model") / s.steps_per_epoch
@@ -162,8 +161,8 @@ study.table("speed_models").set_index("model").round(1)
 # %% [markdown]
 # ## The whole grid, at 1x and 10x the runs
 #
-# Now with every core or GPU, and with all overheads: starting the workers, and evaluating each epoch. On a CPU the
-# runs are one epoch long, which makes these overheads weigh more than they do in the study.
+# Now with every core or GPU, and with all overheads: starting the workers, and evaluating each epoch. The baseline has
+# torch's own threads. On a CPU the runs are one epoch long, so the overheads weigh more than they do in the study.
 
 # %%
 if study.live:
@@ -175,8 +174,8 @@ if study.live:
         timing = measure(train, jobs, device=s.device, workers=s.workers, scheduler=s.scheduler)
         rows.append({"path": "fast", "runs": len(jobs), "steps": len(jobs) * epochs * s.steps_per_epoch} | timing)
     table = pd.DataFrame(rows).assign(steps_per_second=lambda t: t.steps / t.seconds)
-    name = torch.cuda.get_device_name() if s.device == "cuda" else "CPU cores"
-    setup = f"{s.workers or count_devices(s.device)} {name}, L = {s.L}, width {s.width}, batch {s.batch}"
+    name = torch.cuda.get_device_name() if s.device == "cuda" else "CPU core"
+    setup = f"{s.workers or count_devices(s.device)} x {name}, L = {s.L}, width {s.width}, batch {s.batch}"
     study.save_table("speed_grid", table.assign(ratio=table.steps_per_second / table.steps_per_second[0], setup=setup))
 study.table("speed_grid").drop(columns=["setup", "profile"]).round(1)
 
