@@ -122,7 +122,8 @@ print("the best model beats persistence:", min(errors.values()) < persistence_ms
 # %%
 spaces = {plots.label(model): run.latents for model, run in runs.items()}
 spaces |= {"raw window": windows.past.flatten(1), "observed state": windows.state}
-table = ra.compare(spaces, groups=windows.trial, metrics=["cosine"]).table
+result = ra.compare(spaces, groups=windows.trial, metrics=["cosine"])
+table = result.table
 
 fig, ax = plt.subplots(figsize=(7, 3.8))
 ax.errorbar(
@@ -134,10 +135,13 @@ ax.errorbar(
 ax.invert_yaxis()
 ax.set_xlabel("alignment with 95% interval")
 print("null:", table.null[0], "| every pair has p < 0.05:", (table.p_value < 0.05).all())
+print(*(note for note in result.notes if "raw window" in note), sep="\n")
 
 # %% [markdown]
 # The test part is a single series, so the p-values come from shifting one space in time against the other. That
-# assumes a stationary signal; several trials would need no such assumption.
+# assumes a stationary signal, and this one is not: the firing stops halfway through the test part. `compare` notices
+# and says so, and the intervals are wide. Do not rest a claim on these p-values; record several trials, which need no
+# such assumption.
 #
 # ## Your turn: several channels and trials
 #
