@@ -544,7 +544,7 @@ def draw_claims(claims: pd.DataFrame) -> plt.Figure:
         x, y, half = systems.index(row.system), statements.index(row.statement), (row.high - row.low) / 2
         ax.add_patch(plt.Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, color=fills[row.verdict], lw=0))
         digits = 3 if half < 0.05 else 2
-        number = f"{row.estimate:.{digits}f}" + (f" ± {half:.{digits}f}" if np.isfinite(half) else "")
+        number = f"{row.estimate:z.{digits}f}" + (f" ± {half:.{digits}f}" if np.isfinite(half) else "")
         ax.text(x, y - 0.17, row.verdict, ha="center", va="center", fontsize=8)
         ax.text(x, y + 0.2, number if pd.notna(row.estimate) else "", ha="center", va="center", fontsize=7)
     ax.set_xticks(range(len(systems)), [textwrap.fill(plots.label(name), 12) for name in systems])
@@ -558,7 +558,7 @@ def draw_claims(claims: pd.DataFrame) -> plt.Figure:
 claims = study.table("claims")
 note = "the deciding statistic with its 95% interval over seeds · blank: not claimed, or not run"
 if failed := study.table("chaotic_runs").diverged.sum():
-    note += f" · {failed} runs on the chaotic pendulum diverged"
+    note += f" · diverged runs on the chaotic pendulum: {failed}"
 study.save_figure(draw_claims(claims), "claims", claims, note)
 
 # %% [markdown]
