@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -77,6 +79,16 @@ def test_results_of_other_settings_are_never_mixed(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.glob("tables/*")] == ["runs.csv"]
     assert (tmp_path / "outdated" / "tables" / "alignment.csv").exists()
     assert list(Results(tmp_path).provenance()["notebooks"]) == ["03"]
+
+
+def test_the_wall_time_counts_the_runs_that_are_reused(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "execute", lambda *_: None)
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=count(step=100).__next__))
+    records = [
+        runner.run("smoke", tmp_path, runner.select_notebooks("03", False), changes).provenance()
+        for changes in ({"seeds": 1}, {"seeds": 3}, {"seeds": 3, "L": 5})
+    ]
+    assert [(r["parameters"]["seeds"], r["wall_seconds"]) for r in records] == [(1, 100), (3, 200), (3, 100)]
 
 
 def start(out, *flags):

@@ -27,6 +27,7 @@ from relalign.workers import connect, count_devices
 
 LIBRARIES = ("relalign", "torch", "torchdiffeq", "numpy", "scipy", "pandas", "matplotlib", "distributed")
 STAND_ALONE = ("01", "02", "11", "12", "13")  # notebooks that read nothing from 03
+GRID = ("systems", "models", "seeds", "plugins")  # which runs there are, not how each is trained
 
 
 def select_notebooks(only: str | None, everything: bool) -> list[Path]:
@@ -54,10 +55,10 @@ def run(profile: str | None, out: Path | None, notebooks: list[Path], changes: d
         check(settings)
     with locked(results.root):
         record, study = results.provenance(), describe_study(profile, changes, settings)
-        if not record or trains and any(record[name] != study[name] for name in ("profile", "parameters")):
+        if not record or trains and not shares_runs(record, study):
             record = study | {"notebooks": {}}
         if trains:
-            results.save_provenance(record := record | {"training": True})
+            results.save_provenance(record := record | study | {"training": True})
             began = results.path("", "provenance.json").stat().st_mtime  # the disk's clock may not be ours
         for path, number in zip(notebooks, numbers, strict=True):
             print(f"{path.stem} ...", flush=True)
@@ -78,6 +79,11 @@ def run(profile: str | None, out: Path | None, notebooks: list[Path], changes: d
     return results
 
 
+def shares_runs(record: dict, study: dict) -> bool:
+    """Whether the recorded study differs at most in its grid, so that its runs and their time carry over."""
+    return all(record["parameters"].get(k) == v for k, v in study["parameters"].items() if k not in GRID)
+
+
 def check_trained(results: Results, profile: str | None, changes: dict) -> None:
     """Later notebooks need a finished notebook 03, and cannot change how it trained."""
     record, advice = results.provenance(), "run notebook 03 first, or add it to --only"
@@ -86,7 +92,7 @@ def check_trained(results: Results, profile: str | None, changes: dict) -> None:
     if "03" in record.get("notebooks", ()):
         trained = {"profile": record["profile"]} | record["parameters"]
         for name, value in (changes | {"profile": profile or record["profile"]}).items():
-            if name not in (*MACHINE, "systems", "models", "seeds", "plugins") and value != trained[name]:
+            if name not in (*MACHINE, *GRID) and value != trained[name]:
                 raise InputError(f"{results.root} was trained with {name} {trained[name]}, not {value}; {advice}")
 
 
