@@ -79,14 +79,14 @@ pd.DataFrame(
 ).set_index("system")
 
 # %% [markdown]
-# Each panel shows the first training trajectory. The shaded stretches are one example for a forecaster: it sees $L$
+# Each panel shows one training trajectory. The shaded stretches are one example for a forecaster: it sees $L$
 # states (grey) and must predict the next $H$ (yellow).
 
 # %%
 L, H = study.settings.L, study.settings.H
 fig, axes = plots.panels(len(study.data), columns=2, size=(4.6, 1.6))
 for ax, (name, data) in zip(axes, study.data.items(), strict=True):
-    ax.plot(data.train[0, :1000], lw=0.4 if name == "logistic_map" else 1)
+    ax.plot(data.train[-1, :1000], lw=0.4 if name == "logistic_map" else 1)
     ax.axvspan(0, L, color="0.9", zorder=0)
     ax.axvspan(L, L + H, color="#fdf0b8", zorder=0)
     ax.set(title=plots.label(name), xlabel="step", ylabel="z-score")

@@ -210,7 +210,7 @@ plots.model_legend(fig, runs.model.unique())
 share = (100 * runs.test_mse / runs.persistence_mse).groupby([runs.model, runs.system], sort=False).median()
 print(f"runs that beat persistence: {(runs.test_mse < runs.persistence_mse).sum()} of {len(runs)}")
 print(f"medians under a quarter of persistence: {(share < 25).sum()} of {len(share)}")
-share.unstack(sort=False).round(2)
+share.unstack().reindex(index=runs.model.unique(), columns=runs.system.unique()).round(2)
 
 # %% [markdown]
 # ## Your turn: another encoder

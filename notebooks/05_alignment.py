@@ -157,8 +157,8 @@ if study.live:
 alignment = study.table("alignment")
 kin = alignment.a.map(family) == alignment.b.map(family)
 relation = np.select([alignment.a == alignment.b, kin], ["same model", "same family"], "other family")
-summary = alignment.groupby(["system", relation], sort=False).score.mean().unstack(sort=False)
-summary.reindex(columns=["same model", "same family", "other family"]).round(3)
+summary = alignment.groupby(["system", relation], sort=False).score.mean().unstack()
+summary.reindex(index=alignment.system.unique(), columns=["same model", "same family", "other family"]).round(3)
 
 # %% [markdown]
 # Read each row from left to right. A drop from "same family" to "other family" is the family structure that the

@@ -636,6 +636,12 @@ def control_table(latents: Latents, runs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """Errors span many decades, so they are shown in powers of ten."""
+    errors = table.filter(like="_mse").map("{:.1e}".format, na_action="ignore")
+    return table.round(3).assign(**errors)
+
+
 if study.live:
     with one_thread():
         study.save_table("controls", pd.concat(control_table(all_latents[n], own) for n, own in by_system.items()))
@@ -648,7 +654,7 @@ print(f"  {(controls.probe > 0.99).sum()} give the probe an R² above 0.99")
 print(f"  {(controls.test_mse < controls.persistence_mse).sum()} beat persistence")
 print(f"  {(controls.test_mse < controls.linear_mse).sum()} beat the linear forecast. The means on {focus}:")
 means = controls[controls.system == focus].drop(columns=["system", "seed", "profile"])
-means.groupby("model", sort=False).mean().round(4)
+rounded(means.groupby("model", sort=False).mean())
 
 
 # %% tags=["figure"]
@@ -849,7 +855,7 @@ for name in sorted({"forcing", "esn", "pendulum"} - set(protocol.experiment)):
     print(f"no {name} experiment: its model or system was not run, or diverged")
 print(f"Means over seeds, and the number of runs that did not diverge. Teacher forcing is on {focus}.")
 groups = protocol[protocol.experiment != "pendulum"].groupby(["experiment", "case", "condition"], sort=False)
-groups.mean().drop(columns="seed").assign(runs=groups.size()).round(4)
+rounded(groups.mean().drop(columns="seed").assign(runs=groups.size()))
 
 
 # %% tags=["figure"]
