@@ -33,9 +33,9 @@ import numpy as np
 import pandas as pd
 
 import relalign as ra
-from relalign import dynamics, plots
-from relalign.dynamics import Rule, integrate
-from relalign.study import Study
+from relalign.data import dynamics
+from relalign.data.dynamics import Rule, integrate
+from relalign.study import Study, plots
 
 study = Study(profile, out, changes)
 

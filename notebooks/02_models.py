@@ -38,14 +38,13 @@ import pandas as pd
 import torch
 
 import relalign as ra
-from relalign import plots
 from relalign.data import sample_windows
 from relalign.grid import train
 from relalign.models import BUILT_IN, Config, Forecaster
 from relalign.models.esn import ESN
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU
-from relalign.study import Study
+from relalign.study import Study, plots
 from relalign.training import Job
 
 study = Study(profile, out, changes)

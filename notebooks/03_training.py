@@ -34,13 +34,12 @@ import pandas as pd
 import torch
 
 import relalign as ra
-from relalign import plots
-from relalign.controls import linear_mse, persistence_mse
 from relalign.data import Dataset, draw_anchors, in_batches, sample_windows
 from relalign.grid import Run
 from relalign.models import Config
-from relalign.results import Latents
-from relalign.study import Study
+from relalign.study import Study, plots
+from relalign.study.controls import linear_mse, persistence_mse
+from relalign.study.results import Latents
 from relalign.training import Job, Trainer, best_epoch
 
 study = Study(profile, out, changes)

@@ -38,10 +38,10 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 import relalign as ra
-from relalign import plots, relative
+from relalign import relative
 from relalign.data import draw_anchors
-from relalign.plots import principal_plane
-from relalign.study import Study
+from relalign.study import Study, plots
+from relalign.study.plots import principal_plane
 
 study = Study(profile, out, changes)
 

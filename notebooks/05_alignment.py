@@ -35,11 +35,10 @@ import seaborn as sns
 import torch
 
 import relalign as ra
-from relalign import plots
 from relalign.models import family
 from relalign.relative import unit, zscore
-from relalign.results import Latents
-from relalign.study import Study
+from relalign.study import Study, plots
+from relalign.study.results import Latents
 
 study = Study(profile, out, changes)
 runs, latents = study.table("runs"), study.latents(study.focus)

@@ -35,9 +35,8 @@ import seaborn as sns
 import torch
 
 import relalign as ra
-from relalign import plots
 from relalign.relative import row_cosine, unit, zscore
-from relalign.study import Study
+from relalign.study import Study, plots
 
 study = Study(profile, out, changes)
 latents = study.latents(study.focus)

@@ -39,10 +39,9 @@ from matplotlib.colors import to_rgba
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 import relalign as ra
-from relalign import plots
-from relalign.plots import colour, key, label, marker, principal_plane
 from relalign.relative import row_cosine
-from relalign.study import Study
+from relalign.study import Study, plots
+from relalign.study.plots import colour, key, label, marker, principal_plane
 
 study = Study(profile, out, changes)
 runs, history, sweep, alignment = (study.table(name) for name in ("runs", "history", "sweep", "alignment"))

@@ -47,19 +47,19 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 import relalign as ra
-from relalign import plots, store
-from relalign.comparison import point_scores
-from relalign.controls import linear_mse, persistence_mse, r_squared, seed_interval
 from relalign.data import Dataset, draw_anchors, in_batches, sample_windows
+from relalign.engine import store
+from relalign.engine.workers import one_thread
 from relalign.fingerprint import fingerprint
 from relalign.grid import Run
-from relalign.metrics import METRICS
 from relalign.models import MODELS, Config, build, family
 from relalign.relative import embed, row_cosine, unit, zscore
-from relalign.results import Latents
-from relalign.study import Study
+from relalign.similarity.comparison import point_scores
+from relalign.similarity.metrics import METRICS
+from relalign.study import Study, plots
+from relalign.study.controls import linear_mse, persistence_mse, r_squared, seed_interval
+from relalign.study.results import Latents
 from relalign.training import Job, Trainer
-from relalign.workers import one_thread
 
 study = Study(profile, out, changes)
 s = study.settings

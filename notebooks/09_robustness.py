@@ -43,15 +43,22 @@ from matplotlib.colors import LogNorm
 from torch import Tensor
 
 import relalign as ra
-from relalign import plots
-from relalign.controls import describe, linear_mse, persistence_mse, r_squared, ridge_predict, seed_interval, verdict
 from relalign.data import Dataset, Windows, draw_anchors, in_batches, sample_windows, window_starts
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.models import Config, build, family
-from relalign.plots import key
 from relalign.relative import embed, row_cosine, unit, zscore
-from relalign.study import Study
+from relalign.study import Study, plots
+from relalign.study.controls import (
+    describe,
+    linear_mse,
+    persistence_mse,
+    r_squared,
+    ridge_predict,
+    seed_interval,
+    verdict,
+)
+from relalign.study.plots import key
 from relalign.training import Job
 
 study = Study(profile, out, changes)

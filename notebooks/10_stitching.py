@@ -48,15 +48,22 @@ from scipy.linalg import helmert
 from torch import Tensor, nn
 
 import relalign as ra
-from relalign import plots
-from relalign.controls import PENALTIES, describe, linear_mse, persistence_mse, ridge_predict, seed_interval, verdict
 from relalign.data import draw_anchors, in_batches, sample_windows
 from relalign.errors import InputError
 from relalign.grid import Run, train
 from relalign.models import Builder, Config, build
-from relalign.plots import key
 from relalign.relative import row_cosine, unit
-from relalign.study import Study
+from relalign.study import Study, plots
+from relalign.study.controls import (
+    PENALTIES,
+    describe,
+    linear_mse,
+    persistence_mse,
+    ridge_predict,
+    seed_interval,
+    verdict,
+)
+from relalign.study.plots import key
 from relalign.training import Job
 
 study = Study(profile, out, changes)

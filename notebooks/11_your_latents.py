@@ -40,7 +40,7 @@ import torch
 from torch import nn
 
 import relalign as ra
-from relalign import plots
+from relalign.study import plots
 
 plots.use_style()
 

@@ -42,12 +42,12 @@ import pandas as pd
 from matplotlib import cbook
 
 import relalign as ra
-from relalign import plots
-from relalign.controls import linear_mse, persistence_mse
 from relalign.data import Dataset, sample_windows
+from relalign.data.recordings import load_recording
 from relalign.grid import train
 from relalign.models import Config
-from relalign.recordings import load_recording
+from relalign.study import plots
+from relalign.study.controls import linear_mse, persistence_mse
 from relalign.training import Job
 
 plots.use_style()

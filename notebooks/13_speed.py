@@ -41,13 +41,12 @@ import psutil
 import torch
 
 import relalign as ra
-from relalign import plots
+from relalign.engine.workers import count_devices, one_thread
 from relalign.grid import train
 from relalign.models import Config
 from relalign.models.propagators import NeuralODE
-from relalign.study import Study
+from relalign.study import Study, plots
 from relalign.training import Job, Trainer
-from relalign.workers import count_devices, one_thread
 
 study = Study(profile, out, changes)
 s = study.settings

@@ -10,7 +10,7 @@ import torch
 import relalign as ra
 from relalign.data import make_dataset
 from relalign.models import Config, family
-from relalign.results import Latents
+from relalign.study.results import Latents
 from relalign.training import Job, Trainer
 
 MODELS = ["mlp", "node_mlp", "gru", "ar_gru", "transformer", "node_transformer", "esn"]

@@ -7,9 +7,9 @@ import pytest
 from distributed import Client, LocalCluster
 from test_training import assert_same, job
 
-from relalign.grid import train
+from relalign.engine.grid import train
+from relalign.engine.workers import connect
 from relalign.models import MODELS
-from relalign.workers import connect
 
 
 def test_a_grid_survives_a_killed_worker(tmp_path):

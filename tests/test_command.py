@@ -16,9 +16,10 @@ import psutil
 import pytest
 import torch
 
-from relalign import cli, runner
+from relalign import cli
+from relalign.cli import runner
 from relalign.errors import InputError
-from relalign.results import Results
+from relalign.study.results import Results
 
 RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
 SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 200"

@@ -11,9 +11,9 @@ import pytest
 from matplotlib.image import imread
 from scipy.io import savemat
 
-from relalign import compare_command
-from relalign.comparison import compare
+from relalign.cli import compare_command
 from relalign.errors import InputError
+from relalign.similarity.comparison import compare
 
 Z, OTHER = np.random.default_rng(0).normal(size=(2, 120, 3))
 TRIAL, TIME = np.divmod(np.arange(120), 12)

@@ -9,10 +9,10 @@ import torch
 from scipy.signal import lfilter
 from scipy.stats import t as student
 
-from relalign import resampling
-from relalign.comparison import compare, point_scores
 from relalign.errors import InputError
-from relalign.metrics import METRICS
+from relalign.similarity import resampling
+from relalign.similarity.comparison import compare, point_scores
+from relalign.similarity.metrics import METRICS
 
 MIX = np.random.default_rng(0).normal(size=(5, 8)) / 5**0.5
 X, Y = np.random.default_rng(1).normal(size=(2, 30, 3))

@@ -9,8 +9,9 @@ from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group, rankdata, spearmanr
 
 from relalign import relative_embedding
-from relalign.comparison import point_scores
-from relalign.metrics import (
+from relalign.relative import ROW_SCORES
+from relalign.similarity.comparison import point_scores
+from relalign.similarity.metrics import (
     METRICS,
     RELATIVE,
     Settings,
@@ -19,7 +20,6 @@ from relalign.metrics import (
     sample_scores,
     statistic,
 )
-from relalign.relative import ROW_SCORES
 
 
 def scores(x, y, **options):

@@ -7,8 +7,8 @@ from torch import nn
 import relalign as ra
 from relalign import models
 from relalign.data import sample_windows
+from relalign.engine.grid import train
 from relalign.errors import InputError
-from relalign.grid import train
 from relalign.models import BUILT_IN, Config
 from relalign.models.propagators import Koopman
 from relalign.models.transformer import CausalTransformer

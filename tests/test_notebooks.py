@@ -8,7 +8,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from relalign.runner import figure_cells
+from relalign.cli.runner import figure_cells
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from relalign import publish
+from relalign.cli import publish
 from relalign.errors import InputError
-from relalign.results import Results
+from relalign.study.results import Results
 
 
 def finished(numbers, seconds):

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from relalign.data.readers import cells, plain_name, read, read_labels
 from relalign.errors import InputError
-from relalign.readers import cells, plain_name, read, read_labels
 
 X = [[1.5, -2.0], [0.25, 4.0], [3.0, 0.001]]
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import torch
 
+from relalign.data.recordings import load_recording, recording_name
 from relalign.errors import InputError
-from relalign.recordings import load_recording, recording_name
 
 L, H = 6, 4
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from relalign.data import make_dataset, sample_windows
-from relalign.grid import train
+from relalign.engine.grid import train
+from relalign.engine.store import job_keys
 from relalign.models import Config
-from relalign.store import job_keys
 from relalign.training import Job
 
 

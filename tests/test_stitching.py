@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from relalign.data import make_dataset, sample_windows
-from relalign.grid import train
+from relalign.engine.grid import train
 from relalign.models import Config
 from relalign.training import Job
 

@@ -13,11 +13,11 @@ import safetensors.torch
 import torch
 from test_training import assert_same, job, lorenz
 
-from relalign import grid, store
+from relalign.engine import grid, store
+from relalign.engine.grid import Run, train
 from relalign.fingerprint import fingerprint
-from relalign.grid import Run, train
 from relalign.models import BUILT_IN
-from relalign.results import Results
+from relalign.study.results import Results
 
 CELL = '''
 import torch
@@ -97,7 +97,8 @@ def test_every_setting_and_the_data_are_in_the_key():
 
 
 def test_keys_are_the_same_in_another_process():
-    script = "from test_training import *; from relalign.store import *; print(*job_keys([*map(job, BUILT_IN)], 'cpu'))"
+    script = "from test_training import *; from relalign.engine.store import *\n"
+    script += "print(*job_keys([*map(job, BUILT_IN)], 'cpu'))"
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent, text=True)
     train([job(name) for name in BUILT_IN])  # using the code must not change its hash
     assert printed.split() == store.job_keys([job(name) for name in BUILT_IN], "cpu")

@@ -5,8 +5,7 @@ import pytest
 import torch
 
 import relalign as ra
-from relalign import dynamics, systems, wake
-from relalign.data import make_dataset, sample_windows
+from relalign.data import dynamics, make_dataset, sample_windows, systems, wake
 from relalign.errors import InputError
 
 

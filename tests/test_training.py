@@ -5,13 +5,13 @@ import pytest
 import torch
 
 import relalign as ra
-from relalign import cuda
-from relalign.controls import persistence_mse
 from relalign.data import draw_anchors, sample_windows
-from relalign.grid import train
+from relalign.engine.grid import train
+from relalign.engine.workers import train_slice
+from relalign.fast import cuda
 from relalign.models import BUILT_IN, MODELS, Config
+from relalign.study.controls import persistence_mse
 from relalign.training import Job, Trainer
-from relalign.workers import train_slice
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 lorenz = functools.cache(lambda: ra.load_system("lorenz"))

@@ -1,9 +1,9 @@
 """Compare the latent spaces of neural forecasters through anchor-based relative embeddings."""
 
-from relalign.comparison import compare
+from relalign.data.systems import add_flow, add_map, load_system
 from relalign.models import add_model, make_model
 from relalign.relative import alignment_score, relative_embedding
-from relalign.systems import add_flow, add_map, load_system
+from relalign.similarity.comparison import compare
 
 __all__ = [
     "add_flow",

@@ -8,11 +8,10 @@ import numpy as np
 from numpy import cos, pi, sin
 from numpy.random import Generator
 
-from relalign import dynamics
-from relalign.data import Dataset, make_dataset
-from relalign.dynamics import Rule, integrate, iterate
+from relalign.data import Dataset, dynamics, make_dataset
+from relalign.data.dynamics import Rule, integrate, iterate
+from relalign.data.wake import wake_blocks
 from relalign.errors import InputError, check_choice, check_new_name
-from relalign.wake import wake_blocks
 
 COUNT, T, DT = 60, 500, 0.01  # 20 trajectories to a split
 Sample = tuple[np.ndarray, float]  # (3 n, T, d) trajectories in the order train, val, test; and dt

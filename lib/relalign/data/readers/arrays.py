@@ -11,8 +11,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from relalign.data.readers.table import MAX_VALUES, Table, check_size, count, listing, plain_name
 from relalign.errors import InputError
-from relalign.readers.table import MAX_VALUES, Table, check_size, count, listing, plain_name
 
 MATLAB_NUMBERS = {"double", "single", "logical"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from relalign.data.readers.cells import COMMENT, Numbers, read_lines, split
+from relalign.data.readers.columns import assign_roles, parse_labels, parse_times
+from relalign.data.readers.layout import find_layout
+from relalign.data.readers.table import Table, count, listing, plain_name
 from relalign.errors import InputError
-from relalign.readers.cells import COMMENT, Numbers, read_lines, split
-from relalign.readers.columns import assign_roles, parse_labels, parse_times
-from relalign.readers.layout import find_layout
-from relalign.readers.table import Table, count, listing, plain_name
 
 HEAD_LINES = 200
 

@@ -20,8 +20,8 @@ from typing import Any
 import cloudpickle
 import torch
 
-from relalign import cuda
 from relalign.errors import InputError
+from relalign.fast import cuda
 from relalign.fingerprint import fingerprint
 from relalign.models import BUILT_IN, MODELS
 from relalign.training import Job, State, Trainer

@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from relalign import plots
 from relalign.data import Dataset
+from relalign.engine.grid import Run, train
 from relalign.errors import InputError, check_choice
-from relalign.grid import Run, train
-from relalign.inputs import checked_data, load_plugins
 from relalign.models import Config
-from relalign.results import CHECKOUT, Latents, Results, published
-from relalign.settings import MACHINE, resolve
+from relalign.study import plots
+from relalign.study.inputs import checked_data, load_plugins
+from relalign.study.results import CHECKOUT, Latents, Results, published
+from relalign.study.settings import MACHINE, resolve
 from relalign.training import Job
 
 TUNED = {

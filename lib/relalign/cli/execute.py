@@ -17,7 +17,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from relalign.atomic import write_atomic
-from relalign.workers import count_devices
+from relalign.engine.workers import count_devices
 
 MAX_KERNELS = 4  # each takes up to 1 GB
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from relalign.data.readers.cells import Numbers, is_missing, is_number
 from relalign.errors import InputError
-from relalign.readers.cells import Numbers, is_missing, is_number
 
 UNIT = r"[mμun]?s|m?secs?|(milli|micro)?seconds?|min|minutes?|h|hours?|days?|utc"
 COUNTER = r"( ?(id|idx|index|no|nr|num|number|name|label))?"

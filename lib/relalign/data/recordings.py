@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from relalign.data import Dataset, make_dataset
+from relalign.data.readers import SUFFIXES, Table, read, source_name, split_source
+from relalign.data.readers.table import count, listing, printable
 from relalign.errors import InputError
-from relalign.readers import SUFFIXES, Table, read, source_name, split_source
-from relalign.readers.table import count, listing, printable
 
 
 class Trial(NamedTuple):

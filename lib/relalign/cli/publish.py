@@ -9,10 +9,10 @@ import nbformat
 import numpy as np
 
 from relalign.atomic import write_atomic
+from relalign.cli.execute import execute_together
+from relalign.data.systems import BUILT_IN
 from relalign.errors import InputError
-from relalign.execute import execute_together
-from relalign.results import NOTEBOOKS, Latents, Results, published
-from relalign.systems import BUILT_IN
+from relalign.study.results import NOTEBOOKS, Latents, Results, published
 
 SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
 MAX_BYTES = 25_000_000

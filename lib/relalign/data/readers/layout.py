@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from relalign.data.readers.cells import COMMENT, WHITESPACE, find_separator, is_missing, is_number, split
+from relalign.data.readers.columns import DATE, UNIT, role
 from relalign.errors import InputError
-from relalign.readers.cells import COMMENT, WHITESPACE, find_separator, is_missing, is_number, split
-from relalign.readers.columns import DATE, UNIT, role
 
 UNITS = re.compile(
     rf"|-|[(\[].*[)\]]|{UNIT}|(?-i:(?!NA|na))[mµμunkc]?(v|a|m|g|hz|pa)(/s\^?2?)?|rad|deg|°c?|%|a\.u\.", re.I

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from relalign.data.readers.arrays import FORMATS, read_array, read_array_labels
+from relalign.data.readers.labels import read_text_labels
+from relalign.data.readers.table import Table, plain_name, printable
+from relalign.data.readers.text import read_text
 from relalign.errors import InputError
-from relalign.readers.arrays import FORMATS, read_array, read_array_labels
-from relalign.readers.labels import read_text_labels
-from relalign.readers.table import Table, plain_name, printable
-from relalign.readers.text import read_text
 
 __all__ = ["Table", "plain_name", "read"]
 

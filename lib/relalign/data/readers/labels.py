@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from relalign.data.readers.cells import COMMENT, WHITESPACE, is_number, read_lines, split
+from relalign.data.readers.columns import parse_labels, role
 from relalign.errors import InputError
-from relalign.readers.cells import COMMENT, WHITESPACE, is_number, read_lines, split
-from relalign.readers.columns import parse_labels, role
 
 
 def read_text_labels(path: Path, N: int) -> tuple[np.ndarray, str]:

@@ -9,11 +9,11 @@ from pathlib import Path
 import cloudpickle
 
 from relalign.data import Dataset, window_starts
+from relalign.data.recordings import load_recording
+from relalign.data.systems import BUILT_IN, SYSTEMS, load_system
 from relalign.errors import InputError, check_choice
 from relalign.models import MODELS, Config, check_shapes
-from relalign.recordings import load_recording
-from relalign.settings import Settings
-from relalign.systems import BUILT_IN, SYSTEMS, load_system
+from relalign.study.settings import Settings
 
 
 def load_plugins(paths: tuple[str, ...]) -> None:

@@ -18,12 +18,12 @@ import nbformat
 import psutil
 import torch
 
+from relalign.cli.execute import execute, execute_together
+from relalign.engine.workers import connect, count_devices
 from relalign.errors import InputError, check_choice
-from relalign.execute import execute, execute_together
-from relalign.inputs import checked_data, load_plugins
-from relalign.results import CHECKOUT, NOTEBOOKS, Results
-from relalign.settings import MACHINE, Settings, resolve
-from relalign.workers import connect, count_devices
+from relalign.study.inputs import checked_data, load_plugins
+from relalign.study.results import CHECKOUT, NOTEBOOKS, Results
+from relalign.study.settings import MACHINE, Settings, resolve
 
 LIBRARIES = ("relalign", "torch", "torchdiffeq", "numpy", "scipy", "pandas", "matplotlib", "distributed")
 STAND_ALONE = ("01", "02", "11", "12", "13")  # notebooks that read nothing from 03

@@ -13,7 +13,7 @@ import seaborn as sns
 from IPython.display import Code
 from matplotlib.lines import Line2D
 
-from relalign.settings import PAPER
+from relalign.study.settings import PAPER
 
 # A hue per family, after Okabe and Ito. From dark to light: own propagator, (autoregressive,) Koopman, ODE.
 MODEL_STYLES = {

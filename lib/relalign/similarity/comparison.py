@@ -11,9 +11,9 @@ import pandas as pd
 from numpy import ndarray as Array
 from torch import Tensor
 
-from relalign import resampling
 from relalign.errors import InputError, check_choice
-from relalign.metrics import (
+from relalign.similarity import resampling
+from relalign.similarity.metrics import (
     DRAWS,
     MAX_ROWS,
     METRICS,

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from relalign.atomic import write_atomic
-from relalign.comparison import compare
+from relalign.data.readers import Table, plain_name, read, read_labels, source_name, split_source
+from relalign.data.readers.table import printable
 from relalign.errors import InputError, check_choice
-from relalign.metrics import METRICS
-from relalign.readers import Table, plain_name, read, read_labels, source_name, split_source
-from relalign.readers.table import printable
+from relalign.similarity.comparison import compare
+from relalign.similarity.metrics import METRICS
 
 OUTPUTS = ("alignment.csv", "alignment.png")
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NoReturn
 
-from relalign import compare_command
+from relalign.cli import compare_command
 from relalign.errors import InputError
 
 BAD_INPUT, TIME_LIMIT = 2, 75  # exit statuses; 75 is the convention for "try again"
@@ -63,9 +63,9 @@ def duration(text: str) -> float:
 
 
 def run_study(args: argparse.Namespace) -> None:
-    from relalign import publish, runner
-    from relalign.results import Results
-    from relalign.settings import resolve
+    from relalign.cli import publish, runner
+    from relalign.study.results import Results
+    from relalign.study.settings import resolve
 
     changes = dict(args.p) | ({"scheduler": args.scheduler} if args.scheduler else {})
     everything = runner.select_notebooks(None, everything=True)
@@ -89,7 +89,7 @@ def stop_when_told(time_limit: float | None) -> None:
     """End at once on Ctrl-C, SIGTERM or the time limit. Training sees the limit first, and saves."""
     import psutil
 
-    from relalign.execute import stop_children
+    from relalign.cli.execute import stop_children
 
     def stop(reason: str, status: int) -> None:
         with open(os.dup(2), "w") as terminal:

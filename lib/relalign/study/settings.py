@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from relalign.data.systems import PAPER_SYSTEMS
 from relalign.errors import InputError, check_choice
 from relalign.models import BUILT_IN, SOLVERS
-from relalign.systems import PAPER_SYSTEMS
 
 
 @dataclass(frozen=True)

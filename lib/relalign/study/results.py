@@ -15,7 +15,7 @@ from relalign.atomic import write_atomic
 from relalign.errors import InputError
 
 FORMAT = 1
-PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parents[1]
 CHECKOUT = None if (PACKAGE / "notebooks").is_dir() else PACKAGE.parents[1]  # None for an installed wheel
 NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
 NAMES = dict.fromkeys(("system", "model", "a", "b", "profile"), str)  # a recording may be called "007" or "NA"

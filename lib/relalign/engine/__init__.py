@@ -1,0 +1,1 @@
+"""Many runs: their keys, their store and the workers that train them."""

@@ -1,0 +1,1 @@
+"""`compare`: metrics, nulls and intervals for any latent spaces."""
