@@ -1,20 +1,22 @@
-"""A hash of values and of the code that they reach, so that an edited model never finds a stale run.
+"""Hashes of values and of the code that they reach: defaults, closures, and the globals that a function names.
 
-Functions and classes are hashed by their bytecode, defaults, closures and the globals that they name. That
-works for a notebook cell, which has no source file, and ignores comments, docstrings and line numbers.
-Installed libraries are hashed by name and version.
+Comments, docstrings and line numbers do not count. Installed libraries count by name.
 """
 
+import ast
 import dis
 import functools
 import hashlib
 import importlib
 import inspect
+import linecache
 import logging
 import sys
 import sysconfig
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,87 +25,178 @@ import torch
 
 LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 PLAIN = (str, bytes, int, float, complex, type(None), type(...), range, slice, torch.dtype, torch.device)
+SILENT = ("NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "PRECALL", "PUSH_NULL")  # vary with layout and imports
+UNREAD = ("annotation", "returns", "type_comment", "ctx", "kind", "decorator_list")  # fields of a syntax tree
+CALLING = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
 
 def fingerprint(value: Any) -> str:
-    return hashlib.sha256(repr(_describe(value, {})).encode()).hexdigest()
+    """Exact, for the keys of runs: from the bytecode that is really loaded, and with the versions of libraries."""
+    return _Walk(exact=True, own=True).hash(value)
 
 
-def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:
-    """Nested lists of plain values that change whenever `value` would behave differently."""
-    if isinstance(value, PLAIN):
-        return value
-    if isinstance(value, torch.Tensor):
-        value = value.detach().cpu().to_dense()
-        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
-    if isinstance(value, np.ndarray) and value.dtype == object:  # its bytes are addresses
-        value = value.tolist()
-    if isinstance(value, np.ndarray | np.generic):
-        return [value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()]
-    if isinstance(value, tuple | list):
-        return [_describe(item, seen) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_describe(item, dict(seen))) for item in value)
-    if id(value) in seen:
-        return ["again", seen[id(value)][0]]
-    seen[id(value)] = len(seen), value  # holding the value keeps its id from being reused
-    return _describe(_contents(value), seen)
+def digest(value: Any, own: bool = False) -> str:
+    """The same on any machine, for provenance: from source text. relalign's code counts by name, unless `own`."""
+    return _Walk(exact=False, own=own).hash(value)[:16]
 
 
-def _contents(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if isinstance(value, logging.Logger):
-        return value.name
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, property):
-        return value.fget
-    if isinstance(value, CodeType):
-        operations = [
-            (op.opname, value.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argrepr)
-            for op in dis.get_instructions(value)
-            if op.opname != "NOP"
-        ]
-        return [operations, value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]]
-    if isinstance(value, ModuleType):
-        return [value.__name__, _version(value.__name__)]
-    if inspect.isclass(value) or inspect.isroutine(value):
-        module = getattr(value, "__module__", None) or "builtins"
-        if _is_library(module):
-            return [module, getattr(value, "__qualname__", ""), _version(module)]
-    if isinstance(value, FunctionType):
-        return _function(value)
-    if isinstance(value, type):
-        members = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith(("__", "_abc_"))}
-        return [value.__bases__, {k: v for k, v in members.items() if k != "__annotate_func__"}]
-    return [type(value), getattr(value, "__wrapped__", None), _state(value)]
+class _Walk:
+    def __init__(self, exact: bool, own: bool) -> None:
+        self.exact, self.own = exact, own
+        self.seen: dict[int, tuple[int, Any]] = {}
+
+    def hash(self, value: Any) -> str:
+        return hashlib.sha256(repr(self.plain(value)).encode()).hexdigest()
+
+    def plain(self, value: Any) -> Any:
+        """Nested lists of plain values that change whenever `value` would behave differently."""
+        if isinstance(value, PLAIN):
+            return value
+        if isinstance(value, torch.Tensor):
+            value = value.detach().cpu().to_dense()
+            value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
+        if isinstance(value, np.ndarray) and value.dtype == object:  # its bytes are addresses
+            value = value.tolist()
+        if isinstance(value, np.ndarray | np.generic):
+            return [value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()]
+        if isinstance(value, tuple | list):
+            return [type(value).__name__, getattr(value, "_fields", 0), *map(self.plain, value)]
+        if isinstance(value, set | frozenset):
+            return sorted(_Walk(self.exact, self.own).hash(item) for item in value)
+        if isinstance(value, CodeType):
+            return (None if self.exact else _syntax(value)) or _bytecode(value)
+        if name := self.library_name(value):
+            return name
+        if id(value) in self.seen:
+            return ["again", self.seen[id(value)][0]]
+        self.seen[id(value)] = len(self.seen), value  # holding the value keeps its id from being reused
+        return self.plain(self.contents(value))
+
+    def library_name(self, value: Any) -> str | None:
+        """The name of a module, class or function that a library offers under that name."""
+        if isinstance(value, ModuleType):
+            module = name = value.__name__
+        elif inspect.isclass(value) or inspect.isroutine(value) and not isinstance(value, MethodType):
+            module, name = getattr(value, "__module__", None) or "builtins", getattr(value, "__qualname__", "")
+            if isinstance(value, FunctionType) and _follow(sys.modules.get(module), name.split(".")) is not value:
+                return None  # made by a library, but perhaps around a user's values
+            if not isinstance(getattr(value, "__self__", None), ModuleType | type | None):
+                return None
+        else:
+            return None
+        package = module.partition(".")[0]
+        if package == "relalign":
+            return name if isinstance(value, ModuleType) or not self.own else None
+        version = getattr(sys.modules.get(package), "__version__", "")
+        return (f"{module} {name} {version}" if self.exact else f"{package} {name}") if _is_library(package) else None
+
+    def contents(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return list(value.items())
+        if isinstance(value, logging.Logger):
+            return value.name
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, list(value.keywords.items())]
+        if isinstance(value, MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, property):
+            return [value.fget, value.fset]
+        if isinstance(value, FunctionType):
+            code = value.__code__
+            return [code, value.__defaults__, value.__kwdefaults__, _members(value), _reached(value)]
+        if isinstance(value, type | ModuleType):
+            return [getattr(value, "__bases__", None), _members(value)]
+        return [type(value), getattr(value, "__wrapped__", None), _state(value)]
 
 
-def _function(function: FunctionType) -> list:
-    names = _names(function.__code__)
-    used = [function.__globals__[name] for name in _names(function.__code__, "LOAD_GLOBAL", "LOAD_NAME")
-            if name in function.__globals__]  # fmt: skip
-    used += [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)]
-    modules = [m for m in used if isinstance(m, ModuleType)]
-    for name in _names(function.__code__, "IMPORT_NAME"):
+def _members(value: Any) -> list:
+    kept = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith(("__", "_abc_"))}
+    return sorted(item for item in kept.items() if not item[0].startswith("__annotate"))
+
+
+def _reached(function: FunctionType) -> list:
+    """The values that a function names. `helpers.block(x)` reaches `block`, and not the rest of `helpers`."""
+    code, found = function.__code__, []
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    for name, *attributes in _chains(code):
+        if name in function.__globals__:
+            value = function.__globals__[name]
+            while attributes and isinstance(value, ModuleType) and not _is_library(value.__name__):
+                value = getattr(value, attributes.pop(0), None)
+            found.append(value)
+    for cell in cells.values():
+        with suppress(ValueError):  # not yet assigned
+            found.append(cell.cell_contents)
+    for name in sorted({op.argval for op in _instructions(code) if op.opname == "IMPORT_NAME"}):
         with suppress(ImportError, ValueError):  # a relative or optional import
-            modules.append(importlib.import_module(name))
-    for module in modules:  # `helpers.block(x)` reaches `block`, and `a.b.c` goes on through `a.b`
-        if not _is_library(module.__name__):
-            members = [vars(module)[name] for name in names if name in vars(module)]
-            modules += [m for m in members if isinstance(m, ModuleType) and m not in modules]
-            used += members
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, used]
+            found.append(module := importlib.import_module(name))
+            if name.startswith("relalign"):
+                used = sorted({op.argval for op in _instructions(code) if op.opcode in dis.hasname})
+                found += [getattr(module, n) for n in used if callable(getattr(module, n, None))]
+    return found
 
 
-def _names(code: CodeType, *opnames: str) -> list[str]:
-    """The names that these operations use (all, if none is given), also in nested code."""
-    own = [op.argval for op in dis.get_instructions(code) if op.opname in opnames] if opnames else code.co_names
-    nested = [name for c in code.co_consts if isinstance(c, CodeType) for name in _names(c, *opnames)]
-    return sorted({*own, *nested})
+@functools.lru_cache(4096)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    nested = [op for inner in code.co_consts if isinstance(inner, CodeType) for op in _instructions(inner)]
+    return [op for op in dis.get_instructions(code) if op.opname not in SILENT] + nested
+
+
+@functools.lru_cache(4096)
+def _chains(code: CodeType) -> list[tuple[str, ...]]:
+    """Each global name in the code, with the attributes that follow it."""
+    ops, chains = _instructions(code), set()
+    for i, op in enumerate(ops):
+        if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            following = takewhile(lambda later: later.opname in ("LOAD_ATTR", "LOAD_METHOD"), ops[i + 1 :])
+            chains.add((op.argval, *(later.argval for later in following)))
+    return sorted(chains)
+
+
+@functools.lru_cache(4096)
+def _bytecode(code: CodeType) -> str:
+    listing = dis.Bytecode(code)
+    ops = [op for op in listing if op.opname not in SILENT]
+    place = functools.partial(bisect_left, [op.offset for op in ops])
+
+    def argument(op: dis.Instruction) -> Any:
+        if op.opcode in dis.hasconst:
+            return code.co_consts[op.arg or 0]
+        return place(op.argval) if op.opcode in dis.hasjrel else op.argval if op.opcode in dis.hasname else op.arg
+
+    steps = [(op.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument(op)) for op in ops]
+    handlers = [[*map(place, entry[:3]), *entry[3:]] for entry in listing.exception_entries]  # type: ignore[attr-defined]
+    return fingerprint([steps, handlers, inspect.getargs(code), code.co_kwonlyargcount, code.co_flags & CALLING])
+
+
+def _syntax(code: CodeType) -> list:
+    """The syntax trees of the functions that start where this one does; empty if there is no source."""
+    return _functions("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, [])
+
+
+@functools.lru_cache(64)
+def _functions(source: str) -> dict[int, list]:
+    found: dict[int, list] = {}
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
+                found.setdefault(first, []).append([outline(node.args), outline(node.body)])
+    return found
+
+
+def outline(node: Any) -> Any:
+    """A syntax tree as nested lists, without docstrings, annotations, or the empty fields that versions add."""
+    if isinstance(node, list):
+        return [outline(n) for n in node if not (isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant))]
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = [(k, outline(v)) for k, v in ast.iter_fields(node) if k not in UNREAD and v is not None and v != []]
+    return [type(node).__name__, *fields]
+
+
+def _follow(value: Any, names: list[str]) -> Any:
+    return functools.reduce(lambda value, name: getattr(value, name, None), names, value)
 
 
 def _state(value: Any) -> Any:
@@ -121,7 +214,3 @@ def _is_library(name: str) -> bool:
         return False
     file = getattr(sys.modules[package], "__file__", None) or ""
     return package in sys.stdlib_module_names or file.startswith(LIBRARY_FOLDERS) or "-packages" in file
-
-
-def _version(name: str) -> str:
-    return str(getattr(sys.modules.get(name.partition(".")[0]), "__version__", ""))

@@ -1,12 +1,13 @@
 """Training one model: Adam on windows, early stopping on validation, and a log of every epoch.
 
-A `Trainer` can be stopped after any step and rebuilt from its `state()`. Batches and dropout masks are
-functions of the seed and the step, so a resumed run continues exactly as if it had never stopped.
+Nothing here scores alignment: a run keeps its latents at a dozen epochs, to be scored afterwards by any method.
+A `Trainer` can be stopped after any step and rebuilt from its `state()`. Batches and dropout masks are functions
+of the seed and the step, so a resumed run continues exactly as if it had never stopped.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,33 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from relalign.data import Dataset, draw_anchors, sample_windows, window_starts
-from relalign.models import MODELS, Builder, Config, build
-from relalign.relative import embed, row_cosine
+from relalign.data import Dataset, sample_windows, window_starts
+from relalign.errors import InputError, check_choice, check_new_name
+from relalign.models import MODELS, Builder, Config, Forecaster, build, own_defaults
 
 State = dict[str, Tensor]
-HISTORY = ("train_mse", "val_mse", "test_mse", "alignment_true")
+Loss = Callable[[Any, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B, H, d) -> one number
+HISTORY = ("train_mse", "val_mse", "test_mse", "train_loss")
+
+
+def mse(model: Any, past: Tensor, future: Tensor) -> Tensor:
+    return mse_loss(model(past), future)
+
+
+LOSSES: dict[str, Loss] = {"default": mse, "mse": mse}  # notebook 03 sets the default
+
+
+def add_loss(name: str, loss: Loss) -> None:
+    """Add a loss, for `-p loss NAME`: loss(model, past, future) returns one number, as a tensor."""
+    check_new_name("loss", name, ("default", "mse", "own"))
+    if not callable(loss):
+        raise InputError(f"the loss {name} is a {type(loss).__name__}; give a function of (model, past, future)")
+    LOSSES[name] = loss
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Everything that determines one training run."""
+    """Everything that determines one training run. It carries its definitions, so workers need no registry."""
 
     data: Dataset
     model: str
@@ -36,13 +53,23 @@ class Job:
     max_epochs: int = 10
     patience: int = 20
     windows: int = 1000  # of the test split; half as many of the validation split
-    anchors: int = 80
+    anchors: int = 80  # for scoring the finished run; training does not read it
     builder: Builder = field(default=None, repr=False)  # type: ignore[assignment]
+    loss: Any = field(default="default", repr=False)  # a name or a function; a model's own `loss` comes first
+    error: Loss | None = field(default=None, repr=False)  # logged and validated in place of the forecast's MSE
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seed", int(self.seed))  # torch refuses NumPy's integers as seeds
-        if self.builder is None:  # the job carries its model's definition, so workers need no registry
+        if self.builder is None:
+            check_choice("model", self.model, MODELS)
             object.__setattr__(self, "builder", MODELS[self.model])
+            object.__setattr__(self, "config", replace(self.config, own=own_defaults(self.model) | self.config.own))
+        if not callable(self.loss):
+            check_choice("loss", self.loss, LOSSES)
+            object.__setattr__(self, "loss", LOSSES[self.loss])
+
+    def untrained_model(self) -> Any:
+        return build(self.model, self.builder, self.config, self.seed)
 
 
 def learning_rate(job: Job, step: int) -> float:
@@ -51,82 +78,111 @@ def learning_rate(job: Job, step: int) -> float:
     return job.lr * min(1, (step + 1) / (0.05 * total)) * (1 + math.cos(math.pi * step / total)) / 2
 
 
-def part(state: Mapping[str, Tensor], prefix: str) -> State:
-    """The entries of a state under one prefix."""
-    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+def batches(job: Job, epoch: int) -> Tensor:
+    """(steps, B): where each window of an epoch starts in the flattened training split, without replacement."""
+    starts = window_starts(job.data.train, job.config.L + job.config.H).numpy()
+    shuffled = np.random.default_rng([job.seed, epoch]).permutation(starts)
+    return torch.from_numpy(np.resize(shuffled, (job.steps_per_epoch, job.batch)))
+
+
+def kept_epochs(last: int) -> set[int]:
+    """The dozen epochs whose latents are kept, denser early on. The best and the final one are kept as well."""
+    return {max(i, round(last * (i / 11) ** 2)) for i in range(12)}
+
+
+def best_epoch(history: Any) -> int:
+    """The first epoch with the lowest validation error."""
+    errors = [row[1] if math.isfinite(row[1]) else math.inf for row in history]
+    return errors.index(min(errors))
 
 
 class Trainer:
     """`update` and `evaluate` touch fixed tensors only and never wait for the device, so a GPU can record them."""
 
     def __init__(self, job: Job, device: str = "cpu") -> None:
-        self.job, self.device = job, torch.device(device)
-        L, H = job.config.L, job.config.H
-        self.model = build(job.model, job.builder, job.config, job.seed).to(device)
-        self.closed_form = hasattr(self.model, "fit")
-        self.rows = job.data.train.flatten(0, 1).to(device)
-        self.starts, self.offsets = window_starts(job.data.train, L + H), torch.arange(L + H, device=device)
-        val = sample_windows(job.data.val, L, H, max(1, job.windows // 2))
-        test = sample_windows(job.data.test, L, H, job.windows)
-        self.val, self.test = ((w.past.to(device), w.future.to(device)) for w in (val, test))
-        self.anchors = draw_anchors(len(test.past), job.anchors).to(device)
-        self.truth = embed(test.state.to(device).double(), self.anchors)
+        self.job, self.device, self.model = job, torch.device(device), job.untrained_model().to(device)
+        L, H, half = job.config.L, job.config.H, max(1, job.windows // 2)
+        self.closed_form, self.own_loss = hasattr(self.model, "fit"), hasattr(self.model, "loss")
+        self.rows, self.offsets = job.data.train.flatten(0, 1).to(device), torch.arange(L + H, device=device)
+
+        def windows(split: Tensor, N: int) -> tuple[Tensor, Tensor]:
+            chosen = sample_windows(split, L, H, N)
+            return chosen.past.to(device), chosen.future.to(device)
+
+        self.val, self.test = windows(job.data.val, half), windows(job.data.test, job.windows)
+        loss_is_mse = self.closed_form or job.loss is mse and not self.own_loss
+        self.seen = None if loss_is_mse else windows(job.data.train, half)  # on which the training MSE is measured
 
         self.batch = torch.zeros(job.batch, dtype=torch.long, device=device)
         self.lr, self.loss_sum = (torch.zeros((), device=device) for _ in range(2))
-        self.weights = [p for p in self.model.parameters() if p.requires_grad]
-        if not self.closed_form:
-            capturable = self.device.type == "cuda"
-            self.adam = torch.optim.Adam(self.weights, self.lr, (0.9, 0.98), fused=True, capturable=capturable)
+        self.weights = [] if self.closed_form else [p for p in self.model.parameters() if p.requires_grad]
+        self.adam = self.optimizer() if self.weights else None
         self.step, self.order = 0, torch.empty(0)
         self.history: list[list[float]] = []
-        self.kept: State = {}  # the best weights, their latents, and the untrained latents
+        self.kept: State = {}  # the best weights and their latents; the latents of the kept epochs
+
+    def optimizer(self) -> Any:
+        return torch.optim.Adam(self.weights, self.lr, (0.9, 0.98), fused=True, capturable=self.device.type == "cuda")
 
     def load_batch(self) -> None:
-        """Point `batch` and `lr` at the current step. An epoch draws windows without replacement."""
-        job = self.job
-        epoch, i = divmod(self.step, job.steps_per_epoch)
+        """Point `batch` and `lr` at the current step."""
+        epoch, i = divmod(self.step, self.job.steps_per_epoch)
         if i == 0 or not len(self.order):
-            shuffled = np.random.default_rng([job.seed, epoch]).permutation(self.starts.numpy())
-            self.order = torch.from_numpy(np.resize(shuffled, (job.steps_per_epoch, job.batch))).to(self.device)
+            self.order = batches(self.job, epoch).to(self.device)
         self.batch.copy_(self.order[i])
-        self.lr.fill_(learning_rate(job, self.step))
+        self.lr.fill_(learning_rate(self.job, self.step))
+
+    def loss(self, past: Tensor, future: Tensor) -> Tensor:
+        return self.model.loss(past, future) if self.own_loss else self.job.loss(self.model, past, future)
 
     def update(self) -> None:
         """One step of Adam on the loaded batch."""
         x, L = self.rows[self.batch[:, None] + self.offsets], self.job.config.L
         self.adam.zero_grad()
-        loss = mse_loss(self.model(x[:, :L]), x[:, L:])
+        loss = self.loss(x[:, :L], x[:, L:]).sum()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
         self.adam.step()
         self.loss_sum += loss.detach()
 
+    def measure(self, past: Tensor, future: Tensor) -> tuple[Tensor, Tensor]:
+        """The error on some windows, and their latents."""
+        model, size, errors, latents = self.model, 128 if self.device.type == "cpu" else 500, [], []
+        for x, y in zip(past.split(size), future.split(size), strict=True):
+            latents.append(model.encode(x))
+            if self.job.error:
+                error = self.job.error(model, x, y)
+            else:
+                error = mse_loss(model.decode(latents[-1]) if through_latent(model) else model(x), y)
+            errors.append(error.float() * len(x) / len(past))
+        return torch.stack(errors).sum(), torch.cat(latents)
+
     @torch.no_grad()
     def evaluate(self) -> tuple[Tensor, Tensor]:
         """One row of the history, and the latents of the test windows."""
-        model, size = self.model.eval(), 128 if self.device.type == "cpu" else 500
-        val = torch.cat([model(past) for past in self.val[0].split(size)])
-        z = torch.cat([model.encode(past) for past in self.test[0].split(size)])
-        test = torch.cat([model.decode(chunk) for chunk in z.split(size)])
-        model.train()
-        alignment = row_cosine(embed(z.double(), self.anchors), self.truth).mean().float()
-        errors = [mse_loss(val, self.val[1]), mse_loss(test, self.test[1])]
-        return torch.stack([self.loss_sum / self.job.steps_per_epoch, *errors, alignment]), z
+        self.model.eval()
+        loss = self.loss_sum / self.job.steps_per_epoch
+        train = loss if self.seen is None else self.measure(*self.seen)[0]
+        (val, _), (test, z) = self.measure(*self.val), self.measure(*self.test)
+        self.model.train()
+        return torch.stack([train, val, test, loss]), z
 
     def log(self, row: Tensor, z: Tensor) -> None:
         """Close an epoch. Only the validation error decides which weights are kept."""
+        epoch = len(self.history)
         self.history.append(row.tolist())
-        if len(self.history) == 1 or self.closed_form:
-            self.history[-1][0] = math.nan  # no training batches in this epoch
+        if epoch == 0 or self.closed_form:
+            self.history[-1][0] = self.history[-1][-1] = math.nan  # no training batches in this epoch
         self.loss_sum.zero_()
-        if best_epoch(self.history) == len(self.history) - 1:
+        if best_epoch(self.history) == epoch:
             self.kept |= _copy(self.model.state_dict(), "best.") | _copy({"latents": z.float()})
-            self.kept.setdefault("untrained", self.kept["latents"].clone())
+        if epoch in kept_epochs(self.job.max_epochs) or self.done:
+            self.kept |= _copy({f"epoch.{epoch}" if epoch else "untrained": z.float()})
 
     def advance(self) -> None:
         """The next piece of work: an evaluation if one is due, otherwise a step."""
         job = self.job
+        self.generator().manual_seed(self.noise_seed)
         if self.evaluation_due:
             self.log(*self.evaluate())
         elif self.closed_form:
@@ -135,7 +191,6 @@ class Trainer:
             self.step = job.steps_per_epoch
         else:
             self.load_batch()
-            self.generator().manual_seed(self.noise_seed)
             self.update()
             self.step += 1
 
@@ -164,24 +219,22 @@ class Trainer:
     def state(self) -> State:
         """The result of a finished run; for an unfinished one, also all that is needed to go on."""
         history = torch.tensor(self.history, dtype=torch.float64).reshape(-1, len(HISTORY))
-        state = self.kept | {
-            "history": history,
-            "step": torch.tensor(self.step),
-            "done": torch.tensor(self.done),
-        }
-        if not self.done:
+        state = self.kept | {"history": history, "step": torch.tensor(self.step), "done": torch.tensor(self.done)}
+        if self.done:
+            state.pop(f"epoch.{best_epoch(self.history)}", None)  # the same as "latents"
+        else:
             state |= _copy(self.model.state_dict(), "model.") | _copy({"loss_sum": self.loss_sum})
-            for i, weight in enumerate([] if self.closed_form else self.weights):
+            for i, weight in enumerate(self.weights):
                 state |= _copy(self.adam.state.get(weight, {}), f"adam.{i}.")
         return state
 
     def restore(self, state: State) -> None:
         """Go back to an unfinished state. Tensors are overwritten in place, since a recording may use them."""
         self.step, self.history, self.order = int(state["step"]), state["history"].tolist(), torch.empty(0)
-        self.kept = {k: v for k, v in state.items() if k.startswith(("best.", "latents", "untrained"))}
+        self.kept = {k: v for k, v in state.items() if k.startswith(("best.", "epoch.", "latents", "untrained"))}
         self.model.load_state_dict(part(state, "model."))
         self.loss_sum.copy_(state["loss_sum"])
-        for i, weight in enumerate([] if self.closed_form else self.weights):
+        for i, weight in enumerate(self.weights):
             saved, moments = part(state, f"adam.{i}."), self.adam.state[weight]
             for name in saved.keys() - moments.keys():
                 moments[name] = torch.empty_like(saved[name], device=self.device)
@@ -189,10 +242,14 @@ class Trainer:
                 value.copy_(saved.get(name, torch.zeros(())))
 
 
-def best_epoch(history: Any) -> int:
-    """The first epoch with the lowest validation error."""
-    errors = [row[1] if math.isfinite(row[1]) else math.inf for row in history]
-    return errors.index(min(errors))
+def through_latent(model: Any) -> bool:
+    """Whether `model(past)` is known to be `model.decode(model.encode(past))`, so that one encoding serves both."""
+    return type(model) is Forecaster and not (model._forward_hooks or model._forward_pre_hooks)
+
+
+def part(state: Mapping[str, Tensor], prefix: str) -> State:
+    """The entries of a state under one prefix."""
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
 
 
 def _copy(tensors: Mapping[str, Tensor], prefix: str = "") -> State:

@@ -26,6 +26,7 @@ class Dataset:
     std: Tensor
     dt: float
     note: str = ""  # for a recording: what was read and how it was split
+    remainder: Tensor | float = 0.0  # what float32 rounds off the mean; it matters for data far from 0
 
     @property
     def d(self) -> int:
@@ -50,8 +51,9 @@ def make_dataset(
         scaled = [torch.tensor((x - mean) / std, dtype=torch.float32) for x in split]
         return pad_sequence(scaled, batch_first=True, padding_value=torch.nan)
 
-    stats = (torch.tensor(s, dtype=torch.float32) for s in (mean, std))
-    return Dataset(name, scale(train), scale(val), scale(test), next(stats), next(stats), dt, note)
+    centre, spread = (torch.tensor(s, dtype=torch.float32) for s in (mean, std))
+    remainder = torch.tensor(mean) - centre
+    return Dataset(name, scale(train), scale(val), scale(test), centre, spread, dt, note, remainder)
 
 
 @dataclass(frozen=True, eq=False)

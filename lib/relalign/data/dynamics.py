@@ -38,12 +38,12 @@ def hopf(state: np.ndarray, mu: float = 0, omega: float = 1) -> list:
     return [mu * x - omega * y - (x**2 + y**2) * x, omega * x + mu * y - (x**2 + y**2) * y]
 
 
-def double_pendulum(state: np.ndarray) -> list:
+def double_pendulum(state: np.ndarray, g: float = G) -> list:
     """Unit masses and lengths: solves [[2, c], [c, 1]] (dω1, dω2) = (f1, f2), with c = cos(θ1 - θ2)."""
     theta1, theta2, omega1, omega2 = state
     s, c = sin(theta1 - theta2), cos(theta1 - theta2)
-    f1 = -s * omega2**2 - 2 * G * sin(theta1)
-    f2 = s * omega1**2 - G * sin(theta2)
+    f1 = -s * omega2**2 - 2 * g * sin(theta1)
+    f2 = s * omega1**2 - g * sin(theta2)
     return [omega1, omega2, (f1 - c * f2) / (2 - c**2), (2 * f2 - c * f1) / (2 - c**2)]
 
 

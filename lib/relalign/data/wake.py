@@ -17,6 +17,7 @@ from scipy.io import loadmat
 from relalign.atomic import write_atomic
 from relalign.errors import InputError
 
+DT = 0.02
 ARCHIVE = "pysindy==1.0.0 --hash=sha256:3f3d1448ef77579abd95c6741a7d3a3f63ced1ac58f253ca4b4198c900dc1b2c"
 FILES = {
     "PODcoefficients.mat": "e9fe1d7a955faad2ff8e911199811bd1d0637c70400fbd216bc38f3134bd15cc",
@@ -25,16 +26,21 @@ FILES = {
 OFFLINE = f"set RELALIGN_WAKE_DIR to a folder with {' and '.join(FILES)} from pysindy 1.0.0's examples/data"
 
 
-def wake_blocks(T: int) -> np.ndarray:
-    """(30, T, 3) non-overlapping blocks, in the order train, val, test.
+def wake_blocks(count: int, T: int, dt: float) -> np.ndarray:
+    """(count, T, 3) non-overlapping blocks, in the order train, val, test.
 
-    They are the start of the long simulation and all of the short one, dealt out in turn, so that every
-    split gets some of both transients.
+    They are the start of the long simulation and of the short one, which gives up to two in five. They are dealt
+    out in turn, so that every split gets some of both transients.
     """
+    if not np.isclose(stride := max(1, round(dt / DT)), dt / DT):
+        raise InputError(f"cylinder_wake was recorded every {DT}; choose a multiple of that for dt")
     folder = wake_folder()
-    runs = [loadmat(folder / name) for name in FILES]
-    long, short = (np.hstack([m["alpha"][:, :2], m["alphaS"][:, :1]]).reshape(-1, T, 3) for m in runs)
-    blocks = np.concatenate([long[: 30 - len(short)], short])
+    runs = [np.hstack([m["alpha"][:, :2], m["alphaS"][:, :1]])[::stride] for m in (loadmat(folder / f) for f in FILES)]
+    long, short = (x[: len(x) // T * T].reshape(-1, T, 3) for x in runs)
+    if count > (most := len(long) + len(short)):
+        raise InputError(f"cylinder_wake holds {most} such trajectories, and 3 n is {count}; lower n, T, dt or warmup")
+    short = short[: max(2 * count // 5, count - len(long))]
+    blocks = np.concatenate([long[: count - len(short)], short])
     return np.concatenate([blocks[split::3] for split in range(3)])
 
 

@@ -1,65 +1,22 @@
 """Training a list of jobs: reuse what is stored, run the rest, and save progress as it comes."""
 
-import math
 import os
+import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
-from torch import Tensor
 from tqdm import tqdm
 
 from relalign.engine import store
-from relalign.engine.workers import connect, count_devices, train_all
-from relalign.models import build
-from relalign.training import HISTORY, Job, State, best_epoch, part
+from relalign.engine.checks import check_jobs
+from relalign.engine.keys import job_keys, job_settings
+from relalign.engine.run import Run
+from relalign.engine.workers import CannotTravel, connect, count_devices, train_all
+from relalign.errors import InputError, Interrupted, TimeLimit, enough_memory
+from relalign.relative import METHODS, Method
+from relalign.training import Job, State
 
-
-class TimeLimit(Exception):
-    """Training stopped at the time limit, with its progress saved."""
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """A finished job. Its latents, errors and model are those of the epoch with the best validation error."""
-
-    job: Job
-    state: State
-
-    @property
-    def history(self) -> pd.DataFrame:
-        """One row per epoch, from the untrained epoch 0 on."""
-        return pd.DataFrame(self.state["history"].numpy(), columns=HISTORY).reset_index(names="epoch")
-
-    @property
-    def latents(self) -> Tensor:  # (N, k), on the evaluation windows
-        return self.state["latents"]
-
-    @property
-    def untrained(self) -> Tensor:  # the same before training
-        return self.state["untrained"]
-
-    def model(self) -> Any:
-        model = build(self.job.model, self.job.builder, self.job.config, self.job.seed)
-        model.load_state_dict(part(self.state, "best."))
-        return model.eval()
-
-    def summary(self) -> dict:
-        """A run has diverged if its error became NaN or infinite, or never fell below the untrained one."""
-        history, job = self.state["history"].tolist(), self.job
-        best = best_epoch(history)
-        return {
-            "system": job.data.name,
-            "model": job.model,
-            "seed": job.seed,
-            "epochs": len(history) - 1,
-            "best_epoch": best,
-            **dict(zip(HISTORY[1:], history[best][1:], strict=True)),
-            "alignment_untrained": history[0][-1],
-            "diverged": best == 0 or not math.isfinite(history[-1][1]),
-        }
+BAR = "{desc}: {n}/{total} runs |{bar:25}| {elapsed} spent, {remaining} left"
 
 
 def train(
@@ -71,13 +28,13 @@ def train(
     scheduler: str = "",
     checkpoint_seconds: float = 15,
     label: str = "training",
+    method: Method | None = None,
 ) -> list[Run]:
     """One run per job, in order. Runs are kept in `folder`, if given. `workers=0` uses every core or GPU."""
-    keys = store.job_keys(jobs, device)
+    check_jobs(jobs)
+    keys, scoring = job_keys(jobs, device), method or METHODS["default"]
     by_key = dict(zip(keys, jobs, strict=True))
-    stored = {key: store.load(folder, key) if folder else None for key in by_key}
-    done = {key: state for key, state in stored.items() if state is not None and state["done"]}
-    work = {key: (by_key[key], state) for key, state in stored.items() if key not in done}
+    states = {key: store.load(Path(folder), key) if folder else None for key in by_key}
     available = count_devices(device)
     workers = min(workers or available, available) if device == "cuda" else workers or available
     deadline = float(os.environ.get("RELALIGN_DEADLINE", "inf"))  # set by --time-limit
@@ -85,25 +42,44 @@ def train(
     def slice_length() -> float:
         return max(0, min(checkpoint_seconds, deadline - time.time()))
 
-    if work and slice_length():
-        layout = "{desc}: {n}/{total} runs |{bar:25}| {elapsed} spent, {remaining} left"
+    def left() -> dict[str, tuple[Job, State | None]]:
+        return {key: (by_key[key], state) for key, state in states.items() if state is None or not state["done"]}
+
+    def work_through(workers: int) -> None:
+        count = {"total": len(by_key), "initial": len(by_key) - len(work := left())}
         with (
             connect(device, min(workers, len(work)), scheduler) as client,
-            tqdm(
-                desc=label,
-                total=len(by_key),
-                initial=len(done),
-                bar_format=layout,
-                smoothing=0,
-                mininterval=2,
-            ) as bar,
+            tqdm(desc=label, bar_format=BAR, smoothing=0, mininterval=2, **count) as bar,
         ):
             for key, state in train_all(work, client, device, slice_length):
+                states[key] = state
                 if folder:
-                    store.save(folder, key, by_key[key], state)
+                    _save(Path(folder), Run(by_key[key], state, scoring, key))
                 if state["done"]:
-                    done[key] = state
                     bar.update()
-    if len(done) < len(by_key):
-        raise TimeLimit(f"{label}: {len(done)} of {len(by_key)} runs are finished")
-    return [Run(job, done[key]) for key, job in zip(keys, jobs, strict=True)]
+
+    try:
+        with enough_memory("lower batch, L, width or workers"):
+            try:
+                if left() and slice_length():
+                    work_through(workers)
+            except CannotTravel as error:
+                if scheduler:
+                    raise InputError(f"{error}; give the workers this environment and its files") from None
+                print(f"{error}, so this process trains alone", file=sys.stderr)
+                work_through(1)
+    except KeyboardInterrupt:
+        kept = "progress is kept, and running the cell again resumes" if folder else "nothing is kept without a study"
+        raise Interrupted(f"{label} stopped with {len(left())} of {len(by_key)} runs to go; {kept}") from None
+    if left():
+        raise TimeLimit(f"{label}: {len(by_key) - len(left())} of {len(by_key)} runs are finished")
+    return [Run(job, states[key] or {}, scoring, key) for key, job in zip(keys, jobs, strict=True)]
+
+
+def _save(folder: Path, run: Run) -> None:
+    result, checkpoint = store.paths(folder, run.key)
+    if run.state["done"]:
+        run.save(result)
+        checkpoint.unlink(missing_ok=True)
+    else:
+        store.write(checkpoint, run.state, job_settings(run.job), run.key)

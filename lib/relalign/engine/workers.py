@@ -7,6 +7,7 @@ need no disk, and a worker that dies takes one slice with it.
 import ctypes
 import logging
 import os
+import pickle
 import sys
 import threading
 import time
@@ -14,17 +15,15 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from typing import Any
 
 import cloudpickle
 import torch
 
-from relalign.errors import InputError
-from relalign.fast import cuda
-from relalign.fingerprint import fingerprint
-from relalign.models import BUILT_IN, MODELS
-from relalign.training import Job, State, Trainer
+from relalign.engine.keys import job_keys
+from relalign.errors import InputError, ResourceError
+from relalign.fast import cuda, make_trainer
+from relalign.training import Job, State
 
 Work = dict[str, tuple[Job, State | None]]
 Update = tuple[str, State]
@@ -36,6 +35,10 @@ UNWATCHED = {  # Dask's monitors wake many times a second, and take that time fr
 }
 
 
+class CannotTravel(Exception):
+    """The workers would not run the code that this process has."""
+
+
 def train_slice(work: Work, device: str, seconds: float) -> dict[str, State]:
     """Advance runs for about `seconds`, and return the states of those that moved."""
     if device == "cuda":
@@ -44,7 +47,7 @@ def train_slice(work: Work, device: str, seconds: float) -> dict[str, State]:
     states, stop = {}, time.monotonic() + seconds
     with one_thread(), torch.random.fork_rng(devices=[]):
         for key, (job, state) in work.items():
-            trainer = Trainer(job)
+            trainer = make_trainer(job)
             if state is not None:
                 trainer.restore(state)
             trainer.advance()
@@ -129,38 +132,52 @@ def train_all(work: Work, client: Any, device: str, slice_length: Callable[[], f
             yield from collect(train_slice({key: work[key] for key in group}, device, seconds))
         return
 
-    from distributed import wait
+    from distributed import KilledWorker, wait
 
+    staffed = True
     running: dict[Any, list[str]] = {}
     returned: list[tuple[list[str], str | None]] = []  # groups, and the worker whose GPU has them recorded
     while running or (work and slice_length()):
-        slots = max(1, len(client.nthreads()))
+        if not (present := len(client.nthreads())) and staffed:
+            print("\nthe cluster has no workers; training goes on as soon as one joins", file=sys.stderr, flush=True)
+        slots, staffed = max(1, present), bool(present)
         for group, worker in returned + [([], None)] * (slots - len(running) - len(returned)):
             if (group := take(group, slots)) and (seconds := slice_length()):
-                parcel = cloudpickle.dumps(({key: work[key] for key in group}, device, seconds))
+                parcel = _parcel({key: work[key] for key in group}, device, seconds)
                 place = {"workers": [worker], "allow_other_workers": True} if worker else {}
                 with warnings.catch_warnings(action="ignore"):  # Dask remarks on large parcels
-                    running[client.submit(_on_worker, parcel, _code(), pure=False, **place)] = group
+                    running[client.submit(_on_worker, parcel, pure=False, **place)] = group
         returned = []
         with client.as_current(), suppress(TimeoutError):  # look for new workers now and then
             for future in wait(list(running), timeout=5, return_when="FIRST_COMPLETED").done:
-                worker, states, messages = cloudpickle.loads(future.result())
+                try:
+                    worker, states, messages = cloudpickle.loads(future.result())
+                except KilledWorker:
+                    model = work[running[future][0]][0].model
+                    raise ResourceError(f"workers keep dying on {model}; give them more memory, or use fewer") from None
                 for message in messages:
                     warnings.warn(message, stacklevel=1)
                 yield from collect(states)
                 returned.append((running.pop(future), worker))
 
 
-def _on_worker(parcel: bytes, code: str) -> bytes:
+def _parcel(work: Work, device: str, seconds: float) -> bytes:
+    try:
+        return cloudpickle.dumps((work, device, seconds))
+    except (TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
+        raise CannotTravel(f"a definition cannot be sent to the workers ({error})") from error
+
+
+def _on_worker(parcel: bytes) -> bytes:
+    """A run is stored under its key, so the code that arrives here must have that very key."""
     from distributed import get_worker
 
-    if code != _code():
-        raise InputError("a worker has other versions of relalign or its libraries; restart it in this environment")
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
-        states = train_slice(*cloudpickle.loads(parcel))
+        try:
+            work, device, seconds = cloudpickle.loads(parcel)
+        except (ImportError, AttributeError) as error:
+            raise CannotTravel(f"a worker cannot load a definition ({error})") from None
+        if job_keys([job for job, _ in work.values()], device) != list(work):
+            raise CannotTravel("the code in this process differs from what the workers import")
+        states = train_slice(work, device, seconds)
     return cloudpickle.dumps((get_worker().address, states, [str(w.message) for w in caught]))
-
-
-@cache
-def _code() -> str:
-    return fingerprint([Trainer, [MODELS[name] for name in BUILT_IN]])

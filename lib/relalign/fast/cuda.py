@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from relalign.fast import make_trainer
 from relalign.fingerprint import fingerprint
 from relalign.training import Job, State, Trainer
 
@@ -32,7 +33,7 @@ class Lane:
         self.graphs: list[torch.cuda.CUDAGraph] = []
         self.evaluating = False
         with torch.cuda.stream(self.stream):
-            self.trainer = Trainer(job, "cuda")
+            self.trainer = make_trainer(job, "cuda")
             if not self.trainer.closed_form:
                 warnings.filterwarnings("ignore", ".*capturable=True")  # Adam remarks on every unrecorded step
                 fresh = self.trainer.state()

@@ -1,6 +1,7 @@
 """What all forecasters share. Shapes: B windows, L past and H future steps, d channels, k latent features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -17,10 +18,16 @@ class Config:
     layers: int = 1  # blocks in each transformer
     dropout: float = 0.0  # on the latent, in training
     solver: str = "fixed"  # the neural ODE's: "fixed", or any torchdiffeq method such as "dopri5"
-    fast: bool = True  # False runs the textbook loops that the fast paths are tested against
+    fast: bool = True  # False trains with the textbook loops, which the fast paths are tested against
     radius: float = 0.9  # the ESN's spectral radius
     leak: float = 0.5  # the ESN's leak rate
     ridge: float = 1e-7  # the ESN's penalty, per sample
+    own: dict[str, Any] = field(default_factory=dict, hash=False)  # an added model's hyperparameters, read as c.NAME
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("own", ()):
+            raise AttributeError(f"the config has no {name!r}; to tune it, name it in add_model's search")
+        return self.own[name]
 
 
 class Forecaster(nn.Module):

@@ -21,8 +21,9 @@ class MLPEncoder(nn.Module):
 
 
 class MLPDecoder(nn.Module):
-    def __init__(self, c: Config, steps: int) -> None:
+    def __init__(self, c: Config, steps: int | None = None) -> None:
         super().__init__()
+        steps = steps or c.H  # how many latents it reads
         self.net, self.H = mlp(steps * c.k, 2 * c.width, c.H * c.d), c.H
         self.scale = steps**-0.5  # as in the encoder
 

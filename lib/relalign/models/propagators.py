@@ -1,8 +1,9 @@
 """The propagators that any family can use. Each maps a latent (B, k) to a path of latents."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
-from torchdiffeq import odeint
 
 from relalign.models.base import Config
 
@@ -11,6 +12,9 @@ ODE_STEPS = 10
 
 
 class Identity(nn.Module):
+    def __init__(self, c: Config) -> None:
+        super().__init__()
+
     def forward(self, z: Tensor) -> Tensor:  # (B, k) -> (B, 1, k)
         return z[:, None]
 
@@ -20,17 +24,14 @@ class Koopman(nn.Module):
 
     def __init__(self, c: Config) -> None:
         super().__init__()
-        self.A, self.H, self.fast = nn.Parameter(0.5 * torch.randn(c.k, c.k) / c.k**0.5), c.H, c.fast
+        self.A, self.H = nn.Parameter(0.5 * torch.randn(c.k, c.k) / c.k**0.5), c.H
 
     def forward(self, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
-        K = torch.eye(len(self.A), device=z.device, dtype=z.dtype) + self.A / self.H
-        path, power = (z @ K.T)[None], K.T
-        while (n := len(path)) < self.H:
-            if self.fast:  # K^n carries the first n latents to the next n
-                path, power = torch.cat([path, path[: self.H - n] @ power]), power @ power
-            else:
-                path = torch.cat([path, path[-1:] @ K.T])
-        return path.transpose(0, 1)
+        K, path = torch.eye(len(self.A), device=z.device, dtype=z.dtype) + self.A / self.H, []
+        for _ in range(self.H):
+            z = z @ K.T
+            path.append(z)
+        return torch.stack(path, 1)
 
 
 class NeuralODE(nn.Module):
@@ -39,35 +40,43 @@ class NeuralODE(nn.Module):
     times: Tensor
     hermite: Tensor
 
-    def __init__(self, c: Config) -> None:
+    def __init__(self, c: Config, activation: Callable[[], nn.Module] | None = None) -> None:
         super().__init__()
         self.field = nn.Sequential(nn.Linear(c.k, c.width), nn.Tanh(), nn.Linear(c.width, c.k))
+        if activation:
+            self.field[1] = activation()
         self.solver = c.solver
         self.register_buffer("times", torch.linspace(0, 1, c.H + 1), persistent=False)
         self.register_buffer("hermite", hermite_weights(c.H, ODE_STEPS), persistent=False)
 
     def forward(self, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
-        if self.solver == "fixed":
-            return self.fixed_steps(z).transpose(0, 1)
-        path = odeint(lambda t, z: self.field(z), z, self.times, method=self.solver, rtol=1e-5, atol=1e-6)
-        return path[1:].transpose(0, 1)
+        return (self.fixed_steps(z) if self.solver == "fixed" else self.torchdiffeq(z)).transpose(0, 1)
 
-    def fixed_steps(self, z: Tensor) -> Tensor:
-        """Ten Runge-Kutta steps and cubic interpolation: 41 evaluations of f, and no branch on a value."""
-        W1, b1, W2, b2 = (p.T if p.ndim == 2 else p for p in self.field.parameters())
-        W, b, h = W2 @ W1, b2 @ W1, 1 / ODE_STEPS
-        u = torch.addmm(b1, z, W1)  # integrate the hidden layer, du/dt = tanh(u) W + b: one product a stage
-        slopes, means = [u.tanh()], []
+    def fixed_steps(self, start: Tensor) -> Tensor:  # (B, k) -> (H, B, k)
+        """Ten Runge-Kutta steps, and cubic interpolation between them."""
+        f, h, z = self.field, 1 / ODE_STEPS, start
+        slopes, means = [f(z)], []
         for _ in range(ODE_STEPS):
-            middle, end = u.add(b, alpha=h / 2), u.add(b, alpha=h)
-            a2 = torch.addmm(middle, slopes[-1], W, alpha=h / 2).tanh()
-            a3 = torch.addmm(middle, a2, W, alpha=h / 2).tanh()
-            a4 = torch.addmm(end, a3, W, alpha=h).tanh()
-            means.append((slopes[-1] + a4).add(a2 + a3, alpha=2))
-            u = torch.addmm(end, means[-1], W, alpha=h / 6)
-            slopes.append(u.tanh())
-        f = torch.cat([torch.stack(means) / 6, torch.stack(slopes)]) @ W2 + b2
-        return z + torch.tensordot(self.hermite, f, 1)
+            k1 = slopes[-1]
+            k2 = f(z + h / 2 * k1)
+            k3 = f(z + h / 2 * k2)
+            k4 = f(z + h * k3)
+            means.append((k1 + 2 * k2 + 2 * k3 + k4) / 6)
+            z = z + h * means[-1]
+            slopes.append(f(z))
+        return start + torch.tensordot(self.hermite, torch.stack(means + slopes), 1)
+
+    def torchdiffeq(self, z: Tensor) -> Tensor:  # (B, k) -> (H, B, k)
+        from torchdiffeq import odeint
+
+        limit = {"max_num_steps": 1000} if self.solver not in ("euler", "midpoint", "rk4") else {}  # for each output
+        try:
+            path = odeint(
+                lambda t, z: self.field(z), z, self.times, method=self.solver, rtol=1e-5, atol=1e-6, options=limit
+            )
+        except AssertionError:  # the field has blown up, so that no step is small enough: the run has diverged
+            return z.expand(len(self.times) - 1, -1, -1) * torch.nan
+        return path[1:]
 
 
 def hermite_weights(H: int, steps: int) -> Tensor:

@@ -1,0 +1,44 @@
+"""The key of a run: a hash of all that can change its numbers, and of nothing else."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from relalign import fast
+from relalign.fingerprint import fingerprint
+from relalign.training import Job, Trainer
+
+
+def job_keys(jobs: list[Job], device: str) -> list[str]:
+    """The data, the settings, the kind of device, and the code of the model, its loss, the trainer and `fast`."""
+    known: dict[tuple[int, int], str] = {}
+
+    def once(*shared: Any, value: Callable[[], Any]) -> str:  # jobs share their data and definitions
+        if (identity := (id(shared[0]), id(shared[-1]))) not in known:
+            known[identity] = fingerprint(value())
+        return known[identity]
+
+    def key(job: Job) -> str:
+        d = job.data
+        data = once(d, value=lambda: [d.train, d.val, d.test, d.mean, d.std, d.remainder])
+        code = once(job.builder, job.loss, value=lambda: [job.builder, job.loss if takes_loss(job) else None])
+        settings = {name: value for name, value in job_settings(job).items() if name != "anchors"}
+        return fingerprint([trainer, data, code, job.error, settings])[:32]
+
+    trainer = fingerprint([Trainer, fast.code(device), device, torch.get_default_dtype()])
+    return [key(job) for job in jobs]
+
+
+def takes_loss(job: Job) -> bool:
+    """A model that fits itself, or has a loss of its own, is not reached by the study's."""
+    model = job.untrained_model()
+    return not (hasattr(model, "fit") or hasattr(model, "loss"))
+
+
+def job_settings(job: Job) -> dict[str, Any]:
+    """The job's settings as plain values."""
+    settings = {k: v for k, v in vars(job).items() if k not in ("data", "config", "builder", "loss", "error")}
+    settings |= {k: v for k, v in vars(job.config).items() if k != "own"} | dict(sorted(job.config.own.items()))
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in settings.items()}
