@@ -37,7 +37,33 @@ from relalign.data import dynamics
 from relalign.data.dynamics import Rule, integrate
 from relalign.study import Study, plots
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, fresh=True)
+print(study)
+
+# %% [markdown]
+# ## The study's systems
+#
+# The cell below is a *definition*: the study runs on exactly this table. Change a parameter, drop a line or add one,
+# save the notebook, and every later notebook follows, from [03](03_training.ipynb) on. Only the systems that changed
+# are trained again.
+#
+# Beside the parameters of its equations, a system takes `n` trajectories for each split, of `T` steps that are `dt`
+# apart, after `warmup` steps. A line may also name `"dysts:Rossler"`, or the path of a recording.
+
+# %% tags=["definition"]
+from relalign.study import define
+
+define.systems(
+    {
+        "lorenz": {"sigma": 10, "rho": 28, "beta": 8 / 3, "n": 20, "T": 500, "dt": 0.01, "warmup": 0},
+        "double_pendulum": {"g": 9.81},
+        "skew_product": {"epsilon": 0.05, "warmup": 50},
+        "cylinder_wake": {"n": 10, "dt": 0.02},
+        "limit_cycle": {"mu": 1, "R": 1, "omega": 1},
+        "hopf": {"mu": 0, "omega": 1},
+        "logistic_map": {"r": 3.57},
+    }
+)
 
 # %% [markdown]
 # ## From an equation to a trajectory
@@ -55,11 +81,12 @@ plots.source(dynamics.lorenz, integrate)
 # The Hopf system can be solved on paper, which gives a check. At the paper's $\mu = 0$ its radius obeys
 # $\dot{r} = -r^3$, so $r(t) = r_0 / \sqrt{1 + 2 r_0^2 t}$. From $r_0 = 2$ it should reach $2/3$ at $t = 1$ and $2/5$
 # at $t = 3$. Notice that it passes 1 and keeps falling: at $\mu = 0$ there is no unit cycle, although the paper
-# describes one. `ra.load_system("hopf", mu=1)` has it.
+# describes one. Set `"mu": 1` above to have it.
 
 # %%
 radius = np.linalg.norm(integrate(dynamics.hopf, [2, 0], T=4, dt=1), axis=1)
 print("radius at t = 0, 1, 2, 3:", radius.round(6))
+assert np.allclose(radius[[1, 3]], [2 / 3, 2 / 5])
 
 # %% [markdown]
 # ## The data sets
@@ -112,7 +139,7 @@ def lyapunov(field: Rule, start: np.ndarray, duration: int = 60, gap: float = 1e
     return np.mean(growth[duration // 5 :], axis=0)
 
 
-print("dx/dt = -x/2 should give -0.5:", lyapunov(lambda x: -x / 2, np.ones((1, 1)), duration=10).round(3))
+assert np.allclose(lyapunov(lambda x: -x / 2, np.ones((1, 1)), duration=10), -0.5, atol=1e-3)  # dx/dt = -x / 2
 
 # %% [markdown]
 # The paper quotes about 0.91 for Lorenz and about 1.5 for the double pendulum. But it starts the pendulum within
@@ -138,9 +165,9 @@ ax.set_yticks(range(3), [f"{plots.label(name)} (mean {v.mean():.2f})" for name, 
 ax.set(xlabel="largest Lyapunov exponent", ylim=(2.5, -0.5))
 fig.legend(loc="outside upper right", ncols=2, markerscale=0.6)
 
-print("Lorenz is within 0.05 of 0.91:", abs(exponents["lorenz"].mean() - 0.91) < 0.05)
-print("the pendulum as written stays under 0.1 from every start:", exponents["double_pendulum"].max() < 0.1)
-print("from wide starts it exceeds 1 for some:", exponents["double_pendulum_chaotic"].max() > 1)
+assert abs(exponents["lorenz"].mean() - 0.91) < 0.05
+assert exponents["double_pendulum"].max() < 0.1  # as written, it is chaotic from no start
+assert exponents["double_pendulum_chaotic"].max() > 1
 
 # %% [markdown]
 # ## Does the pendulum keep its energy?
@@ -169,7 +196,7 @@ for (name, start), colour in zip({"±20°": gentle, "±π": wild}.items(), ["C0"
         drift = energy_drift(integrate(dynamics.double_pendulum, start, T=500, dt=0.01, **options)).max(0)
         drifts[name, tolerances] = drift.max()
         ax.semilogy(0.01 * np.arange(1, 500), drift[1:], style, color=colour, label=f"{name}, {tolerances} tolerances")
-        print(f"{name}, {tolerances} tolerances: drift under 1e-6: {drift.max() < 1e-6}")
+        assert (drift.max() < 1e-6) == (tolerances == "our")
 ax.set(xlabel="time", ylabel="largest relative drift")
 fig.legend(loc="outside right center")
 
@@ -179,18 +206,23 @@ for name, start in [("double_pendulum", "±20°"), ("double_pendulum_chaotic", "
 study.save_table("systems", pd.DataFrame(measured))
 
 # %% [markdown]
-# Chaos makes the last digits above differ between computers, so the cells print verdicts. These are the values that
-# the study recorded:
+# Chaos makes the last digits above differ between computers, so the cells only assert bounds. These are the values
+# that the study recorded:
 
 # %%
 study.table("systems").drop(columns="profile").assign(value=lambda t: t.value.map("{:.2g}".format))
 
 # %% [markdown]
+# ## What it shows
+#
+# Lorenz is as chaotic as the paper says. The pendulum, released as the paper releases it, is not chaotic at all, and
+# the Hopf system has no cycle. [The protocol](../docs/protocol.md) lists every such point.
+#
 # ## Your turn: another system
 #
-# A flow needs a vector field, a way to draw a starting state, and a time step. Here is the van der Pol oscillator.
-# To put it through the study, add it just after the imports of notebook 03, or name a file that holds these lines
-# with `-p plugins` (see `docs/your-work.md`).
+# A flow needs a vector field, a way to draw a starting state, and a time step; further arguments of the field become
+# its parameters. Here is the van der Pol oscillator. To put it through the study, move the first cell's lines into
+# the definition cell above, or tag that cell `definition` (the gear in the right sidebar), and save.
 
 
 # %%
@@ -200,7 +232,10 @@ def van_der_pol(state: np.ndarray, mu: float = 2) -> list:
 
 
 ra.add_flow("van_der_pol", van_der_pol, start=lambda rng: rng.uniform(-3, 3, 2), dt=0.02)
-mine = ra.load_system("van_der_pol")
-fig, ax = plt.subplots(figsize=(3.4, 2.8))
-ax.plot(mine.train[..., 0].T, mine.train[..., 1].T, color="0.3", lw=0.5)
-_ = ax.set(xlabel="x (z-scored)", ylabel="v (z-scored)", title="van der Pol: the training split")
+
+# %%
+fig, axes = plt.subplots(1, 2, figsize=(6.4, 2.8))
+for ax, mu in zip(axes, (0.5, 2), strict=True):
+    mine = ra.load_system("van_der_pol", mu=mu, n=5)
+    ax.plot(mine.train[..., 0].T, mine.train[..., 1].T, color="0.3", lw=0.5)
+    ax.set(xlabel="x (z-scored)", ylabel="v (z-scored)", title=f"van der Pol, μ = {mu}")

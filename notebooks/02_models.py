@@ -39,15 +39,11 @@ import torch
 
 import relalign as ra
 from relalign.data import sample_windows
-from relalign.grid import train
-from relalign.models import BUILT_IN, Config, Forecaster
-from relalign.models.esn import ESN
-from relalign.models.propagators import Koopman, NeuralODE
-from relalign.models.recurrent import AutoregressiveGRU
+from relalign.models import MODELS, PAPER_MODELS, Forecaster, mlp, recurrent, transformer
 from relalign.study import Study, plots
-from relalign.training import Job
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, fresh=True)
+print(study)
 
 # %%
 plots.source(Forecaster)
@@ -55,21 +51,73 @@ plots.source(Forecaster)
 # %% [markdown]
 # `forward` has no argument for the future, so no forecast can see it, in training or in testing.
 #
+# ## The study's models
+#
 # Ten models combine three families of encoder and decoder with a choice of propagator. The eleventh is an echo-state
-# network. The table gives their parts at the default size; notebook 03 tunes the sizes.
+# network. The cell below is a *definition*: the study trains exactly this table. Swap a part, say
+# `partial(NeuralODE, activation=torch.nn.GELU)` for `NeuralODE`, or drop a line, and save the notebook. Every later
+# notebook follows, from [03](03_training.ipynb) on, and only the models that changed are trained again.
+
+# %% tags=["definition"]
+from functools import partial
+
+from relalign.models import Config, compose, readout
+from relalign.models.esn import ESN
+from relalign.models.mlp import MLPDecoder, MLPEncoder
+from relalign.models.propagators import Identity, Koopman, NeuralODE
+from relalign.models.recurrent import GRUDecoder, GRUEncoder, LatentGRU, ar_gru
+from relalign.models.transformer import TransformerEncoder, latent_transformer, transformer_decoder
+from relalign.study import define
+
+define.models(
+    {
+        "mlp": compose(MLPEncoder, Identity, partial(MLPDecoder, steps=1)),
+        "koopman_mlp": compose(MLPEncoder, Koopman, MLPDecoder),
+        "node_mlp": compose(MLPEncoder, NeuralODE, MLPDecoder),
+        "gru": compose(GRUEncoder, LatentGRU, readout),
+        "ar_gru": ar_gru,
+        "koopman_gru": compose(GRUEncoder, Koopman, GRUDecoder),
+        "node_gru": compose(GRUEncoder, NeuralODE, GRUDecoder),
+        "transformer": compose(TransformerEncoder, latent_transformer, readout),
+        "koopman_transformer": compose(TransformerEncoder, Koopman, transformer_decoder),
+        "node_transformer": compose(TransformerEncoder, NeuralODE, transformer_decoder),
+        "esn": ESN,
+    }
+)
+
+# %% [markdown]
+# Each part is built from a config `c`, which holds the sizes. Here are the models at the default size;
+# [notebook 03](03_training.ipynb) tunes it.
 
 # %%
 lorenz, L, H = ra.load_system("lorenz"), 32, 50
-windows = sample_windows(lorenz.test, L, H, N=200)
-rows = {}
-for name in BUILT_IN:
-    model = ra.make_model(name, d=3, L=L, H=H)
-    rows[name] = {role: type(part).__name__ for role, part in model.named_children() if role != "dropout"}
-    rows[name] |= {
-        "k": model.encode(windows.past[:2]).shape[1],
-        "weights": sum(p.numel() for p in model.parameters()),
-    }
-pd.DataFrame(rows.values(), index=list(rows)).fillna("-")
+windows, sizes = sample_windows(lorenz.test, L, H, N=200), {}
+for name in filter(MODELS.get, study.settings.models):
+    model = ra.make_model(name, d=3, L=L, H=H).eval()
+    sizes[name] = {"k": model.encode(windows.past[:2]).shape[1], "weights": sum(p.numel() for p in model.parameters())}
+pd.DataFrame(sizes).T
+
+# %% [markdown]
+# ## Three families
+#
+# What follows is the code that trains. Faster versions stand in for a part only as long as nobody has changed it
+# ([notebook 13](13_speed.ipynb)). An **MLP** sees the window as one flat vector.
+
+# %%
+plots.source(mlp.mlp, mlp.MLPEncoder, mlp.MLPDecoder)
+
+# %% [markdown]
+# A **GRU** reads the window state by state. Its own propagator steps on with no input, $z_{h+1} = \mathrm{GRU}(z_h)$,
+# or in `ar_gru` is fed its own output, $z_{h+1} = \mathrm{GRU}(\psi(z_h), z_h)$.
+
+# %%
+plots.source(recurrent.GRUEncoder, recurrent.LatentGRU, recurrent.AutoregressiveGRU)
+
+# %% [markdown]
+# A **transformer** lets each step attend to the earlier ones. The latent is the last token's output.
+
+# %%
+plots.source(transformer.Block, transformer.CausalTransformer, transformer.TransformerEncoder)
 
 # %% [markdown]
 # ## Koopman: a linear step
@@ -87,7 +135,7 @@ plots.source(Koopman)
 # %%
 koopman = Koopman(Config(d=1, H=4, k=2))
 koopman.A.data = 4 * (torch.tensor([[0.0, -1], [1, 0]]) - torch.eye(2))  # A = H (K - I)
-print(koopman(torch.tensor([[1.0, 0]]))[0].int().tolist())
+assert koopman(torch.tensor([[1.0, 0]]))[0].tolist() == [[0, 1], [-1, 0], [0, -1], [1, 0]]
 
 # %% [markdown]
 # ## Neural ODE: a learned flow
@@ -98,26 +146,16 @@ print(koopman(torch.tensor([[1.0, 0]]))[0].int().tolist())
 # Runge-Kutta steps and interpolates between them. The picture shows how far each is from a high-order solution.
 
 # %%
-plots.source(NeuralODE.forward)
+plots.source(NeuralODE.__init__, NeuralODE.fixed_steps)
 
 # %%
-z = torch.randn(50, 32, generator=torch.Generator().manual_seed(0))
-with torch.no_grad():
-    paths = {s: ra.make_model("node_mlp", d=3, solver=s).propagator(z) for s in ("dopri8", "euler", "rk4", "fixed")}
+torch.manual_seed(0)
+ode, z, paths = NeuralODE(Config(d=3, H=H)), torch.randn(50, 32), {}
+for ode.solver in ("dopri8", "euler", "rk4", "fixed"):
+    paths[ode.solver] = ode(z).detach()
 errors = {solver: (path - paths["dopri8"]).abs().amax((0, 2)) for solver, path in paths.items() if solver != "dopri8"}
 pd.DataFrame(errors, index=range(1, H + 1)).plot(logy=True, xlabel="step", ylabel="largest error", figsize=(6, 2.4))
-print("the fixed solver is within 1e-3 of torchdiffeq's dopri8:", bool(errors["fixed"].max() < 1e-3))
-
-# %% [markdown]
-# ## Autoregression: feeding back one's own output
-#
-# $$z_{h+1} = \mathrm{GRU}(\psi(z_h), z_h)$$
-#
-# The plain `gru` takes the same step with no input. The loop below is the definition; `unroll` computes the same
-# numbers faster, and the tests hold the two together.
-
-# %%
-plots.source(AutoregressiveGRU)
+assert errors["fixed"].max() < 1e-3
 
 # %% [markdown]
 # ## The echo-state network: no gradients
@@ -134,46 +172,58 @@ plots.source(ESN.step, ESN.decode, ESN.fit)
 # %% [markdown]
 # ## Forecasts
 #
-# One model of each family trains here for a few seconds, far less than in the study. Each then forecasts the same
-# test window.
+# `ra.train` trains a single model. One of each family gets a few seconds here, far less than in the study. Each then
+# forecasts the same test window, in the system's own units, and beyond its horizon by feeding on its own output.
 
 # %%
-small = Config(d=3, L=L, H=H)
-brief = {"batch": 32, "steps_per_epoch": 150, "max_epochs": 1, "windows": 200}
-jobs = [Job(lorenz, name, small, **brief) for name in ("mlp", "ar_gru", "transformer")]
-runs = train([*jobs, Job(lorenz, "esn", Config(d=3, L=L, H=H, k=100), **brief)], label="four small models")
+brief = {"L": L, "H": H, "batch": 32, "steps_per_epoch": 150, "max_epochs": 1, "windows": 200, "loss": "mse"}
+sizes = {"mlp": 32, "ar_gru": 32, "transformer": 32, "esn": 100}
+runs = {name: ra.train(name, lorenz, k=k, **brief) for name, k in sizes.items()}
 
-past, future = windows.past[60], windows.future[60]
-fig, axes = plt.subplots(1, 3, figsize=(9, 2.9), sharey=True)
+orbit = lorenz.test[3, 100 : 100 + L + 2 * H] * lorenz.std + lorenz.mean
+forecasts = {name: run.forecast(orbit[None, :L], steps=2 * H)[0] for name, run in runs.items()}
+fig, axes = plt.subplots(1, 3, figsize=(9, 2.9))
 for channel, ax in enumerate(axes):
-    [truth] = ax.plot(range(1 - L, H + 1), torch.cat([past, future])[:, channel], color="0.8", lw=5, label="truth")
-    for run in runs:
-        forecast = run.model()(past[None])[0].detach()
-        ax.plot(range(1, H + 1), forecast[:, channel], color=plots.colour(run.job.model))
+    [truth] = ax.plot(range(1 - L, 2 * H + 1), orbit[:, channel], color="0.8", lw=5, label="truth")
+    for name, forecast in forecasts.items():
+        ax.plot(range(1, 2 * H + 1), forecast[:, channel], color=plots.colour(name))
+    ax.axvline(H, color="0.5", ls=":")
     ax.set(xlabel="steps after the window", title="xyz"[channel])
-axes[0].set_ylabel("z-score")
-plots.model_legend(fig, [run.job.model for run in runs], [truth])
-print("all four have a test MSE under 0.2:", all(run.summary()["test_mse"] < 0.2 for run in runs))
+plots.model_legend(fig, runs, [truth, plots.key("the horizon H", ":")])
+assert all(run.summary()["test_mse"] < 0.2 for name, run in runs.items() if MODELS[name] is PAPER_MODELS[name])
 
 # %% [markdown]
-# ## Your turn: another propagator
+# All four have learnt the flow, by very different means. Whether they also *represent* it alike is the question of
+# the study.
 #
-# A propagator maps $(B, k)$ to $(B, H, k)$. This one can only rotate pairs of features, each at a learned speed: a
-# Koopman operator whose eigenvalues stay on the unit circle. `add_model` puts it in place of `koopman_mlp`'s.
+# ## Your turn: a model of your own
+#
+# Any module with `encode` and `forward` will do. It may bring its own loss, and its own hyperparameters, which the
+# sweep tunes. This LSTM pays for large latents. To put it into the study's figures, move the next cell's lines into
+# the definition cell above, or tag that cell `definition` (the gear in the right sidebar), and save.
+#
+# To change one part only, write `ra.add_model("mine", like="koopman_mlp", propagator=MyPart)`.
 
 
 # %%
-class Rotation(torch.nn.Module):
+class LSTM(torch.nn.Module):
     def __init__(self, c: Config) -> None:
         super().__init__()
-        self.speed = torch.nn.Parameter(torch.linspace(0, 6, c.k // 2))
-        self.register_buffer("times", torch.arange(1, c.H + 1)[:, None] / c.H)
+        self.lstm, self.head, self.c = torch.nn.LSTM(c.d, c.k, batch_first=True), torch.nn.Linear(c.k, c.H * c.d), c
 
-    def forward(self, z: torch.Tensor) -> torch.Tensor:  # (B, k) -> (B, H, k)
-        (x, y), angle = z[:, None].chunk(2, -1), self.times * self.speed
-        return torch.cat([x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos()], -1)
+    def encode(self, past: torch.Tensor) -> torch.Tensor:  # (B, L, d) -> (B, k)
+        return self.lstm(past)[0][:, -1]
+
+    def forward(self, past: torch.Tensor) -> torch.Tensor:  # (B, L, d) -> (B, H, d)
+        return self.head(self.encode(past)).unflatten(1, (self.c.H, -1))
+
+    def loss(self, past: torch.Tensor, future: torch.Tensor) -> torch.Tensor:
+        z = self.encode(past)
+        return (self.head(z) - future.flatten(1)).square().mean() + self.c.beta * z.square().mean()
 
 
-ra.add_model("rotation_mlp", like="koopman_mlp", propagator=Rotation)
-[mine] = train([Job(lorenz, "rotation_mlp", small, **brief)], label="rotation_mlp")
-print("test MSE under 0.2:", mine.summary()["test_mse"] < 0.2)
+ra.add_model("lstm", LSTM, search={"beta": [0.01, 0.1, 1.0]})
+
+# %%
+free, tight = (ra.train("lstm", lorenz, beta=beta, **brief) for beta in (0, 1))
+assert tight.latents.square().mean() < free.latents.square().mean() / 2  # the penalty shrinks the latents

@@ -28,64 +28,50 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
+import json
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
 
 import relalign as ra
-from relalign.data import Dataset, draw_anchors, in_batches, sample_windows
-from relalign.grid import Run
-from relalign.models import Config
+from relalign.data import Dataset, in_batches, sample_windows
+from relalign.grid import Run, train
+from relalign.models import PAPER_MODELS, SEARCHES, Config
 from relalign.study import Study, plots
 from relalign.study.controls import linear_mse, persistence_mse
-from relalign.study.results import Latents
-from relalign.training import Job, Trainer, best_epoch
+from relalign.study.latents import Latents
+from relalign.training import Job, batches, learning_rate
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, fresh=True)
 s = study.settings
+print(study)
 
 # %% [markdown]
-# ## One run
+# ## The loss and the search space
 #
-# A model sees $L$ past states and is scored on the next $H$. The loss is the mean squared error over the horizon:
+# A model sees $L$ past states and is scored on the next $H$. The paper's loss is the mean squared error:
 #
 # $$\mathcal{L} = \frac{1}{Hd} \sum_{h=1}^{H} \lVert \hat{x}_{t+h} - x_{t+h} \rVert^2 .$$
 #
-# One step of Adam lowers it on a batch of windows. After each epoch the errors and the alignment with the true
-# system are logged. Only the validation error (column 1 of the log) decides which weights are kept, and when to
-# stop: after `patience` epochs without a new best.
+# The cell below is a *definition*: the study trains on this loss, and its sweep tries these values, where `w` is the
+# profile's width. Edit either and save the notebook. Only the models that the edit reaches are trained again: the
+# ESN, or a model with a loss of its own, never sees this one.
 
-# %%
-plots.source(Trainer.update, best_epoch)
+# %% tags=["definition"]
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
 
-# %% [markdown]
-# A `Job` holds everything that determines a run. Here is a small one. Its error should fall far below that of
-# *persistence*, the forecast that repeats the last observed state.
-
-
-# %%
-lorenz = ra.load_system("lorenz")
-persistence = persistence_mse(sample_windows(lorenz.test, L=32, H=50))
-small = Job(lorenz, "mlp", Config(d=3, L=32, H=50), seed=0, max_epochs=8)
-[run] = study.train([small], "one small model")
-
-fig, (left, right) = plt.subplots(1, 2, figsize=(8, 2.6))
-run.history.plot(x="epoch", y=["train_mse", "val_mse", "test_mse"], logy=True, ylabel="MSE", ax=left)
-left.axhline(persistence, color="0.5", ls=":", label="persistence")
-left.legend()
-run.history.plot(x="epoch", y="alignment_true", ylabel="alignment with the true system", legend=False, ax=right)
-print("ten times better than persistence:", run.summary()["test_mse"] < persistence / 10)
-
-# %% [markdown]
-# ## The sweep
-#
-# Each model is tuned on each system by a Latin hypercube search. The first trial takes the first value of every
-# list, and the others share out the values at random. A trial is a shortened run, with a seed that no final run uses.
+from relalign.study import define
 
 
-# %%
-def search_space(model: str, w: int) -> dict[str, list]:
+def loss(model: nn.Module, past: Tensor, future: Tensor) -> Tensor:  # (B, L, d), (B, H, d) -> one number
+    return mse_loss(model(past), future)
+
+
+def search(model: str, w: int) -> dict[str, list]:
     if model == "esn":
         return {
             "k": [4 * w, 3 * w, 6 * w],
@@ -101,27 +87,92 @@ def search_space(model: str, w: int) -> dict[str, list]:
     }
 
 
-def draw_trials(model: str) -> list[dict]:
-    """The ESN needs no gradients, so it can afford twice as many trials."""
-    count, rng, columns = s.trials * (2 if model == "esn" else 1), np.random.default_rng(0), {}
-    for name, values in search_space(model, s.width).items():
-        first, *others = np.resize(values, count)
-        columns[name] = [first, *rng.permutation(others)]
-    return pd.DataFrame(columns).to_dict("records")
+define.training(loss, search)
+
+# %% [markdown]
+# ## One run
+#
+# A `Job` holds everything that determines a run. This is all that training does with it: Adam on batches of windows,
+# and after each epoch a look at the validation error, which alone decides when to stop and which weights are kept.
 
 
-pd.DataFrame(draw_trials("gru"))
+# %%
+def plain_training(job: Job) -> list[float]:
+    """The validation error after each epoch."""
+    model, L, H = job.untrained_model(), job.config.L, job.config.H
+    adam = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98))
+    states, val = job.data.train.flatten(0, 1), sample_windows(job.data.val, L, H, job.windows // 2)
+    errors = []
+    for epoch in range(job.max_epochs):
+        for step, starts in enumerate(batches(job, epoch), epoch * job.steps_per_epoch):
+            x = states[starts[:, None] + torch.arange(L + H)]  # (B, L + H, d)
+            adam.param_groups[0]["lr"] = learning_rate(job, step)
+            adam.zero_grad()
+            job.loss(model, x[:, :L], x[:, L:]).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            adam.step()
+        errors.append(mse_loss(in_batches(model.eval(), val.past), val.future).item())
+        model.train()
+        if epoch - np.argmin(errors) >= job.patience:
+            break
+    return errors
+
+
+# %% [markdown]
+# The study's trainer adds checkpoints, speed-ups and a log, and must arrive at the same errors. They should fall far
+# below that of *persistence*, the forecast that repeats the last observed state. Training never computes alignment:
+# a run keeps its latents at a dozen epochs, and [notebook 04](04_relative_embeddings.ipynb)'s method scores them.
+
+# %%
+lorenz = ra.load_system("lorenz")
+small = Job(lorenz, "mlp", Config(d=3, L=32, H=50), lr=3e-3, max_epochs=5, builder=PAPER_MODELS["mlp"], loss="mse")
+[example] = train([small], label="one small model")
+assert np.allclose(plain_training(small), example.history.val_mse[1:], rtol=0.01)
+
+persistence = persistence_mse(sample_windows(lorenz.test, L=32, H=50))
+fig, (left, right) = plt.subplots(1, 2, figsize=(8, 2.6))
+example.history.plot(x="epoch", y=["train_mse", "val_mse", "test_mse"], logy=True, ylabel="MSE", ax=left)
+left.axhline(persistence, color="0.5", ls=":", label="persistence")
+left.legend()
+example.history.plot(x="epoch", y="alignment_true", ylabel="alignment", legend=False, ax=right)
+assert example.summary()["test_mse"] < persistence / 4
+
+# %% [markdown]
+# ## The sweep
+#
+# Each model is tuned on each system by a Latin hypercube search. The first candidate takes the first value of every
+# list, and the others share out the values at random. A candidate gets a shortened run, with a seed that no final run
+# uses. The table `sweep` numbers the candidates in its column `trial`.
+
+
+# %%
+def draw_candidates(model: str) -> list[dict]:
+    """The ESN needs no gradients, so it can afford twice as many. An added model tries every value that it brings."""
+    count = max([s.trials * (2 if model == "esn" else 1), *map(len, SEARCHES.get(model, {}).values())])
+    rng, candidates = np.random.default_rng(0), [{} for _ in range(count)]
+    for name, values in study.search_space(model).items():
+        for candidate, i in zip(candidates, [0, *rng.permutation(range(1, count))], strict=True):
+            candidate[name] = values[i % len(values)]
+    return candidates
+
+
+pd.DataFrame(draw_candidates("gru"))
 
 # %%
 if study.live:
+    print(study.check())
     steps = max(1, round(s.trial_share * s.max_epochs * s.steps_per_epoch))
-    plan = [(data, m, i, t) for data in study.data.values() for m in s.models for i, t in enumerate(draw_trials(m))]
-    jobs = [study.job(data, m, 1000, max_epochs=1, steps_per_epoch=steps, **t) for data, m, _, t in plan]
-    rows = [r.summary() | {"trial": i} | t for r, (*_, i, t) in zip(study.train(jobs, "sweep"), plan, strict=True)]
-    study.save_table("sweep", pd.DataFrame(rows).drop(columns=["seed", "epochs", "best_epoch", "test_mse"]))
+    plan = [(data, m, i, c) for data in study.data.values() for m in s.models for i, c in enumerate(draw_candidates(m))]
+    tried = study.train(
+        [study.job(d, m, 1000, max_epochs=1, steps_per_epoch=steps, **c) for d, m, _, c in plan], "sweep"
+    )
+    rows = [r.summary() | {"trial": i} | c for r, (*_, i, c) in zip(tried, plan, strict=True)]
+    table = pd.DataFrame(rows).drop(columns=["seed", "epochs", "best_epoch", "test_mse"])
+    study.save_table("sweep", table.assign(choices=[json.dumps(c) for *_, c in plan], run=[r.key for r in tried]))
+    del tried
 
 sweep, focus = study.table("sweep"), study.focus
-print(f"{len(sweep)} trials, of which {sweep.diverged.sum()} diverged. The best on {focus}, by validation error:")
+print(f"{len(sweep)} candidates, of which {sweep.diverged.sum()} diverged. The best on {focus}, by validation error:")
 pd.DataFrame([study.tuned(focus, m) for m in s.models], index=s.models)
 
 # %% [markdown]
@@ -129,57 +180,47 @@ pd.DataFrame([study.tuned(focus, m) for m in s.models], index=s.models)
 #
 # Each model is trained with its best settings, once per seed. The seed sets the initial weights and the order of
 # the batches; the data is the same for all. Runs are stored under a key of their data, settings and code, so
-# running this cell again costs nothing, and editing a model trains that model anew.
+# running this again costs nothing. `ra.load` opens the file `store/<run>.safetensors` of any row of the table `runs`.
 
 
 # %%
 def collect_latents(data: Dataset, runs: list[Run]) -> Latents:
-    """The latents of the evaluation windows, which are the same for every model."""
-    shown, more = (sample_windows(data.test, s.L, s.H, N) for N in (s.windows, 2 * s.windows))
-    anchors = draw_anchors(len(shown.past), s.anchors)
-    latents = Latents(*(x.numpy() for x in (shown.past, shown.trial, shown.time, anchors, data.train)))
-    T = data.test.shape[1]
-    further = more.past[~torch.isin(more.trial * T + more.time, shown.trial * T + shown.time)]
+    """On the evaluation windows; and on further ones, which notebook 06 needs as anchors."""
+    latents, more, T = Latents.of(runs), sample_windows(data.test, s.L, s.H, 2 * s.windows), data.test.shape[1]
+    further = more.past[~np.isin(more.trial * T + more.time, latents.trial * T + latents.time)]
     for run in runs:
-        name = run.job.model, run.job.seed
-        latents.untrained[name] = run.untrained.numpy()
-        if not run.summary()["diverged"]:
-            latents.trained[name] = run.latents.numpy()
-            if data.name == focus and run.job.seed == 0 and len(further):
-                latents.further[name] = in_batches(run.model().encode, further).float().numpy()
+        if data.name == focus and run.job.seed == 0 and not run.diverged and len(further):
+            latents.further[run.job.model, 0] = in_batches(run.model().encode, further).float().numpy()
     return latents
 
 
-def untrained_mse(data: Dataset, seeds: int = 20) -> float:
-    """The mean error of untrained models, one per seed, taking the architectures in turn."""
-    windows, errors = sample_windows(data.test, s.L, s.H, s.windows), []
-    for seed in range(seeds):
-        model = s.models[seed % len(s.models)]
-        untrained = Trainer(study.job(data, model, seed, **study.tuned(data.name, model))).model.eval()
-        forecast = in_batches(untrained, windows.past)
-        errors.append(float((forecast - windows.future).square().mean()))
-    return float(np.mean(errors))
+def baselines(data: Dataset, runs: list[Run], seeds: int = 20) -> dict[str, float]:
+    """Three errors to beat. The untrained one is a mean over seeds, taking the architectures in turn."""
+    windows, jobs = sample_windows(data.test, s.L, s.H, s.windows), [r.job for r in runs if r.job.seed == 0]
+    models = (replace(jobs[seed % len(jobs)], seed=seed).untrained_model().eval() for seed in range(seeds))
+    return {
+        "persistence_mse": persistence_mse(windows),
+        "linear_mse": linear_mse(data, s.L, s.H, s.windows),
+        "untrained_mse": np.mean(
+            [mse_loss(in_batches(model, windows.past), windows.future).item() for model in models]
+        ),
+    }
 
 
+# %%
 if study.live:
     tuned = {(name, m): study.tuned(name, m) for name in study.data for m in s.models}
     jobs = [study.job(study.data[name], m, seed, **t) for (name, m), t in tuned.items() for seed in range(s.seeds)]
-    final = study.train(jobs, "final runs")
+    final, rows = study.train(jobs, "final runs"), []
     sizes = {"L": s.L, "H": s.H, "batch": s.batch, "max_steps": s.max_epochs * s.steps_per_epoch}
-    shared = {}
-    with torch.no_grad():
-        for name, data in study.data.items():
-            study.save_latents(name, collect_latents(data, [r for r in final if r.job.data is data]))
-            errors = {
-                "persistence_mse": persistence_mse(sample_windows(data.test, s.L, s.H, s.windows)),
-                "linear_mse": linear_mse(data, s.L, s.H, s.windows),
-                "untrained_mse": untrained_mse(data),
-            }
-            shared[name] = errors | sizes
-    rows = [r.summary() | shared[r.job.data.name] | tuned[r.job.data.name, r.job.model] for r in final]
-    study.save_table("runs", pd.DataFrame(rows))
+    for name, data in study.data.items():
+        own = [run for run in final if run.job.data is data]
+        study.save_latents(name, collect_latents(data, own))
+        shared = baselines(data, own) | sizes
+        rows += [run.summary() | shared | tuned[name, run.job.model] for run in own]
     logs = {(r.job.data.name, r.job.model, r.job.seed): r.history.set_index("epoch") for r in final}
     study.save_table("history", pd.concat(logs, names=["system", "model", "seed"]).reset_index())
+    study.save_table("runs", pd.DataFrame(rows).assign(loss=[*map(study.loss_name, jobs)], run=[r.key for r in final]))
 
 runs, history = study.table("runs"), study.table("history")
 print(f"{len(runs)} final runs, of which {runs.diverged.sum()} diverged")
@@ -196,9 +237,9 @@ for row in runs[runs.diverged].itertuples():
 fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8))
 for (model, _), log in history[history.system == focus].groupby(["model", "seed"], sort=False):
     left.semilogy(log.epoch, log.val_mse, color=plots.colour(model), lw=0.9)
-    right.plot(log.epoch, log.alignment_true, color=plots.colour(model), lw=0.9)
+    right.plot(log.set_index("epoch").alignment_true.dropna(), color=plots.colour(model), lw=0.9)
 left.set(xlabel="epoch", ylabel="validation MSE", title=plots.label(focus))
-right.set(xlabel="epoch", ylabel="alignment with the true system", title=plots.label(focus))
+right.set(xlabel="epoch", ylabel=f"alignment with {study.reference}", title=plots.label(focus))
 plots.model_legend(fig, runs.model.unique())
 
 # %% [markdown]
@@ -212,24 +253,19 @@ print(f"medians under a quarter of persistence: {(share < 25).sum()} of {len(sha
 share.unstack().reindex(index=runs.model.unique(), columns=runs.system.unique()).round(2)
 
 # %% [markdown]
-# ## Your turn: another encoder
+# ## Your turn: a loss that rewards alignment
 #
-# A part of a model is any torch module that is built from the config. This encoder is a convolution over time.
-# To put it through the whole study, move the class and the `add_model` line up to just after the imports, then set
-# `profile = "quick"` and `changes = {"models": "mlp,gru,conv"}`.
+# A loss has the whole model, and `ra.score` has a gradient, so alignment can be trained for. To use this loss in the
+# study, put its two lines into `loss` in the definition cell. From a plugin, it would be `-p loss aligned`.
 
 
 # %%
-class ConvEncoder(torch.nn.Module):
-    def __init__(self, c: Config) -> None:
-        super().__init__()
-        self.conv = torch.nn.Conv1d(c.d, 8, kernel_size=3, padding=1)
-        self.mix = torch.nn.Linear(8 * c.L, c.k)
-
-    def forward(self, past: torch.Tensor) -> torch.Tensor:  # (B, L, d) -> (B, k)
-        return self.mix(self.conv(past.mT).tanh().flatten(1))
+def aligned(model: nn.Module, past: Tensor, future: Tensor) -> Tensor:
+    alignment = ra.score(model.encode(past), past[:, -1])  # with the last state; the batch serves as anchors
+    return mse_loss(model(past), future) + 0.3 * (1 - alignment)
 
 
-ra.add_model("conv", like="mlp", encoder=ConvEncoder)
-[mine] = study.train([Job(lorenz, "conv", small.config, max_epochs=8)], "conv")
-print("ten times better than persistence:", mine.summary()["test_mse"] < persistence / 10)
+ra.add_loss("aligned", aligned)
+[mine] = train([replace(small, loss="aligned")], label="aligned")
+state = sample_windows(lorenz.test, L=32, H=50).state
+assert ra.score(mine.latents, state) > ra.score(example.latents, state)

@@ -30,40 +30,70 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 import io
+from dataclasses import replace
 
 import ipywidgets
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
+import torch
 
 import relalign as ra
-from relalign import relative
-from relalign.data import draw_anchors
+from relalign.relative import PAPER, Method, Scorer, alignment, embed
 from relalign.study import Study, plots
-from relalign.study.plots import principal_plane
 
 study = Study(profile, out, changes)
+print(study)
 
 # %% [markdown]
-# ## The definition
+# ## The method
 #
 # Z-score each feature over the $N$ windows. Then describe a latent $z$ by its cosines to the anchors $a_i$:
 #
 # $$r(z) = (\cos(z, a_1), \dots, \cos(z, a_m)) .$$
 #
+# The cell below is a *definition*: every table and figure of the study is scored by it. Edit it, save the notebook,
+# and run notebooks [05](05_alignment.ipynb) to [07](07_figures.ipynb) again. Nothing is trained again.
+#
+# The `reference` stands for the true system: `"state"` is a window's last state, `"delay:8"` its last eight, and
+# `"future"` the $H$ states that follow it. It is embedded like any latent.
+
+# %% tags=["definition"]
+from torch import Tensor
+
+from relalign.data import draw_anchors
+from relalign.relative import unit, zscore
+from relalign.study import define
+
+
+def normalize(z: Tensor) -> Tensor:  # (N, k) -> (N, k)
+    return zscore(z)
+
+
+def choose_anchors(past: Tensor, m: int) -> Tensor:  # (N, L, d) -> m row indices
+    return draw_anchors(len(past), m)
+
+
+def similarity(z: Tensor, a: Tensor) -> Tensor:  # (N, k), (m, k) -> (N, m)
+    return unit(z) @ unit(a).T
+
+
+method = define.method(normalize, choose_anchors, similarity, reference="state")
+
+# %% [markdown]
 # The alignment of two models is the cosine between their two descriptions of a window, averaged over windows:
 #
 # $$\alpha_{\cos} = \frac{1}{N} \sum_{j=1}^{N} \cos\left(r^{(1)}_j, r^{(2)}_j\right) .$$
 
 # %%
-plots.source(relative.embed, relative.row_cosine)
+plots.source(embed, alignment)
 
 # %% [markdown]
 # ## A case to check by hand
 #
 # Space `square` holds the four corners of a square, and the first two are the anchors. Neighbouring corners have
 # cosine 0 and opposite ones $-1$. Space `line` keeps only the first coordinate, so its cosines are $\pm 1$.
+# `ra.relative_embedding` and `ra.alignment_score` always use the paper's method.
 
 # %%
 square = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]])
@@ -75,12 +105,14 @@ for name, z in {"square": square, "line": line}.items():
 # Each pair of rows, such as $(1, 0)$ and $(1, 1)$, is 45° apart, so the score should be $1 / \sqrt{2} = 0.7071$.
 
 # %%
-print(f"{ra.alignment_score(square, line, [0, 1]):.4f}")
+print(f"{(by_hand := ra.alignment_score(square, line, [0, 1])):.4f}")
+assert np.isclose(by_hand, 2**-0.5)
 
 # %% [markdown]
 # ## What the score ignores, and what it does not
 #
-# Each row compares a cloud with a changed copy of itself. A score of 1 means that the change is invisible.
+# Each row compares a cloud with a changed copy of itself. A score of 1 means that the change is invisible. The
+# second column follows the definition cell.
 
 # %%
 rng = np.random.default_rng(0)
@@ -96,48 +128,66 @@ pairs = {
     "two unrelated random walks": tuple(rng.normal(size=(2, 1000, 8)).cumsum(1)),
 }
 spread = draw_anchors(1000, 80)
-pd.DataFrame({"score": {name: ra.alignment_score(a, b, spread) for name, (a, b) in pairs.items()}}).round(2)
+
+
+def try_out(**methods: Method) -> pd.DataFrame:
+    tensors = {name: [torch.tensor(z.copy()) for z in pair] for name, pair in pairs.items()}
+    scores = {label: {n: float(ra.score(*z, spread, m)) for n, z in tensors.items()} for label, m in methods.items()}
+    return pd.DataFrame(scores).round(2)
+
+
+try_out(paper=PAPER, defined=method)
 
 # %% [markdown]
-# Two rows are warnings. Cosines ignore rotations, but the z-scoring before them does not: turning a flat cloud
+# For the paper's method, two rows are warnings. Cosines ignore rotations, but the z-scoring before them does not: turning a flat cloud
 # changes its score. And two slowly drifting series score well without having anything in common, because each
-# is similar to itself at nearby times. `ra.compare` (notebook 11) has a whitening option for the first and a valid
-# null for the second.
+# is similar to itself at nearby times. `ra.compare` ([notebook 11](11_your_latents.ipynb))
+# has a whitening option for the first and a valid null for the second.
 #
 # ## Two trained models
 #
-# The "true system" is a latent space like any other: the last observed state of each window. Below, each space is
-# drawn in its own first two principal components, and then both relative embeddings in one shared plane. Colour is
-# the first channel of the true state.
+# Each space is drawn in its own first two principal components, and then both relative embeddings in one shared
+# plane. Colour is the first channel of the last state.
 
 # %%
 latents = study.latents(study.focus)
+chosen = study.method if study.live else method  # a study may have been given another by `-p method`
+if not latents.trained:
+    print(
+        f"No run learnt anything on {study.focus}: each diverged, or never beat its untrained error. Try other models."
+    )
 spaces = {f"{plots.label(model)}, seed {seed}": z for (model, seed), z in latents.trained.items()}
-spaces["true state"] = latents.true
-N = len(latents.true)
+spaces |= {"last state": latents.state, "raw window": latents.past.reshape(len(latents.past), -1)}
 
 
-def draw_pair(a: str, b: str, m: int = 80) -> plt.Figure:
-    anchors = draw_anchors(N, m).numpy()
-    shared = np.split(principal_plane(np.vstack([ra.relative_embedding(spaces[n], anchors) for n in (a, b)])), 2)
+def draw_pair(a: str, b: str, m: int, method: Method = chosen) -> plt.Figure:
+    scorer = Scorer(replace(method, reference="state"), latents.past, latents.future, m)
+    shared = np.split(plots.principal_plane(np.vstack([scorer.embed(spaces[n]) for n in (a, b)])), 2)
     fig, axes = plt.subplots(1, 4, figsize=(10, 2.9))
     axes[3].sharex(axes[2])
     axes[3].sharey(axes[2])
     titles = [f"{kind}: {name}" for kind in ("absolute", "relative") for name in (a, b)]
-    own = [principal_plane(spaces[n]) for n in (a, b)]
+    own = [plots.principal_plane(spaces[n]) for n in (a, b)]
     for ax, xy, title in zip(axes, own + shared, titles, strict=True):
-        ax.scatter(*xy.T, c=latents.true[:, 0], s=4, cmap="viridis")
-        ax.scatter(*xy[anchors].T, s=12, facecolors="none", edgecolors="k", linewidths=0.5)
+        ax.scatter(*xy.T, c=latents.state[:, 0], s=4, cmap="viridis")
+        ax.scatter(*xy[scorer.anchors.numpy()].T, s=12, facecolors="none", edgecolors="k", linewidths=0.5)
         ax.set(xticks=[], yticks=[])
         ax.set_title(title, fontsize=9)
-    fig.suptitle(f"alignment {ra.alignment_score(spaces[a], spaces[b], anchors):.3f} with {m} anchors (circled)")
+    fig.suptitle(f"alignment {scorer(spaces[a], spaces[b]):.3f} with {m} anchors (circled)")
     return fig
 
 
 first, second = list(dict.fromkeys([*(n for n in ("MLP, seed 0", "GRU, seed 0") if n in spaces), *spaces]))[:2]
-draw_pair(first, second, len(latents.anchors))
-for a, b in [(first, second), (first, "true state"), (second, "true state")]:
-    print(f"{a} and {b}: {ra.alignment_score(spaces[a], spaces[b], latents.anchors):.3f}")
+_ = draw_pair(first, second, m := len(latents.anchors))
+
+# %% [markdown]
+# How well a model aligns with "the true system" depends on what stands for it. A latent that remembers more of the
+# window moves away from the last state, and towards the delay embedding.
+
+# %%
+references = ["state", f"delay:{min(8, latents.past.shape[1])}", "future"][: 2 if latents.future is None else 3]
+scorers = {kind: Scorer(replace(chosen, reference=kind), latents.past, latents.future, m) for kind in references}
+pd.DataFrame({kind: {n: scorer(spaces[n]) for n in (first, second)} for kind, scorer in scorers.items()}).round(3)
 
 # %% [markdown]
 # In JupyterLab, run the next cell to choose the two spaces and the number of anchors. Try a single anchor, and two
@@ -147,7 +197,7 @@ for a, b in [(first, second), (first, "true state"), (second, "true state")]:
 controls = [
     ipywidgets.Dropdown(options=list(spaces), value=first, description="space a"),
     ipywidgets.Dropdown(options=list(spaces), value=second, description="space b"),
-    ipywidgets.IntSlider(len(latents.anchors), 1, min(N, 300), description="anchors", continuous_update=False),
+    ipywidgets.IntSlider(m, 1, max(m, min(len(latents.past), 300)), description="anchors", continuous_update=False),
 ]
 picture = ipywidgets.Image(format="png")
 
@@ -165,17 +215,31 @@ redraw()
 ipywidgets.VBox([ipywidgets.HBox(controls), picture])
 
 # %% [markdown]
-# ## Your turn: another similarity
+# ## Your turn: another similarity, and other anchors
 #
-# Nothing requires the cosine, which sees only the direction of a latent. This variation describes each window by its
-# distances to the anchors, centred so that unrelated spaces still score near 0.
+# The cosine sees only the direction of a latent. A Gaussian kernel sees distance, here on the scale of the mean
+# distance, and k-means spreads the anchors over the windows. To score the study this way, put these two functions
+# into the definition cell in place of `similarity` and `choose_anchors`. From a plugin, it would be `-p method rbf`.
 
 
 # %%
-def distance_alignment(z1: np.ndarray, z2: np.ndarray, anchors: np.ndarray) -> float:
-    distances = [cdist(z, z[anchors]) for z in (z1, z2)]
-    r1, r2 = (d - d.mean(0) - d.mean(1, keepdims=True) + d.mean() for d in distances)
-    return float(np.mean((r1 * r2).sum(1) / np.sqrt((r1**2).sum(1) * (r2**2).sum(1))))
+def rbf(z: Tensor, a: Tensor) -> Tensor:
+    squares = torch.cdist(z, a).square()
+    return torch.exp(-4 * squares / squares.mean().clamp(min=1e-12))
 
 
-pd.DataFrame({"score": {name: distance_alignment(a, b, spread.numpy()) for name, (a, b) in pairs.items()}}).round(2)
+def kmeans(past: Tensor, m: int) -> Tensor:
+    x = past.flatten(1)
+    centres = x[draw_anchors(len(x), m)]
+    for _ in range(10):
+        members = torch.nn.functional.one_hot(torch.cdist(x, centres).argmin(1), m).T.to(x)  # (m, N)
+        centres = (members @ x + 1e-6 * centres) / (members.sum(1, keepdim=True) + 1e-6)
+    return torch.cdist(centres, x).argmin(1)  # the window nearest to each centre
+
+
+mine = ra.add_method("rbf", similarity=rbf, anchors=kmeans)
+draw_pair(first, second, m, mine)
+try_out(paper=PAPER, rbf=mine)
+
+# %% [markdown]
+# A kernel is never negative, so even unrelated spaces score well above 0. Read its scores against that floor.

@@ -19,8 +19,8 @@
 #
 # **Which forecasters see a system alike?**
 #
-# Notebook 04 scored one pair of models. This one scores every pair, averages over seeds, and prepares the
-# embeddings of Figure 1. It works through one system step by step, then repeats that for all.
+# [Notebook 04](04_relative_embeddings.ipynb) scored one pair of models. This one scores every pair, averages over
+# seeds, and prepares the embeddings of Figure 1. It works through one system, then repeats that for all.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -28,19 +28,20 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
+from collections.abc import Callable
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
 import torch
 
-import relalign as ra
 from relalign.models import family
-from relalign.relative import unit, zscore
+from relalign.relative import alignment, view, zscore
 from relalign.study import Study, plots
-from relalign.study.results import Latents
+from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
+print(study)
 runs, latents = study.table("runs"), study.latents(study.focus)
 
 # %% [markdown]
@@ -50,31 +51,28 @@ runs, latents = study.table("runs"), study.latents(study.focus)
 #
 # $$\alpha_{\cos} = \frac{1}{N} \sum_{j=1}^{N} \sum_{i=1}^{m} \hat{r}^{(1)}_{ji} \, \hat{r}^{(2)}_{ji} ,$$
 #
-# so one matrix product scores all pairs. A run is never paired with itself.
+# so one matrix product scores all pairs. `study.scorer` applies the study's method to one system's windows.
+# A run is never paired with itself.
 
 
 # %%
 def score_pairs(latents: Latents) -> pd.DataFrame:
     """A row for each ordered pair of different runs."""
-    names, N = list(latents.trained), len(latents.true)
-    embeddings = [ra.relative_embedding(torch.tensor(z).double(), latents.anchors) for z in latents.trained.values()]
-    flat = np.array([unit(r).flatten().numpy() for r in embeddings]).reshape(len(names), N * len(latents.anchors))
-    scores = flat @ flat.T / N
+    names, scores = list(latents.trained), study.scorer(latents).matrix(latents.trained.values())
     rows = [(*a, *b, scores[i, j]) for i, a in enumerate(names) for j, b in enumerate(names) if i != j]
-    return pd.DataFrame(rows, columns=["a", "seed_a", "b", "seed_b", "score"])
+    return pd.DataFrame(rows, columns=["a", "seed_a", "b", "seed_b", "score"]).astype({"score": float})
 
 
-pairs = score_pairs(latents)
+pairs, scorer = score_pairs(latents), study.scorer(latents)
 for p in pairs.head(3).itertuples():
-    direct = ra.alignment_score(latents.trained[p.a, p.seed_a], latents.trained[p.b, p.seed_b], latents.anchors)
-    print(f"{p.a} {p.seed_a} with {p.b} {p.seed_b}: {p.score:.3f}; alignment_score gives {direct:.3f}")
+    assert np.isclose(p.score, scorer(latents.trained[p.a, p.seed_a], latents.trained[p.b, p.seed_b]))
+pairs.head(3).round(3)
 
 # %% [markdown]
 # ## The heatmap
 #
 # A cell is the mean over all pairs of runs of two models. The diagonal is therefore not 1: it compares different
-# seeds of one model, and is the ceiling against which its row is read. A cell with no pair (one seed, or only
-# diverged runs) stays empty.
+# seeds of one model. A cell with no pair (one seed, or only diverged runs) stays empty.
 
 
 # %%
@@ -85,10 +83,9 @@ def average_seeds(pairs: pd.DataFrame) -> pd.DataFrame:
 models = list(runs.model.unique())
 matrix = average_seeds(pairs).pivot(index="a", columns="b", values="score").reindex(index=models, columns=models)
 fig, ax = plt.subplots(figsize=(6.6, 5.2))
-sns.heatmap(matrix.astype(float).rename(index=plots.label, columns=plots.label), annot=True, fmt=".2f", ax=ax,
-            cmap="viridis", vmin=min(0.9, pairs.score.min()), vmax=1, annot_kws={"size": 8})  # fmt: skip
+fig.colorbar(plots.heatmap(ax, matrix, numbers=True, vmin=min([0.9, *pairs.score]), vmax=1), label="alignment")
 seeds = len({seed for _, seed in latents.trained})
-_ = ax.set(xlabel="", ylabel="", title=f"{plots.label(study.focus)}, from the latents of {seeds} seeds")
+_ = ax.set_title(f"{plots.label(study.focus)}, from the latents of {seeds} seeds")
 
 # %% [markdown]
 # ## One picture for all models
@@ -113,7 +110,8 @@ def project(latents: Latents, points: int = 200) -> pd.DataFrame:
     absolute, frames = {}, [pd.DataFrame(columns=["model", "space"])]
     for (model, _), z in latents.trained.items():
         absolute.setdefault(model, z)
-    relative = {model: ra.relative_embedding(z, latents.anchors) for model, z in absolute.items()}
+    embed = study.scorer(latents).embed
+    relative = {model: embed(z).numpy() for model, z in absolute.items()}
     for kind, spaces in {"absolute": absolute, "relative": relative}.items() if absolute else ():
         for model, xyz in zip(spaces, overlay(list(spaces.values())), strict=True):
             shown = xyz[:: max(1, len(xyz) // points)].round(3)
@@ -144,38 +142,34 @@ def thinned_trajectories(latents: Latents) -> pd.DataFrame:
 
 if study.live:
     everything = {system: study.latents(system) for system in runs.system.unique()}
-    recipes = {
-        "alignment": lambda latents: average_seeds(score_pairs(latents)),
-        "embeddings": project,
-        "trajectories": thinned_trajectories,
-    }
-    for name, recipe in recipes.items():
-        parts = {system: recipe(own) for system, own in everything.items()}
-        study.save_table(name, pd.concat(parts, names=["system"]).reset_index(level=0))
 
-alignment = study.table("alignment")
-kin = alignment.a.map(family) == alignment.b.map(family)
-relation = np.select([alignment.a == alignment.b, kin], ["same model", "same family"], "other family")
-summary = alignment.groupby(["system", relation], sort=False).score.mean().unstack()
-summary.reindex(index=alignment.system.unique(), columns=["same model", "same family", "other family"]).round(3)
+    def for_all(recipe: Callable[[Latents], pd.DataFrame]) -> pd.DataFrame:
+        return pd.concat({name: recipe(own) for name, own in everything.items()}, names=["system"]).reset_index(level=0)
+
+    study.save_table("alignment", for_all(lambda latents: average_seeds(score_pairs(latents))))
+    study.save_table("embeddings", for_all(project))
+    study.save_table("trajectories", for_all(thinned_trajectories))
+
+cells = study.table("alignment")
+kin = cells.a.map(family) == cells.b.map(family)
+relation = np.select([cells.a == cells.b, kin], ["same model", "same family"], "other family")
+summary = cells.groupby(["system", relation], sort=False).score.mean().unstack()
+summary.reindex(index=cells.system.unique(), columns=["same model", "same family", "other family"]).round(3)
 
 # %% [markdown]
 # Read each row from left to right. A drop from "same family" to "other family" is the family structure that the
-# paper reports; notebook 08 tests it with intervals. Notebook 07 draws the heatmaps of all systems.
+# paper reports; [notebook 08](08_claims.ipynb) tests it with intervals. [Notebook 07](07_figures.ipynb) draws the
+# heatmaps of all systems.
 #
 # ## Your turn: another metric
 #
-# `metric="top1"` asks only whether two models pick the same nearest anchor, and `"rank"` whether they put the anchors
-# in the same order. Here is each model's alignment with the true state under all three.
+# `"top1"` asks only whether two models pick the same nearest anchor, and `"rank"` whether they put the anchors
+# in the same order. Here is each model's alignment with the reference under all three.
 
 # %%
-pd.DataFrame(
-    {
-        metric: {
-            model: ra.alignment_score(z, latents.true, latents.anchors, metric=metric)
-            for (model, seed), z in latents.trained.items()
-            if seed == 0
-        }
-        for metric in ("cosine", "rank", "top1")
-    }
-).round(2)
+embeddings = {model: scorer.embed(z) for (model, seed), z in latents.trained.items() if seed == 0}
+scores = {
+    metric: {model: float(alignment(view(r, metric), view(scorer.truth, metric))) for model, r in embeddings.items()}
+    for metric in ("cosine", "rank", "top1")
+}
+pd.DataFrame(scores).round(2)

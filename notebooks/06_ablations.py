@@ -19,7 +19,7 @@
 #
 # **Does the score depend on the number of anchors, and does it vanish when the two models get different ones?**
 #
-# This is the paper's Appendix C. It calls the number of anchors $K$.
+# This is the paper's Appendix C. It calls the number of anchors $K$, and so does the table `anchors`; here it is $m$.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -31,123 +31,116 @@ pair = ["mlp", "gru"]  # the two models to compare; any that was not run is repl
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
-import torch
+from torch import Tensor
 
 import relalign as ra
-from relalign.relative import row_cosine, unit, zscore
+from relalign.relative import PAPER, alignment, zscore
 from relalign.study import Study, plots
 
 study = Study(profile, out, changes)
+print(study)
 latents = study.latents(study.focus)
+scorer, N = study.scorer(latents), len(latents.past)
 
 # %% [markdown]
 # ## The score with anchors of its own for each space
 #
 # Appendix C standardises each anchor's column of similarities over the windows:
 #
-# $$r_i(x) = \frac{\cos(\phi(x), \phi(a_i)) - \mu_i}{\sigma_i} .$$
+# $$r_i(x) = \frac{\operatorname{sim}(\phi(x), \phi(a_i)) - \mu_i}{\sigma_i} .$$
 #
 # For the control, the second space gets anchors that the first does not have. The evaluation windows cannot supply
 # two disjoint sets of more than half their number, so each space carries the latents of further test windows after
-# its first $N$ rows. They serve only as anchors.
+# its first $N$ rows. They are normalised along with the others when they serve as anchors, and are never scored.
 
 
 # %%
-def directions(z: np.ndarray, N: int) -> torch.Tensor:
-    """All rows, z-scored with the statistics of the first N and scaled to length 1."""
-    z = z.astype(float)
-    return unit(torch.tensor((z - z[:N].mean(0)) / np.where(np.ptp(z[:N], axis=0) > 0, z[:N].std(0), np.inf)))
+def standardised(z: np.ndarray, anchors: np.ndarray) -> Tensor:  # (N or more, k) -> (N, m)
+    return zscore(scorer.embed(z if anchors.max() >= N else z[:N], anchors)[:N])
 
 
-def describe(u: torch.Tensor, N: int, anchors: np.ndarray) -> torch.Tensor:
-    return zscore(u[:N] @ u[anchors].T)
+spaces = {m: np.vstack([z, latents.further.get((m, 0), z[:0])]) for (m, seed), z in latents.trained.items() if not seed}
+spaces |= {"true state": latents.state, "raw window": latents.past.reshape(N, -1)}  # if too few models have learnt
+a, b = list(dict.fromkeys([*(m for m in pair if m in spaces), *spaces]))[:2]
+z1, z2 = spaces[a], spaces[b]
 
-
-N = len(latents.true)
-spaces = {
-    m: np.vstack([z, latents.further.get((m, seed), z[:0])]) for (m, seed), z in latents.trained.items() if not seed
-}
-spaces["true state"] = latents.true
-a, b = [*dict.fromkeys([*(m for m in pair if m in spaces), *spaces]), "true state"][:2]
-u1, u2 = directions(spaces[a], N), directions(spaces[b], N)
-
-ours = row_cosine(describe(u1, N, latents.anchors), describe(u2, N, latents.anchors)).mean()
-for name, standardize in [
-    ("with Appendix C's standardisation", True),
-    ("without it, as in Section 2", False),
-]:
-    score = ra.alignment_score(spaces[a][:N], spaces[b][:N], latents.anchors, standardize=standardize)
-    print(f"alignment_score of {a} and {b} {name}: {score:.3f}")
-print(f"the functions above: {ours:.3f}")
+with_it = alignment(standardised(z1, latents.anchors), standardised(z2, latents.anchors))
+print(f"{a} and {b}: {with_it:.3f} with Appendix C's standardisation, {scorer(z1[:N], z2[:N]):.3f} without")
+if study.method == PAPER:
+    assert np.isclose(with_it, ra.alignment_score(z1[:N], z2[:N], latents.anchors, standardize=True))
 
 # %% [markdown]
-# ## Thirty draws for each $K$
+# ## Thirty draws for each $m$
+#
+# The draws are random, as in the paper. If [notebook 04](04_relative_embeddings.ipynb) chooses the anchors by another
+# rule, that rule's own choice is scored beside them.
 
 # %%
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 16, 32, 64, 80, 128, 512, 800, 999)
 
 
-def disjoint_anchors(taken: np.ndarray, N: int, rows: int, rng: np.random.Generator) -> np.ndarray:
+def disjoint_anchors(taken: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
     """As many other rows: evaluation windows if enough are left, otherwise further ones. Empty if neither."""
     pool = np.setdiff1d(np.arange(N), taken) if 2 * len(taken) <= N else np.arange(N, rows)
     return rng.choice(pool, len(taken), replace=False) if len(pool) >= len(taken) else pool[:0]
 
 
-def ablate(u1: torch.Tensor, u2: torch.Tensor, N: int, draws: int = 30) -> pd.DataFrame:
+def ablate(z1: np.ndarray, z2: np.ndarray, draws: int = 30) -> pd.DataFrame:
     rng, rows = np.random.default_rng(0), []
-    for K in [K for K in COUNTS if K <= N]:
+    for m in [m for m in COUNTS if m <= N]:
         for draw in range(draws):
-            anchors = rng.choice(N, K, replace=False)
-            r1 = describe(u1, N, anchors)
-            for kind, own in {
-                "shared": anchors,
-                "disjoint": disjoint_anchors(anchors, N, len(u2), rng),
-            }.items():
+            r1 = standardised(z1, anchors := rng.choice(N, m, replace=False))
+            for kind, own in {"shared": anchors, "disjoint": disjoint_anchors(anchors, len(z2), rng)}.items():
                 if len(own):
-                    score = float(row_cosine(r1, describe(u2, N, own)).mean())
-                    rows.append({"K": K, "draw": draw, "anchors": kind, "score": score})
-    return pd.DataFrame(rows)
+                    rows.append([m, draw, kind, float(alignment(r1, standardised(z2, own)))])
+        if study.method.anchors is not PAPER.anchors and 2 <= m <= N // 2:
+            chosen = scorer.choose(m).numpy()
+            rows.append([m, 0, "chosen", float(alignment(standardised(z1, chosen), standardised(z2, chosen)))])
+    return pd.DataFrame(rows, columns=["K", "draw", "anchors", "score"])
 
 
-ablation = ablate(u1.float(), u2.float(), N)
-study.save_table("anchors", ablation.assign(system=study.focus, a=a, b=b, seed=0))
+if study.live:
+    study.save_table("anchors", ablate(z1, z2).assign(system=study.focus, a=a, b=b, seed=0))
+ablation = study.table("anchors").query("system == @study.focus")
 
 fig, ax = plt.subplots(figsize=(6.5, 3))
-sns.lineplot(ablation, x="K", y="score", hue="anchors", errorbar="sd", marker="o", ax=ax)
-_ = ax.set(xscale="log", ylabel="alignment (mean ± deviation)", title=f"{plots.label(a)} against {plots.label(b)}")
+plots.bands(ax, ablation, x="K", y="score", by="anchors")
+ax.legend(title="anchors")
+ax.set(xscale="log", xlabel="m", ylabel="alignment (mean ± deviation)")
+_ = ax.set_title(" against ".join(map(plots.label, ablation[["a", "b"]].iloc[0])))
 
 # %% [markdown]
-# The mean says whether $K$ biases the score, and the deviation how much a single draw of anchors can mislead.
+# The mean says whether $m$ biases the score, and the deviation how much a single draw of anchors can mislead.
 
 # %%
 ablation.pivot_table(index="K", columns="anchors", values="score", aggfunc=["mean", "std"]).round(2) + 0.0
 
 # %% [markdown]
 # A disjoint score near 0 shows that the anchors must be shared. It does not show that a shared score is more than
-# chance: unrelated random walks also score 0 with disjoint anchors, and high with shared ones (notebook 04).
-# Notebook 08 repeats the ablation on every system, and calibrates a null that is valid.
+# chance: unrelated random walks also score 0 with disjoint anchors, and high with shared ones
+# ([notebook 04](04_relative_embeddings.ipynb)). [Notebook 08](08_claims.ipynb) repeats the ablation on every system,
+# and [08e](08e_calibration.ipynb) calibrates a null that is valid.
 #
 # ## Your turn: anchors chosen with care
 #
-# Random anchors may bunch together. Does it help to pick each new anchor as far as possible, in the true state, from
+# Random anchors may bunch together. Does it help to pick each new anchor as far as possible, in the last state, from
 # those already taken?
 
 
 # %%
-def farthest_first(x: np.ndarray, K: int, first: int) -> np.ndarray:
+def farthest_first(x: np.ndarray, m: int, first: int) -> np.ndarray:
     chosen, distance = [first], np.full(len(x), np.inf)
-    while len(chosen) < K:
+    while len(chosen) < m:
         distance = np.minimum(distance, np.linalg.norm(x - x[chosen[-1]], axis=1))
         chosen.append(int(distance.argmax()))
     return np.array(chosen)
 
 
-K, rng = min(8, N), np.random.default_rng(1)
+m, rng = min(8, N), np.random.default_rng(1)
 choices = {
-    "random": [rng.choice(N, K, replace=False) for _ in range(30)],
-    "farthest first": [farthest_first(latents.true, K, first) for first in rng.integers(N, size=30)],
+    "random": [rng.choice(N, m, replace=False) for _ in range(30)],
+    "farthest first": [farthest_first(latents.state, m, first) for first in rng.integers(N, size=30)],
 }
 for name, sets in choices.items():
-    scores = [ra.alignment_score(spaces[a][:N], spaces[b][:N], anchors, standardize=True) for anchors in sets]
-    print(f"{K} anchors, {name}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")
+    scores = [float(alignment(standardised(z1, anchors), standardised(z2, anchors))) for anchors in sets]
+    print(f"{m} anchors, {name}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")

@@ -20,7 +20,8 @@
 # **What do the paper's eight figures look like when the study is run again?**
 #
 # Each is drawn from the tables of notebooks 03 to 06, so nothing here trains. A family of models has one hue, and a
-# propagator one shade and marker, in every figure. Notebook 08 says which of the paper's claims they support.
+# propagator one shade and marker, in every figure. [Notebook 08](08_claims.ipynb) says which of the paper's claims
+# they support.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -31,44 +32,36 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
-import torch
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-import relalign as ra
-from relalign.relative import row_cosine
+from relalign.relative import PAPER, alignment
 from relalign.study import Study, plots
 from relalign.study.plots import colour, key, label, marker, principal_plane
 
 study = Study(profile, out, changes)
-runs, history, sweep, alignment = (study.table(name) for name in ("runs", "history", "sweep", "alignment"))
+print(study)
+runs, history, sweep, scores = (study.table(name) for name in ("runs", "history", "sweep", "alignment"))
 systems, models, focus = list(runs.system.unique()), list(runs.model.unique()), study.focus
-ALIGNMENT = "alignment with the true system"
+ALIGNMENT = f"alignment with {study.reference}"
 
 # %% [markdown]
 # ## Figure 1: trajectories, embeddings and alignment
 #
-# Rows 2 and 3 overlay all models under the same treatment (notebook 05). The diagonal of a heatmap compares
-# different seeds of one model. All heatmaps share one colour scale.
+# Rows 2 and 3 overlay all models under the same treatment ([notebook 05](05_alignment.ipynb)). The diagonal of a
+# heatmap compares different seeds of one model. All heatmaps share one colour scale.
 
 
 # %% tags=["figure"]
 def heatmap(ax: Axes, system: str, lowest: float, numbers: bool = False) -> None:
-    cells = alignment[alignment.system == system].pivot(index="a", columns="b", values="score")
-    cells = cells.reindex(index=models, columns=models).astype(float).rename(index=label, columns=label)
-    style = {"cmap": "viridis", "vmin": lowest, "vmax": 1, "square": True, "cbar": False, "fmt": ".2f"}
-    sns.heatmap(cells, annot=numbers, annot_kws={"size": 8}, xticklabels=True, yticklabels=True, ax=ax, **style)
-    ax.set(xlabel="", ylabel="", facecolor="0.92")
-    ax.tick_params(length=0)
-    ax.tick_params("x", rotation=90)
-    ax.tick_params("y", rotation=0)
+    cells = scores[scores.system == system].pivot(index="a", columns="b", values="score")
+    plots.heatmap(ax, cells.reindex(index=models, columns=models), numbers, vmin=lowest, vmax=1)
 
 
 def lowest_score(systems: list[str]) -> float:
-    return np.floor(20 * min([0.95, *alignment.score[alignment.system.isin(systems)]])) / 20
+    return np.floor(20 * min([0.95, *scores.score[scores.system.isin(systems)]])) / 20
 
 
 def state_axes(fig: plt.Figure, place: object, solid: bool) -> Axes:
@@ -109,7 +102,7 @@ for column, system in enumerate(shown):
     maps[-1].tick_params(labelleft=column == 0)
 for ax, name in zip(fig.axes, ["training\ntrajectories", "absolute\nembeddings", "relative\nembeddings"], strict=False):
     ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
-fig.colorbar(maps[-1].collections[0], cax=maps[-1].inset_axes((1.06, 0, 0.06, 1)), label="alignment")
+fig.colorbar(maps[-1].images[0], cax=maps[-1].inset_axes((1.06, 0, 0.06, 1)), label="alignment")
 plots.model_legend(fig, models, ncols=6 if len(shown) > 3 else 3)
 study.save_figure(fig, "fig1_alignment", runs)
 
@@ -117,8 +110,9 @@ study.save_figure(fig, "fig1_alignment", runs)
 # ## Figure 2: alignment and error
 #
 # In (a) each line is one seed. It starts faint at the untrained network, darkens with the epochs and ends in a
-# marker at the epoch that was kept. In (b) each point is a trial of the sweep. A small panel shows one model's
-# trials, on axes of its own, with their rank correlation $\rho$; the paper's claim is that $\rho$ is negative.
+# marker at the epoch that was kept. In (b) each point is a candidate of the sweep. A small panel shows one
+# model's candidates, on axes of its own, with their rank correlation $\rho$; the paper's claim is
+# that $\rho$ is negative.
 
 
 # %% tags=["figure"]
@@ -131,7 +125,7 @@ def training_paths(ax: Axes, system: str) -> None:
     points(ax, final, "test_mse")
     ax.axhline(final.untrained_mse.iloc[0], color="0.3", ls="--", lw=0.9)
     ax.autoscale()
-    ax.set(title=label(system) + " (true state: only a sign)" * (system == "logistic_map"))
+    ax.set(title=label(system) + " (true state: only a sign)" * (system == "logistic_map" and study.method == PAPER))
 
 
 def points(ax: Axes, table: pd.DataFrame, error: str) -> None:
@@ -149,10 +143,10 @@ def points(ax: Axes, table: pd.DataFrame, error: str) -> None:
     ax.set_yscale("log")
 
 
-def trials_of_one_model(ax: Axes, system: str, model: str) -> None:
-    trials = sweep[(sweep.system == system) & (sweep.model == model)]
-    points(ax, trials, "val_mse")
-    ranks = trials.loc[~trials.diverged, ["alignment_true", "val_mse"]].rank()
+def candidates_of_one_model(ax: Axes, system: str, model: str) -> None:
+    candidates = sweep[(sweep.system == system) & (sweep.model == model)]
+    points(ax, candidates, "val_mse")
+    ranks = candidates.loc[~candidates.diverged, ["alignment_true", "val_mse"]].rank()
     ax.set_xlabel(f"ρ = {ranks.corr().iloc[0, 1]:+z.1f}" if len(ranks) > 2 else "", labelpad=1, fontsize=8)
     ax.margins(0.2)
     ax.minorticks_off()
@@ -169,10 +163,10 @@ left, middle = fig.add_subplot(grid[0]), fig.add_subplot(grid[1])
 training_paths(left, focus)
 left.set(xlabel=ALIGNMENT, ylabel="test MSE", title=f"(a) {label(focus)}: during training")
 points(middle, sweep[sweep.system == focus], "val_mse")
-middle.set(xlabel=ALIGNMENT, ylabel="validation MSE", title="(b) the trials of the sweep")
+middle.set(xlabel=ALIGNMENT, ylabel="validation MSE", title="(b) the candidates of the sweep")
 for model, place in zip(models, grid[2].subgridspec(max(4, -(-len(models) // 3)), 3), strict=False):
     inset = fig.add_subplot(place)
-    trials_of_one_model(inset, focus, model)
+    candidates_of_one_model(inset, focus, model)
     inset.set_title(label(model), fontsize=8, pad=2)
 plots.model_legend(fig, models, [untrained, *legend_extras], ncols=7)
 study.save_figure(fig, "fig2_alignment_and_error", runs)
@@ -180,14 +174,14 @@ study.save_figure(fig, "fig2_alignment_and_error", runs)
 # %% [markdown]
 # ## Figure 3: the method at a glance
 #
-# The clouds are the latents of two trained models, coloured by the first channel of the true state.
+# The clouds are the latents of two trained models, coloured by the first channel of the last state.
 
 
 # %% tags=["figure"]
-latents, ablation = study.latents(focus), study.table("anchors")
-pair = [ablation.a[0], ablation.b[0]]
-absolute = [latents.trained.get((model, 0), latents.true).astype(float) for model in pair]
-relative = [ra.relative_embedding(z, latents.anchors) for z in absolute]
+latents, ablation = study.latents(focus), study.table("anchors").query("system == @focus")
+pair, window = list(ablation[["a", "b"]].iloc[0]), latents.past.reshape(len(latents.past), -1)
+absolute = [latents.trained.get((name, 0), window if name == "raw window" else latents.state) for name in pair]
+relative = [study.scorer(latents).embed(z) for z in absolute]
 L, H = runs.L[0], runs.H[0]
 
 fig = plt.figure(figsize=(9.5, 6.2))
@@ -226,13 +220,13 @@ axes["D"].sharex(axes["B"])
 axes["D"].sharey(axes["B"])
 planes = [*map(principal_plane, absolute), *np.split(principal_plane(np.vstack(relative)), 2)]
 for name, xy in zip("ACBD", planes, strict=True):
-    axes[name].scatter(*xy.T, c=latents.true[:, 0], s=4, lw=0, cmap="viridis", rasterized=True)
+    axes[name].scatter(*xy.T, c=latents.state[:, 0], s=4, lw=0, cmap="viridis", rasterized=True)
     axes[name].scatter(*xy[latents.anchors].T, s=11, facecolors="none", edgecolors="k", linewidths=0.5)
     axes[name].set(xticks=[], yticks=[])
 axes["A"].set(ylabel=label(pair[0]), title="1. absolute: $z$, in its own axes")
 axes["C"].set(ylabel=label(pair[1]))
-axes["B"].set_title("2. relative: $r$, cosines to anchors (○)")
-cosines = row_cosine(*map(torch.tensor, relative)).numpy()
+axes["B"].set_title("2. relative: $r$, similarity to anchors (○)")
+cosines = alignment(*relative, by_row=True).numpy()
 axes["E"].hist(cosines, bins=np.linspace(min(0, cosines.min()), 1 + 1e-9, 41), color="0.65")
 axes["E"].axvline(cosines.mean(), color="C3", label=rf"mean: $\alpha_{{\cos}}$ = {cosines.mean():.2f}")
 axes["E"].set(title="3. similarity", xlabel=r"$\cos(r^{(1)}, r^{(2)})$ of a window", ylabel="windows")
@@ -242,34 +236,25 @@ study.save_figure(fig, "fig3_overview", ablation, label(focus))
 # %% [markdown]
 # ## Figure 4: the number of anchors
 #
-# Lines are means over 30 draws of anchors, and bands one standard deviation (notebook 06).
+# Lines are means over 30 draws of anchors, and bands one standard deviation ([notebook 06](06_ablations.ipynb)).
 
 # %% tags=["figure"]
 fig, ax = plt.subplots(figsize=(6.5, 3.4))
-sns.lineplot(
-    ablation,
-    x="K",
-    y="score",
-    hue="anchors",
-    errorbar="sd",
-    marker="o",
-    palette=["#0072b2", "#e69f00"][: ablation.anchors.nunique()],
-    ax=ax,
-)
-ax.axvline(80, color="0.3", ls="--", lw=0.9, label="K = 80")
-ax.set(xscale="log", xlabel="number of anchors K", ylabel="alignment")
+plots.bands(ax, ablation.assign(anchors=ablation.anchors + " anchors"), x="K", y="score", by="anchors")
+ax.axvline(len(latents.anchors), color="0.3", ls="--", lw=0.9, label=f"the study's {len(latents.anchors)}")
+ax.set(xscale="log", xlabel="number of anchors", ylabel="alignment")
 ax.set_title(f"{label(focus)}: {label(pair[0])} against {label(pair[1])}")
-ticks = [K for K in (1, 2, 4, 8, 16, 32, 80, 128, 512, 999) if ablation.K.max() >= K]
+ticks = [m for m in (1, 2, 4, 8, 16, 32, 80, 128, 512, 999) if ablation.K.max() >= m]
 ax.set_xticks(ticks, ticks)
 ax.xaxis.set_minor_locator(NullLocator())
-ax.legend(ax.get_legend_handles_labels()[0], [f"{kind} anchors" for kind in ablation.anchors.unique()] + ["K = 80"])
+ax.legend()
 study.save_figure(fig, "fig4_anchors", ablation, "30 draws")
 
 # %% [markdown]
 # ## Figure 5: training on the other systems
 #
-# The logistic map has one channel, so the cosine between two of its true states is $\pm 1$: alignment with it
-# measures only on which side of the mean the last state lies.
+# The logistic map has one channel, so the cosine between two of its states is $\pm 1$: by the paper's method,
+# alignment with it measures only on which side of the mean the last state lies.
 
 # %% tags=["figure"]
 others = [system for system in systems if system != focus] or systems
@@ -284,14 +269,14 @@ study.save_figure(fig, "fig5_training_paths", runs)
 # %% [markdown]
 # ## Figure 6: the sweep, model by model
 #
-# The panels of a row share their axes. With few trials in a panel, $\rho$ is a rough guide at best.
+# The panels of a row share their axes. With few candidates in a panel, $\rho$ is a rough guide at best.
 
 # %% tags=["figure"]
 size = (max(6, 0.92 * len(models) + 1), 1.25 * len(systems) + 1)
 fig, axes = plt.subplots(len(systems), len(models), figsize=size, sharex="row", sharey="row", squeeze=False)
 for row, system in zip(axes, systems, strict=True):
     for ax, model in zip(row, models, strict=True):
-        trials_of_one_model(ax, system, model)
+        candidates_of_one_model(ax, system, model)
     row[0].set_ylabel(label(system))
     row[0].xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], min_n_ticks=2))
     row[0].yaxis.set_major_locator(LogLocator(numticks=4))
@@ -301,8 +286,8 @@ for ax in axes.flat:
     ax.tick_params(labelsize=7, length=2, pad=1)
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("0.", "."))
 fig.supxlabel(ALIGNMENT, fontsize=10)
-fig.supylabel("validation MSE of a trial", fontsize=10)
-study.save_figure(fig, "fig6_sweep", runs, "red crosses: diverged trials" * bool(sweep.diverged.any()))
+fig.supylabel("validation MSE of a candidate", fontsize=10)
+study.save_figure(fig, "fig6_sweep", runs, "red crosses: diverged candidates" * bool(sweep.diverged.any()))
 
 # %% [markdown]
 # ## Figure 7: test errors
@@ -347,7 +332,7 @@ study.save_figure(fig, "fig7_test_errors", runs)
 system = "logistic_map" if "logistic_map" in systems else systems[-1]
 fig, ax = plt.subplots(figsize=(6.6, 5.6))
 heatmap(ax, system, lowest_score([system]), numbers=True)
-fig.colorbar(ax.collections[0], label="alignment (diagonal: between seeds)", shrink=0.8)
+fig.colorbar(ax.images[0], label="alignment (diagonal: between seeds)", shrink=0.8)
 ax.set_title(label(system))
 study.save_figure(fig, "fig8_logistic_map", runs)
 

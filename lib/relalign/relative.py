@@ -64,7 +64,7 @@ def embed(z: Tensor, anchors: Any, method: Method = PAPER, standardize: bool = F
     return zscore(r) if standardize else r
 
 
-def alignment(r1: Tensor, r2: Tensor, by_row: bool = False) -> Tensor:
+def alignment(r1: Tensor, r2: Tensor, *, by_row: bool = False) -> Tensor:
     """The score: the cosine between two (N, m) descriptions of each sample, averaged over the samples.
 
     Stacks (a, N, m) and (b, N, m) give all (a, b) scores. With `by_row`, two embeddings give their N cosines.
@@ -81,11 +81,13 @@ def score(z1: Tensor, z2: Tensor, anchors: Any = None, method: Method = PAPER) -
     return alignment(*(embed(z.flatten(1), rows, method) for z in (z1, z2)))
 
 
-def reference(past: Tensor, future: Tensor, kind: str | Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def reference(past: Tensor, future: Any, kind: str | Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """(N, k): what stands for the true system. It is embedded like any latent."""
     if callable(kind):
         return torch.as_tensor(kind(past, future)).reshape(len(past), -1)
     if kind == "future":
+        if future is None:
+            raise InputError("latents of format 1 lack the future windows; run notebook 03 with a profile")
         return future.flatten(1)
     if not (match := re.fullmatch(r"state|delay:(\d+)", str(kind))):
         raise InputError(f"unknown reference {kind!r}; choose from state, delay:N (the last N states), future")
@@ -101,8 +103,9 @@ class Scorer:
         """`anchors` is their number, or their rows if they are already chosen."""
         self.method, self.past = method, torch.as_tensor(past)
         self.anchors = self.choose(anchors) if np.ndim(anchors) == 0 else torch.as_tensor(anchors)
+        future = None if future is None else torch.as_tensor(future)
         with blame("the reference", "it maps past (N, L, d) and future (N, H, d) to (N, k)"):
-            self.true = reference(self.past, None if future is None else torch.as_tensor(future), method.reference)  # type: ignore[arg-type]
+            self.true = reference(self.past, future, method.reference)
         self.truth = self.embed(self.true)
 
     def choose(self, m: int) -> Tensor:

@@ -116,7 +116,7 @@ class Trainer:
         self.batch = torch.zeros(job.batch, dtype=torch.long, device=device)
         self.lr, self.loss_sum = (torch.zeros((), device=device) for _ in range(2))
         self.weights = [] if self.closed_form else [p for p in self.model.parameters() if p.requires_grad]
-        self.adam = self.optimizer() if self.weights else None
+        self.adam: Any = self.optimizer() if self.weights else None
         self.step, self.order = 0, torch.empty(0)
         self.history: list[list[float]] = []
         self.kept: State = {}  # the best weights and their latents; the latents of the kept epochs

@@ -20,16 +20,6 @@ from relalign.similarity.metrics import METRICS
 OUTPUTS = ("alignment.csv", "alignment.png")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="two or more tables of latents; FILE:KEY picks an array")
-    add("--groups", metavar="FILE", help="each row's trial (default: the files' trial column, if any)")
-    add("--out", metavar="DIR", default="runs/compare", help="where the results go (default: %(default)s)")
-    add("--metrics", metavar="A,B", default=",".join(METRICS), help="any of %(default)s (default: all)")
-    add("--anchors", metavar="M", type=int, default=80, help="the number of anchors (default: %(default)s)")
-    add("--whiten", action="store_true", help="make the scores invariant to invertible linear maps")
-
-
 def run(args: argparse.Namespace) -> None:
     if len(args.files) < 2:
         raise InputError("one file has nothing to be compared with; give two or more, such as a.npy b.csv")

@@ -13,11 +13,11 @@ from typing import Any
 import nbformat
 import papermill
 import psutil
+from dask.system import CPU_COUNT
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from relalign.atomic import write_atomic
-from relalign.engine.workers import count_devices
 
 MAX_KERNELS = 4  # each takes up to 1 GB
 
@@ -28,8 +28,8 @@ class OwnKernel(AsyncKernelManager):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
-        if sys.platform != "win32":  # a socket file needs no port
-            self.sockets = tempfile.TemporaryDirectory()
+        self.sockets = tempfile.TemporaryDirectory()
+        if sys.platform != "win32" and len(os.fsencode(self.sockets.name)) < 90:  # needs no port, but a short path
             self.transport, self.ip = "ipc", str(Path(self.sockets.name, "kernel"))
 
     async def interrupt_kernel(self) -> None:  # type: ignore[override]
@@ -57,7 +57,7 @@ def execute(notebook: Any, output: Path, parameters: dict, cwd: Path | None = No
 
 def execute_together(notebooks: dict[Path, Any], parameters: dict, cwd: Path | None = None) -> None:
     """Run notebooks that need nothing from each other, one to a core, and write each to its path."""
-    count, context = min(MAX_KERNELS, count_devices("cpu")), multiprocessing.get_context("spawn")
+    count, context = min(MAX_KERNELS, CPU_COUNT), multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(count, context, initializer=_use_one_core)  # `execute` ends all children of its process
     try:
         tasks = {pool.submit(execute, notebook, path, parameters, cwd): path for path, notebook in notebooks.items()}

@@ -8,14 +8,18 @@ import jupytext
 import nbformat
 import numpy as np
 
+from relalign import pairs
 from relalign.atomic import write_atomic
 from relalign.cli.execute import execute_together
 from relalign.data.systems import BUILT_IN
 from relalign.errors import InputError
-from relalign.study.results import NOTEBOOKS, Latents, Results, published
+from relalign.study.latents import Latents
+from relalign.study.ledger import SWEEP
+from relalign.study.results import Results, latents_file, published, sha256
 
 SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
-MAX_BYTES = 25_000_000
+MAX_BYTES = 30_000_000
+NEEDED = ("tables/runs.csv", "tables/alignment.csv", "tables/anchors.csv", "figures/fig8_logistic_map.png")
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -23,24 +27,29 @@ def check_publishable(profile: str, parameters: dict) -> None:
     published()
     if profile == "smoke" or SYSTEM not in parameters["systems"]:
         raise InputError(f"the committed notebooks need real results on {SYSTEM}; publish a quick or paper run")
-    if parameters["plugins"] or not set(parameters["systems"]) <= set(BUILT_IN):
+    if parameters.get("plugins") or not set(parameters["systems"]) <= set(BUILT_IN):
         raise InputError("the committed notebooks must run in any clone; publish without plugins or recordings")
 
 
 def publish(results: Results, notebooks: list[Path]) -> None:
-    """Tables and figures that this run did not make stay as they are; each names its own profile."""
+    """Tables and figures that this run did not make stay as they are; each keeps its own settings and commit."""
     record, target = results.provenance(), published()
-    if missing := [
-        n for n in ("03", "04", "05", "06", "07") if n not in record.get("notebooks", ()) or "training" in record
-    ]:
+    files = [name for name in record["files"] if name.endswith((".csv", ".png"))]
+    trained = SWEEP in files  # otherwise the folder holds only notebooks that stand alone
+    if missing := [str(pairs.maker(name)) for name in NEEDED if name not in files and (trained or not files)]:
         raise InputError(f"{results.root} lacks notebooks {','.join(missing)}; run them before publishing")
     check_publishable(record["profile"], record["parameters"])
-    files = {target.path("tables", p.name): p for p in results.path("tables", "").glob("*.csv")}
-    files |= {target.path("figures", p.name): p for p in results.path("figures", "").glob("*.png")}
-    target.save_latents(SYSTEM, compact(results.latents(SYSTEM)))
-    for destination, path in files.items():
-        write_atomic(destination, path.read_bytes())
-    target.save_provenance(record | {"notebooks": target.provenance().get("notebooks", {}) | record["notebooks"]})
+    contents = {name: results.read(name, record) for name in files}
+    if trained:
+        contents[latents_file(SYSTEM)] = compact(results.latents(SYSTEM)).to_bytes(compressed=True)
+    earlier = target.provenance()
+    entries = {name: record["files"][name] | {"sha256": sha256(content)} for name, content in contents.items()}
+    for name, content in contents.items():
+        write_atomic(target.path(name), content)
+    joined = {part: earlier[part] | record[part] for part in ("notebooks", "bases")}
+    joined["files"] = {name: entry | {"inputs": []} for name, entry in (earlier["files"] | entries).items()}
+    head = {k: v for k, v in (record if trained else earlier).items() if k not in ("paths", "names")}
+    target.save_provenance(head | joined)
     if (size := sum(path.stat().st_size for path in target.root.rglob("*.*"))) > MAX_BYTES:
         print(f"figures/ now holds {size / 1e6:.0f} MB; git keeps every version, so think before you commit it")
     print("executing the committed notebooks ...", flush=True)
@@ -55,20 +64,22 @@ def compact(latents: Latents) -> Latents:
 
 
 def refresh(paths: list[Path]) -> None:
-    """Execute committed notebooks with their default parameters, and save them with the new outputs."""
+    """Execute committed notebooks with their default parameters, and save both files of each pair."""
     with tempfile.TemporaryDirectory() as scratch:
-        execute_together({Path(scratch, path.name): jupytext.read(path) for path in paths}, {}, cwd=NOTEBOOKS)
+        execute_together({Path(scratch, path.name): pairs.read(path) for path in paths}, {}, cwd=pairs.NOTEBOOKS)
         for path in paths:
             copy_outputs(Path(scratch, path.name), path)
 
 
 def copy_outputs(executed: Path, committed: Path) -> None:
     """Timings, progress bars and widgets are dropped."""
-    notebook = jupytext.read(committed)
-    for cell, result in zip(notebook.cells, nbformat.read(executed, as_version=4).cells, strict=True):
+    notebook, results = pairs.read(committed), nbformat.read(executed, as_version=4).cells
+    for number, (cell, result) in enumerate(zip(notebook.cells, results, strict=True)):
+        cell.id = f"cell-{number}"
         if cell.cell_type == "code":
             cell.execution_count = result.execution_count
             cell.outputs = [o for o in result.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})]
             for output in cell.outputs:
                 output.get("data", {}).pop("text/latex", None)
     write_atomic(committed, (nbformat.writes(notebook) + "\n").encode())
+    write_atomic(committed.with_suffix(".py"), jupytext.writes(notebook, "py:percent").encode())

@@ -49,7 +49,7 @@ def train(
         count = {"total": len(by_key), "initial": len(by_key) - len(work := left())}
         with (
             connect(device, min(workers, len(work)), scheduler) as client,
-            tqdm(desc=label, bar_format=BAR, smoothing=0, mininterval=2, **count) as bar,
+            tqdm(desc=label, bar_format=BAR, smoothing=0, mininterval=2, delay=3, **count) as bar,
         ):
             for key, state in train_all(work, client, device, slice_length):
                 states[key] = state

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtrit
 
 from relalign.data import Dataset, Windows, sample_windows
 
@@ -16,11 +16,11 @@ def seed_interval(values: Any) -> tuple[float, float, float]:
     values = np.asarray(values, dtype=float)
     if len(values) < 2:
         return float(values[0]) if len(values) else np.nan, -np.inf, np.inf
-    mean, half = values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    mean, half = values.mean(), stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5
     return float(mean), float(mean - half), float(mean + half)
 
 
-def describe(values: Any, log: bool = False) -> str:
+def interval_text(values: Any, log: bool = False) -> str:
     """The mean and interval of one value per seed, as text. With `log`, the values are natural logarithms."""
     values = pd.Series(values, dtype=float).dropna()
     mean, low, high = (f"{np.exp(v):.3g}" if log else f"{v:z.2f}" for v in seed_interval(values))
@@ -42,15 +42,22 @@ def persistence_mse(windows: Windows) -> float:
 
 
 def ridge_predict(train: tuple[Any, Any], val: tuple[Any, Any], x: Any) -> np.ndarray:
-    """Fit y on x in `train`, choose the penalty on `val`, and predict for `x`. Samples are flattened."""
+    """Fit y on x in `train`, choose the penalty on `val`, and predict for `x`. Samples are flattened.
+
+    One decomposition serves every penalty, where scikit-learn's Ridge would solve for each anew.
+    """
     X, Y, X_val, Y_val, X_new = (np.asarray(a, dtype=float).reshape(len(a), -1) for a in (*train, *val, x))
     mean, std = X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
     X, X_val, X_new = ((a - mean) / std for a in (X, X_val, X_new))
-    variances, axes = np.linalg.eigh(X.T @ X / len(X))
-    moments = axes.T @ (X.T @ Y) / len(X)
-    fits = [axes @ (moments / (variances + penalty)[:, None]) for penalty in PENALTIES]
-    best = min(fits, key=lambda W: np.square(X_val @ W + Y.mean(0) - Y_val).mean())
-    return X_new @ best + Y.mean(0)
+    if X.shape[1] <= len(X):
+        variances, axes = np.linalg.eigh(X.T @ X / len(X))
+        train_at, val_at, new_at = (a @ axes for a in (X, X_val, X_new))
+    else:  # the same fit, through the products of the samples, so that memory is linear in the features
+        variances, train_at = np.linalg.eigh(X @ X.T / len(X))
+        val_at, new_at = (a @ X.T @ train_at for a in (X_val, X_new))
+    moments, centre = train_at.T @ (Y - Y.mean(0)) / len(X), Y.mean(0)
+    best = min(PENALTIES, key=lambda p: np.square(val_at / (variances + p) @ moments + centre - Y_val).mean())
+    return new_at / (variances + best) @ moments + centre
 
 
 def linear_mse(data: Dataset, L: int, H: int, N: int = 1000) -> float:

@@ -1,16 +1,16 @@
 """What all figures share: one palette, one set of names, and the stamp in the corner."""
 
+import colorsys
 import inspect
+import io
 import textwrap
-import zlib
 from collections.abc import Iterable
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from IPython.display import Code
+from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 
 from relalign.study.settings import PAPER
@@ -29,7 +29,8 @@ MODEL_STYLES = {
     "node_transformer": ("NODE Transf.", "#7ad9b5", "^"),
     "esn": ("ESN", "#cc5fa0", "P"),
 }
-ADDED_COLOURS = ("#5b3a9b", "#9a7fd1", "#3a3a3a", "#8c8c00")
+ADDED_COLOURS = ("#5b3a9b", "#1a1a1a", "#999933", "#b3a0e6", "#882255", "#8c8c8c", "#e6d800", "#d1002f")
+ADDED: list[str] = []  # added models, in the order in which they take their colours
 SYSTEM_NAMES = {
     "lorenz": "Lorenz",
     "double_pendulum": "Double pendulum",
@@ -42,16 +43,19 @@ SYSTEM_NAMES = {
 }
 
 
-def use_style() -> None:
-    sizes = {"font.size": 9, "axes.titlesize": 10, "axes.labelsize": 9, "legend.fontsize": 9}
-    ticks = {"xtick.labelsize": 8, "ytick.labelsize": 8, "axes.spines.top": False, "axes.spines.right": False}
-    page = {
-        "figure.constrained_layout.use": True,
-        "figure.dpi": 80,
-        "legend.frameon": False,
-        "pdf.fonttype": 42,
-    }
-    sns.set_theme("paper", "ticks", "colorblind", rc=sizes | ticks | page)
+CYCLE = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#949494", "#56b4e9")
+STYLE = {
+    "font.size": 9, "axes.titlesize": 10, "axes.labelsize": 9, "legend.fontsize": 9, "legend.frameon": False,
+    "xtick.labelsize": 8, "ytick.labelsize": 8, "axes.spines.top": False, "axes.spines.right": False,
+    "lines.linewidth": 1.2, "lines.markersize": 4.8, "axes.axisbelow": True, "pdf.fonttype": 42,
+    "figure.constrained_layout.use": True, "figure.dpi": 80, "axes.prop_cycle": plt.cycler(color=CYCLE),
+}  # fmt: skip
+
+
+def use_style(models: Iterable[str] = ()) -> None:
+    """The study's models take their colours in its order, so that every notebook gives them the same."""
+    plt.rcParams.update(STYLE)  # type: ignore[arg-type]
+    ADDED[:] = [model for model in models if model not in MODEL_STYLES]
 
 
 def label(name: str) -> str:
@@ -60,12 +64,44 @@ def label(name: str) -> str:
 
 
 def colour(model: str) -> str:
-    added = ADDED_COLOURS[zlib.crc32(model.encode()) % len(ADDED_COLOURS)]
-    return MODEL_STYLES[model][1] if model in MODEL_STYLES else added
+    return _style(model)[0]
 
 
 def marker(model: str) -> str:
-    return MODEL_STYLES[model][2] if model in MODEL_STYLES else "Xv<>*"[zlib.adler32(model.encode()) % 5]
+    return _style(model)[1]
+
+
+def _style(model: str) -> tuple[str, str]:
+    if model in MODEL_STYLES:
+        return MODEL_STYLES[model][1:]
+    if model not in ADDED:
+        ADDED.append(model)
+    i = ADDED.index(model)
+    return ADDED_COLOURS[i] if i < len(ADDED_COLOURS) else to_hex(
+        colorsys.hsv_to_rgb(i * 0.618 % 1, 0.6, 0.6)
+    ), "Xv<>*"[i % 5]
+
+
+def heatmap(ax: Any, table: pd.DataFrame, numbers: bool = False, **style: Any) -> Any:
+    """A matrix with its row and column names. An empty cell is grey."""
+    image = ax.imshow(values := table.to_numpy(float), **{"cmap": "viridis", "interpolation": "none"} | style)
+    for (y, x), value in np.ndenumerate(values) if numbers else ():
+        ink = "black" if np.dot(image.to_rgba(value)[:3], [0.3, 0.6, 0.1]) > 0.5 else "white"
+        ax.text(x, y, f"{value:z.2f}" if np.isfinite(value) else "", ha="center", va="center", size=8, color=ink)
+    ax.set_xticks(range(table.shape[1]), map(label, table.columns), rotation=90)
+    ax.set_yticks(range(len(table)), map(label, table.index))
+    ax.set_facecolor("0.92")
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    return image
+
+
+def bands(ax: Any, table: pd.DataFrame, x: str, y: str, by: str) -> None:
+    """For each group, the mean of y at each x, within one standard deviation."""
+    for name, rows in table.groupby(by, sort=False):
+        mean, deviation = rows.groupby(x)[y].mean(), rows.groupby(x)[y].std()
+        [line] = ax.plot(mean, marker="o", label=name)
+        ax.fill_between(mean.index, mean - deviation, mean + deviation, color=line.get_color(), alpha=0.2, lw=0)
 
 
 def model_legend(figure: Any, models: Iterable[str], extra: Iterable[Any] = (), ncols: int = 6) -> None:
@@ -99,29 +135,50 @@ def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **opt
     return figure, list(grid.flat[:count])
 
 
-def drop_crowded_ticks(figure: Any) -> None:
-    """Over several decades, minor ticks add nothing but much of the time that a figure takes to draw."""
+def basis_label(basis: dict) -> str:
+    """A study's settings and method in a few words. Definitions are named where they are not the paper's."""
+    s, labels = basis["settings"], basis["labels"]
+    parts = [f"{s['profile']} profile", f"L = {s['L']}"]
+    if "max_epochs" in s:
+        steps = s["max_epochs"] * s["steps_per_epoch"]
+        reduced = steps * s["batch"] < PAPER.max_epochs * PAPER.steps_per_epoch * PAPER.batch
+        parts += [f"reduced training: {steps} batches of {s['batch']}"] * reduced
+    parts += [f"loss: {labels.get('loss')}"] * (labels.get("loss", "mse") != "mse")
+    parts += [f"edited: {', '.join(labels['edited'])}"] * bool(labels["edited"])
+    parts += [f"method: {labels['method']}, {basis['scoring']['anchors']} anchors"]
+    return " · ".join(parts + [f"reference: {labels['reference']}"] * (labels["reference"] != "state"))
+
+
+def stamp(figure: Any, table: pd.DataFrame | None, basis: dict, note: str = "") -> None:
+    """Say under the figure what `table` was made from, and for the final runs how many diverged."""
+    parts = []
+    if table is not None:
+        seeds = table.seed.nunique() if "seed" in table else basis["seeds"]
+        parts += [basis_label(basis), f"{seeds} seed{'s' * (seeds != 1)}"]
+        if table.attrs.get("file") == "tables/runs.csv" and table.diverged.any():
+            parts.append(f"{table.diverged.sum()} of {len(table)} final runs diverged (see Figure 7)")
+    text = textwrap.fill(" · ".join([*parts, *filter(None, [note])]), int(18 * figure.get_figwidth()))
+    for old in [item for item in figure.texts if item.get_gid() == "stamp"]:
+        old.remove()
+    figure.text(1, -0.005, text, ha="right", va="top", fontsize=7.5, color="0.35", parse_math=False, gid="stamp")
     for axis in [axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"]:
         low, high = sorted(axis.axes.get_xlim() if axis.axis_name == "x" else axis.axes.get_ylim())
-        if high > 100 * low:
+        if high > 100 * low:  # over several decades, minor ticks add nothing but much of the time of drawing
             axis.minorticks_off()
 
 
-def stamp(figure: Any, table: pd.DataFrame, runs: pd.DataFrame | None, note: str = "") -> None:
-    """Say under the figure what it was drawn from, what was reduced, and how many runs diverged."""
-    parts = [f"{table.profile.iloc[0]} profile"] if len(table) else []
-    if runs is not None and len(table):
-        seeds = (table if "seed" in table else runs).seed.nunique()
-        parts.append(f"{seeds} seed{'s' * (seeds != 1)}")
-        L, steps, batch = runs.L.max(), runs.max_steps.max(), runs.batch.max()
-        reduced = steps * batch < PAPER.max_epochs * PAPER.steps_per_epoch * PAPER.batch
-        parts.append(f"L = {L}" + f" · reduced training: {steps} batches of {batch}" * int(reduced))
-        if diverged := int(runs.diverged.sum()):
-            parts.append(f"{diverged} of {len(runs)} final runs diverged (see Figure 7)")
-    text = textwrap.fill(" · ".join([*parts, *filter(None, [note])]), int(18 * figure.get_figwidth()))
-    figure.text(1, -0.005, text, ha="right", va="top", fontsize=7.5, color="0.35")
+def render(figure: Any) -> dict[str, bytes]:
+    figure.draw_without_rendering()  # lay it out once, not for each format
+    figure.set_layout_engine("none")
+    box, files = figure.get_tightbbox().padded(0.08), {}
+    for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
+        figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, bbox_inches=box, metadata=metadata)
+        files[suffix] = buffer.getvalue()
+    return files
 
 
-def source(*definitions: Any) -> Code:
+def source(*definitions: Any) -> Any:
     """The real source of functions or classes, to show in a notebook."""
+    from IPython.display import Code
+
     return Code("\n\n".join(inspect.getsource(d) for d in definitions), language="python")

@@ -1,136 +1,168 @@
-"""The files of a results folder: tables, latents, figures and provenance. `store` keeps the training runs."""
+"""A results folder: its tables, latents and figures, and provenance.json, which lists what each was made from.
 
+A file has a name such as "tables/runs.csv". Files that the list does not hold are never written or moved.
+"""
+
+import hashlib
 import io
 import json
-import zlib
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
-import numpy as np
 import pandas as pd
+from filelock import FileLock
 
-from relalign.atomic import write_atomic
+from relalign import pairs
+from relalign.atomic import write_atomic, writing
 from relalign.errors import InputError
+from relalign.study import format1
+from relalign.study.latents import Latents
 
-FORMAT = 1
-PACKAGE = Path(__file__).resolve().parents[1]
-CHECKOUT = None if (PACKAGE / "notebooks").is_dir() else PACKAGE.parents[1]  # None for an installed wheel
-NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
-NAMES = dict.fromkeys(("system", "model", "a", "b", "profile"), str)  # a recording may be called "007" or "NA"
-ByRun = dict[tuple[str, int], np.ndarray]  # (model, seed) -> (N, k)
+FORMAT = 2
+KINDS = ("tables", "latents", "figures", "notebooks")
+TEXT = dict.fromkeys(("system", "model", "a", "b", "profile", "run"), str)  # a recording may be called "007" or "NA"
+
+
+def table_file(name: str) -> str:
+    return f"tables/{name}.csv"
+
+
+def latents_file(system: str) -> str:
+    return f"latents/{quote(system, safe='')}.npz"
+
+
+def table_bytes(table: pd.DataFrame) -> bytes:
+    return table.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
+
+
+def parse_table(content: bytes) -> pd.DataFrame:
+    return pd.read_csv(io.BytesIO(content), dtype=TEXT, keep_default_na=False, na_values=[""])
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
+
+
+def remake(file: str) -> str:
+    return f"run notebook {number}" if (number := pairs.maker(file)) else "run the notebook that saves it"
 
 
 @dataclass
-class Latents:
-    """What the models of one system make of its N evaluation windows."""
-
-    past: np.ndarray  # (N, L, d) the windows
-    trial: np.ndarray  # (N,) the test trajectory of each
-    time: np.ndarray  # (N,) the step of its last state
-    anchors: np.ndarray  # (m,) row indices
-    trajectories: np.ndarray  # (n, T, d) the training split
-    trained: ByRun = field(default_factory=dict)  # diverged runs are left out
-    untrained: ByRun = field(default_factory=dict)
-    further: ByRun = field(default_factory=dict)  # on other test windows, for disjoint anchors
-
-    @property
-    def true(self) -> np.ndarray:  # (N, d) the last observed state
-        return self.past[:, -1]
-
-
-@dataclass(frozen=True)
 class Results:
     """The output folder of a run, or the published copy, which keeps all its data in figures/data."""
 
     root: Path
     published: bool = False
+    archive: Path | None = None  # where this object last put outdated files
 
-    def path(self, kind: str, name: str) -> Path:
+    def path(self, file: str) -> Path:
         if self.published:
-            return self.root / ("" if kind == "figures" else "data") / name
-        return self.root / kind / name
-
-    def table(self, name: str) -> pd.DataFrame:
-        path = self._existing("tables", f"{name}.csv")
-        return pd.read_csv(path, dtype=NAMES, keep_default_na=False, na_values=[""])
-
-    def save_table(self, name: str, table: pd.DataFrame) -> None:
-        text = table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
-        write_atomic(self.path("tables", f"{name}.csv"), text.encode())
-
-    def latents(self, system: str) -> Latents:
-        contents: dict[str, Any] = {}
-        with np.load(self._existing("latents", f"{quote(system, safe='')}.npz")) as file:
-            for name, array in file.items():
-                array = array.astype(np.float32) if array.dtype == np.float16 else array
-                if "/" in name:
-                    kind, model, seed = name.split("/")
-                    contents.setdefault(kind, {})[model, int(seed)] = array
-                else:
-                    contents[name] = array
-        if (version := contents.pop("format")) > FORMAT:
-            raise InputError(f"the latents in {self.root} have format {version}; upgrade relalign to read them")
-        return Latents(**contents)
-
-    def save_latents(self, system: str, latents: Latents) -> None:
-        arrays: dict[str, Any] = {"format": FORMAT}
-        for name, value in vars(latents).items():
-            if isinstance(value, dict):
-                arrays |= {f"{name}/{model}/{seed}": z for (model, seed), z in value.items()}
-            else:
-                arrays[name] = value
-        np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)
-        write_atomic(self.path("latents", f"{quote(system, safe='')}.npz"), buffer.getvalue())
-
-    def save_figure(self, name: str, figure: Any) -> None:
-        figure.draw_without_rendering()  # lay it out once, not for each format
-        figure.set_layout_engine("none")
-        box = figure.get_tightbbox().padded(0.08)
-        for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
-            figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, bbox_inches=box, metadata=metadata)
-            write_atomic(self.path("figures", f"{name}.{suffix}"), buffer.getvalue())
+            return self.root / ("" if file.startswith("figures/") else "data") / Path(file).name
+        return self.root / file
 
     def provenance(self) -> dict:
-        """How the results were made; empty for a new folder."""
-        path = self.path("", "provenance.json")
+        """How the results were made, in today's format. A new folder has no files and no profile."""
+        path = self.path("provenance.json")
         try:
-            record = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {"format": None}
-            version = record["format"]
+            record: dict = json.loads(path.read_bytes()) if path.exists() else {"format": 1}
+            version = int(record["format"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not a relalign record; move it away or choose another --out") from error
-        if version is not None and version > FORMAT:
+        if version > FORMAT:
             raise InputError(f"{path} has format {version}; upgrade relalign or choose another --out")
-        return record if version else {}
+        record = {"notebooks": {}, "bases": {}, "files": {}} | record
+        if any(Path(file).parent.name not in KINDS or len(Path(file).parts) != 2 for file in record["files"]):
+            raise InputError(f"{path} lists files outside its folder; move it away or choose another --out")
+        return record if version == FORMAT else format1.migrate(record, self)
+
+    @contextmanager
+    def editing(self) -> Iterator[dict]:
+        """The record, to be changed and then saved, by one process at a time."""
+        with writing(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
+            (lock := FileLock(self.root / ".provenance.lock")).acquire()
+        try:
+            yield (record := self.provenance())
+            self.save_provenance(record)
+        finally:
+            lock.release()
 
     def save_provenance(self, record: dict) -> None:
-        """The wall time is the sum over the record's notebooks."""
-        done = dict(sorted(record["notebooks"].items()))
-        record = record | {"notebooks": done, "wall_seconds": round(sum(entry["seconds"] for entry in done.values()))}
-        text = json.dumps(record | {"format": FORMAT}, indent=2) + "\n"
-        write_atomic(self.path("", "provenance.json"), text.encode())
+        used = {entry.get("basis") for entry in record["files"].values()}
+        record |= {
+            "format": FORMAT,
+            "notebooks": dict(sorted(record["notebooks"].items())),
+            "wall_seconds": round(sum(entry["seconds"] for entry in record["notebooks"].values())),
+        }
+        last = {"bases": {k: v for k, v in record["bases"].items() if k in used}, "files": record["files"]}
+        text = json.dumps({k: v for k, v in record.items() if k not in last} | last, indent=2) + "\n"
+        write_atomic(self.path("provenance.json"), text.encode())
 
-    def runs_checksum(self) -> int | None:
-        """Changes with the table of final runs; None if there is none."""
-        path = self.path("tables", "runs.csv")
-        return zlib.crc32(path.read_bytes()) if path.exists() else None
+    def read(self, file: str, record: dict | None = None) -> bytes:
+        """The content of a file, if it is the one that the record lists."""
+        path, entry = self.path(file), (record or self.provenance())["files"].get(file)
+        if not path.is_file() or not entry and not self.published:
+            raise InputError(f"{self.root} has no current {file}; {remake(file)} first")
+        content = path.read_bytes()
+        if not self.published and entry["sha256"] not in (None, sha256(content)):
+            raise InputError(f"{path} is not the file that its notebook wrote; {remake(file)} again")
+        return content
 
-    def set_aside(self, older_than: float) -> None:
-        """Move the results of earlier training to outdated/, so that they are never mixed with the new."""
-        for kind in ("tables", "figures", "latents"):
-            for path in self.path(kind, "").glob("*"):
-                if path.stat().st_mtime < older_than:
-                    (folder := self.root / "outdated" / kind).mkdir(parents=True, exist_ok=True)
-                    path.replace(folder / path.name)
+    def table(self, name: str) -> pd.DataFrame:
+        return parse_table(self.read(table_file(name)))
 
-    def _existing(self, kind: str, name: str) -> Path:
-        if not (path := self.path(kind, name)).is_file():
-            raise InputError(f"{path} is missing; run the earlier notebooks on this folder first, from 03 on")
-        return path
+    def latents(self, system: str) -> Latents:
+        return Latents.from_bytes(self.read(latents_file(system)))
+
+    def write(self, record: dict, file: str, content: bytes, **entry: object) -> None:
+        """Call this while `editing`. Other numbers, what was made from them, and a user's edits are moved aside."""
+        self.check_own(record, [file])
+        path, old = self.path(file), record["files"].get(file)
+        if old:
+            present = sha256(path.read_bytes()) if path.exists() else None
+            differs = old["sha256"] != sha256(content) and present != sha256(content)
+            if differs and (file.startswith(("tables", "latents")) or present != old["sha256"]):
+                self.set_aside(record, {file} | dependents(record, file))
+        record["files"][file] = {"sha256": sha256(content)} | entry
+        self.save_provenance(record)  # first, so that a write that is cut short leaves no file unlisted
+        write_atomic(path, content)
+
+    def check_own(self, record: dict, files: Iterable[str]) -> None:
+        for file in files:
+            if file not in record["files"] and self.path(file).exists():
+                raise InputError(f"{self.path(file)} was not made by a run; move it away or choose another --out")
+
+    def set_aside(self, record: dict, files: set[str]) -> None:
+        """Move files to a folder of their own in outdated/, which can be read like any other study."""
+        if present := sorted(file for file in files if self.path(file).exists()):
+            if self.archive is None or any((self.archive / file).exists() for file in present):
+                self.archive = next(f for n in count(1) if not (f := self.root / "outdated" / str(n)).exists())
+            kept = Results(self.archive).provenance()
+            moved = {file: record["files"][file] for file in present}
+            both = {"files": kept["files"] | moved, "bases": kept["bases"] | record["bases"]}
+            Results(self.archive).save_provenance(record | kept | {"notebooks": record["notebooks"]} | both)
+            for file in present:
+                with writing(self.archive):
+                    (self.archive / file).parent.mkdir(exist_ok=True)
+                    self.path(file).replace(self.archive / file)
+        for file in files:
+            del record["files"][file]
+
+
+def dependents(record: dict, file: str) -> set[str]:
+    """The files that were made from this one, directly or not."""
+    found, waiting = set[str](), {file}
+    while waiting:
+        waiting = {name for name, e in record["files"].items() if waiting & set(e.get("inputs", ()))} - found - {file}
+        found |= waiting
+    return found
 
 
 def published() -> Results:
-    if CHECKOUT is None:
+    if pairs.CHECKOUT is None:
         raise InputError("the published results are in the git repository, not the package; use a clone")
-    return Results(CHECKOUT / "figures", published=True)
+    return Results(pairs.CHECKOUT / "figures", published=True)

@@ -5,19 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import torch
-
-from relalign.data.systems import PAPER_SYSTEMS
 from relalign.errors import InputError, check_choice
-from relalign.models import BUILT_IN, SOLVERS
 
 
 @dataclass(frozen=True)
 class Settings:
     """The defaults are the `paper` profile. Every field can be set with `-p NAME VALUE`."""
 
-    systems: tuple[str, ...] = tuple(system.__name__ for system in PAPER_SYSTEMS)
-    models: tuple[str, ...] = BUILT_IN
+    systems: tuple[str, ...] = ()  # those of notebook 01
+    models: tuple[str, ...] = ()  # those of notebook 02
     seeds: int = 5
     L: int = 144
     H: int = 50
@@ -32,7 +28,10 @@ class Settings:
     width: int = 64  # the size around which the sweep searches
     layers: int = 2
     solver: str = "fixed"
-    plugins: tuple[str, ...] = ()  # Python files that add systems or models
+    loss: str = "default"  # as notebook 03 defines it; or "mse", or a name given to add_loss
+    method: str = "default"  # as notebook 04 defines it; or "cosine", or a name given to add_method
+    reference: str = "default"  # as notebook 04 defines it; or "state", "delay:N" or "future"
+    plugins: tuple[str, ...] = ()  # Python files that add systems, models, losses or methods
     device: str = "auto"
     workers: int = 0  # 0 is one per core, or per GPU
     scheduler: str = ""
@@ -40,6 +39,8 @@ class Settings:
 
 
 MACHINE = ("device", "workers", "scheduler", "checkpoint_seconds")  # where and how it runs, not what
+GRID = ("systems", "models", "seeds", "plugins")  # which runs there are, not how each is trained
+SCORING = ("method", "reference", "anchors")  # a change of these retrains nothing
 PAPER = Settings()
 QUICK = replace(PAPER, seeds=2, L=32, batch=32, steps_per_epoch=64, max_epochs=8, trials=4, width=32, layers=1)
 SMOKE = replace(
@@ -49,33 +50,18 @@ SMOKE = replace(
 PROFILES = {"smoke": SMOKE, "quick": QUICK, "paper": PAPER}
 
 
-def resolve(profile: str, changes: Mapping[str, Any]) -> Settings:
-    """A profile with some settings changed. Values may be text, as the command line gives them."""
+def check_changes(profile: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes as values of the right type, from values or the command line's text. Lists are left as they are."""
     check_choice("profile", profile, PROFILES)
     for name in changes:
         check_choice("parameter", name, [field.name for field in fields(Settings)])
-    s = replace(PROFILES[profile], **{name: _convert(name, value) for name, value in changes.items()})
-    check_choice("device", s.device, ("auto", "cpu", "cuda"))
-    check_choice("solver", s.solver, SOLVERS)
-    if s.width % 8:
-        raise InputError(f"width is {s.width}; choose a multiple of 8")
-    if s.device == "cuda" and not s.scheduler and not torch.cuda.is_available():
-        raise InputError("device is cuda, but torch finds no GPU; choose from auto, cpu")
-    if s.device == "auto":
-        s = replace(s, device="cuda" if torch.cuda.is_available() else "cpu")
-    return s
+    return {name: _convert(name, value) for name, value in changes.items()}
 
 
 def _convert(name: str, value: Any) -> Any:
     kind = type(getattr(PAPER, name))
-    if kind is tuple:
-        items = value if isinstance(value, list | tuple) else str(value).split(",")
-        names = tuple(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
-        if not names and name != "plugins":
-            raise InputError(f"{name} is empty; give one or more names, separated by commas")
-        return names
-    if kind is str:
-        return str(value)
+    if kind in (tuple, str):
+        return value if kind is tuple else str(value)
     lowest = 0 if name == "workers" else 2 if name == "windows" else 1
     wanted = f"a whole number of {lowest} or more" if kind is int else "a positive number"
     try:
@@ -84,4 +70,6 @@ def _convert(name: str, value: Any) -> Any:
         number = math.nan
     if not (number >= lowest if kind is int else 0 < number < math.inf):
         raise InputError(f"{name} is {value!r}; give {wanted}")
+    if name == "width" and number % 8:
+        raise InputError(f"width is {number}; choose a multiple of 8")
     return number

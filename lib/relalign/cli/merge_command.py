@@ -1,0 +1,114 @@
+"""`relalign merge`: join studies of different systems, trained at other times or on other machines."""
+
+import argparse
+import shutil
+import sys
+from itertools import combinations
+from pathlib import Path
+
+import pandas as pd
+
+from relalign import pairs
+from relalign.atomic import writing
+from relalign.errors import InputError
+from relalign.study.ledger import SWEEP, enter
+from relalign.study.provenance import scoring_changes, training_changes
+from relalign.study.results import Results, parse_table, remake, table_bytes
+
+RUNS = "tables/runs.csv"
+
+
+def run(args: argparse.Namespace) -> None:
+    merge(args.folders, args.out)
+    print(f"the joined study is in {args.out}; draw it with: relalign run --out {args.out} --only 05,06,07")
+
+
+def merge(folders: list[Path], out: Path) -> None:
+    """Tables with a `system` column are joined, and latents and stored runs are copied, where a study has them."""
+    if len(folders) < 2:
+        raise InputError("one study has nothing to be merged with; give two or more folders")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty; choose a new folder for --out")
+    parts = [(results := Results(folder), results.provenance()) for folder in folders]
+    for results, record in parts:
+        if RUNS not in record["files"] or SWEEP not in record["files"]:
+            raise InputError(f"{results.root} holds no finished training; run notebook 03 there first")
+    for one, other in combinations(parts, 2):
+        _check_pair(one, other)
+
+    contents, entries = {}, {}
+    for file in dict.fromkeys(f for _, record in parts for f in record["files"] if f.startswith(("tables", "latents"))):
+        owners = [
+            (results, record) for results, record in parts if file in record["files"] and results.path(file).exists()
+        ]
+        if owners and (content := _join(file, owners, everywhere=len(owners) == len(parts))):
+            contents[file], entries[file] = content, [record["files"][file] for _, record in owners]
+
+    records, joined = [record for _, record in parts], Results(out)
+    definitions = {name: value for r in records for name, value in _basis(r, RUNS)["definitions"].items()}
+    edited = list(dict.fromkeys(name for r in records for name in _basis(r, RUNS)["labels"]["edited"]))
+    with joined.editing() as record:
+        record |= _joined_record(records)
+        for file, content in contents.items():
+            basis = next(_basis(r, file) for r in records if file in r["files"])
+            basis = basis | {"definitions": definitions, "labels": basis["labels"] | {"edited": edited}}
+            inputs = sorted({name for entry in entries[file] for name in entry["inputs"] if name in contents})
+            commits = " ".join(dict.fromkeys(str(entry["commit"]) for entry in entries[file]))
+            joined.write(record, file, content, **enter(record, basis) | {"inputs": inputs, "commit": commits})
+    for store in filter(Path.is_dir, (folder / "store" for folder in folders)):
+        with writing(out / "store"):
+            shutil.copytree(store, out / "store", dirs_exist_ok=True)
+
+
+def _basis(record: dict, file: str) -> dict:
+    return record["bases"][record["files"][file]["basis"]]
+
+
+def _check_pair(one: tuple[Results, dict], other: tuple[Results, dict]) -> None:
+    (a, first), (b, second) = one, other
+    x, y = _basis(first, RUNS), _basis(second, RUNS)
+    if shared := set(a.table("runs").system) & set(b.table("runs").system):
+        raise InputError(f"{a.root} and {b.root} both hold {min(shared)}; merge studies of different systems")
+    differences = training_changes(x, y) + scoring_changes(x, y) or training_changes(y, x)
+    p, q = first["parameters"], second["parameters"]
+    differences += ["other models"] * (set(p["models"]) != set(q["models"]))
+    differences += [f"seeds {p['seeds']}, not {q['seeds']}"] * (p["seeds"] != q["seeds"])
+    if differences:
+        raise InputError(f"{a.root} and {b.root} differ: the first has {differences[0]}; train them with the same")
+    if x.get("library") != y.get("library"):
+        print(f"{a.root} and {b.root} were trained by different versions of lib; both are recorded", file=sys.stderr)
+
+
+def _join(file: str, owners: list[tuple[Results, dict]], everywhere: bool) -> bytes | None:
+    contents = [results.read(file, record) for results, record in owners]
+    if file.startswith("latents"):
+        return contents[0]
+    tables, bases = [parse_table(content) for content in contents], [_basis(record, file) for _, record in owners]
+    main = _basis(owners[0][1], RUNS)
+    alike = not any(
+        training_changes(b, main) or scoring_changes(b, main) or b["seeds"] != bases[0]["seeds"] for b in bases
+    )
+    inputs = owners[0][1]["files"][file]["inputs"]
+    if alike and not (file == SWEEP or inputs and "system" in tables[0]):  # it owes nothing to the training
+        return contents[0]
+    partial = not everywhere and pairs.maker(file) in pairs.MAIN  # the main figures show every system
+    if not alike or partial or any(record["files"][file].get("whole") for _, record in owners):
+        print(f"{file} cannot be joined from these parts; {remake(file)} on the merged study", file=sys.stderr)
+        return None
+    return table_bytes(pd.concat(tables))
+
+
+def _joined_record(records: list[dict]) -> dict:
+    record = {name: value for name, value in records[0].items() if name not in ("files", "bases", "notebooks", "names")}
+    systems = [system for r in records for system in r["parameters"]["systems"]]
+    plugins = list(dict.fromkeys(plugin for r in records for plugin in r["parameters"].get("plugins", ())))
+    for part in ("parameters", "changes"):
+        record[part] = record[part] | {"systems": systems} | ({"plugins": plugins} if plugins else {})
+    for part in ("definitions", "families", "paths"):
+        record[part] = {name: value for r in records for name, value in r.get(part, {}).items()}
+    about = ("commit", "finished", "versions", "hardware", "wall_seconds")
+    own = [r.get("parts") or [{"systems": r["parameters"]["systems"]} | {k: r.get(k) for k in about}] for r in records]
+    notebooks: dict[str, dict] = {}
+    for number, entry in (item for r in records for item in r["notebooks"].items()):
+        notebooks[number] = entry | {"seconds": entry["seconds"] + notebooks.get(number, {}).get("seconds", 0)}
+    return record | {"parts": [part for parts in own for part in parts], "notebooks": notebooks}

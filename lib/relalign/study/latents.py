@@ -1,0 +1,71 @@
+"""The latents of one system's runs, and the bytes of their file."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from relalign.data import sample_windows
+from relalign.engine.run import Run
+from relalign.errors import InputError
+
+FORMAT = 2
+ByRun = dict[tuple[str, int], np.ndarray]  # (model, seed) -> (N, k)
+
+
+@dataclass
+class Latents:
+    """What the models of one system make of its N evaluation windows."""
+
+    past: np.ndarray  # (N, L, d) the windows
+    trial: np.ndarray  # (N,) the test trajectory of each
+    time: np.ndarray  # (N,) the step of its last state
+    anchors: np.ndarray  # (m,) row indices, as the study's method chose them
+    trajectories: np.ndarray  # (n, T, d) the training split
+    trained: ByRun = field(default_factory=dict)  # diverged runs are left out
+    untrained: ByRun = field(default_factory=dict)
+    further: ByRun = field(default_factory=dict)  # on other test windows, for disjoint anchors
+    future: np.ndarray | None = None  # (N, H, d) what follows each window; format 1 lacks it
+
+    @property
+    def state(self) -> np.ndarray:  # (N, d) the last observed state
+        return self.past[:, -1]
+
+    true = state  # its released name
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "Latents":
+        """From runs that share their data, their windows and their method."""
+        job = runs[0].job
+        w = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
+        past, trial, time, anchors = (x.numpy() for x in (w.past, w.trial, w.time, runs[0].scorer.anchors))
+        trained = {(run.job.model, run.job.seed): run.latents.numpy() for run in runs if not run.diverged}
+        untrained = {(run.job.model, run.job.seed): run.untrained.numpy() for run in runs}
+        return cls(past, trial, time, anchors, job.data.train.numpy(), trained, untrained, future=w.future.numpy())
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Latents":
+        contents: dict[str, Any] = {}
+        with np.load(io.BytesIO(content)) as file:
+            for name, array in file.items():
+                array = array.astype(np.float32) if array.dtype == np.float16 else array
+                if "/" in name:
+                    kind, model, seed = name.split("/")
+                    contents.setdefault(kind, {})[model, int(seed)] = array
+                else:
+                    contents[name] = array
+        if (version := contents.pop("format")) > FORMAT:
+            raise InputError(f"these latents have format {version}; upgrade relalign to read them")
+        return cls(**contents)
+
+    def to_bytes(self, compressed: bool = False) -> bytes:
+        arrays: dict[str, Any] = {"format": FORMAT}
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                arrays |= {f"{name}/{model}/{seed}": z for (model, seed), z in value.items()}
+            elif value is not None:
+                arrays[name] = value
+        (np.savez_compressed if compressed else np.savez)(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+        return buffer.getvalue()

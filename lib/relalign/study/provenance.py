@@ -1,0 +1,161 @@
+"""What results are made from. A *basis* holds a study's settings and definitions, in a form that can be compared."""
+
+import hashlib
+import os
+import platform
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from relalign import pairs, relative
+from relalign.data import systems
+from relalign.data.readers import split_source
+from relalign.data.sources import is_system, split_options
+from relalign.engine.single import choose_method
+from relalign.engine.workers import count_devices
+from relalign.fingerprint import digest
+from relalign.models import BUILT_IN, MODELS, PAPER_MODELS, family
+from relalign.study import define
+from relalign.study.search import search_space
+from relalign.study.settings import GRID, MACHINE, SCORING, Settings
+from relalign.training import LOSSES, Trainer, mse
+
+LIBRARIES = ("relalign", "torch", "torchdiffeq", "numpy", "scipy", "pandas", "matplotlib", "distributed")
+
+
+def make_basis(profile: str, s: Settings, locate: Callable[[str], str]) -> dict:
+    """A definition that nobody edited is "default". One that this process does not know is left out."""
+    definitions = {f"system {source}": _system(source, locate) for source in s.systems}
+    for name in filter(MODELS.__contains__, s.models):
+        definitions[f"model {name}"] = "default" if MODELS[name] is PAPER_MODELS.get(name) else digest(MODELS[name])
+        definitions[f"search for {name}"] = digest(search_space(name, s.width))
+    if s.loss in LOSSES:
+        definitions["loss"] = "default" if LOSSES[s.loss] is mse else digest(LOSSES[s.loss])
+    built_in = [f"system {name}" for name in systems.BUILT_IN] + [f"model {name}" for name in BUILT_IN]
+    edited = [name.partition(" ")[2] for name in built_in if definitions.get(name) not in (None, "default")]
+
+    method = choose_method(s.method, s.reference)
+    parts = {name: part for name, part in vars(method).items() if name != "reference"}
+    changed = [name for name, part in parts.items() if part is not getattr(relative.PAPER, name)]
+    reference = method.reference if isinstance(method.reference, str) else digest(method.reference)
+    values = {k: v for k, v in vars(s).items() if k not in (*MACHINE, *GRID, *SCORING, "loss")}
+    return {
+        "settings": {"profile": profile} | values,
+        "definitions": {name: value for name, value in definitions.items() if value},
+        "scoring": {"method": digest(parts) if changed else "default", "reference": reference, "anchors": s.anchors},
+        "labels": {
+            "loss": loss_name(s),
+            "method": s.method if s.method != "default" else f"edited {', '.join(changed)}" if changed else "cosine",
+            "reference": reference if isinstance(method.reference, str) else "edited",
+            "edited": edited,
+        },
+        "seeds": s.seeds,
+        "library": _library(),
+    }
+
+
+def loss_name(s: Settings) -> str:
+    if s.loss != "default":
+        return s.loss
+    name = getattr(LOSSES["default"], "__name__", "")
+    return (
+        "mse" if LOSSES["default"] is mse else name if name.isidentifier() and name not in ("mse", "loss") else "edited"
+    )
+
+
+def _system(source: str, locate: Callable[[str], str]) -> str | None:
+    (name, options), defined = split_options(source), define.options(source)
+    if name.startswith("dysts:"):
+        return digest(defined) if defined else "default"
+    if is_system(name):
+        system = systems.find_system(name, **defined | options)
+        if name in systems.BUILT_IN and system.options == systems.find_system(name, **options).options:
+            return "default"
+        return digest([system.sample, system.equations, system.options])
+    if not (path := split_source(locate(name))[0]).exists():
+        return None
+    files = sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != ".") if path.is_dir() else [path]
+    return digest([_contents(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files])
+
+
+@cache
+def _contents(file: Path, *version: int) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@cache
+def _library() -> str:
+    return digest([Trainer, PAPER_MODELS, relative.Scorer, [systems.SYSTEMS[n] for n in systems.BUILT_IN]], own=True)
+
+
+def training_changes(old: dict, new: dict) -> list[str]:
+    """Why results on the basis `old` would have to be trained again for `new`, in words."""
+    found = [f"{k} {v}, not {new['settings'][k]}" for k, v in old["settings"].items() if new["settings"].get(k, v) != v]
+    for name, was in old["definitions"].items():
+        now = new["definitions"].get(name, was)
+        built_in = name == "loss" or name.partition(" ")[2] in (*BUILT_IN, *systems.BUILT_IN)
+        if now != was and (was != "format 1" or built_in and now != "default"):  # format 1 kept no added definitions
+            found.append(f"another definition of the {name}")
+    return found + ["a training that did not finish"] * bool(old.get("unfinished"))
+
+
+def scoring_changes(old: dict, new: dict) -> list[str]:
+    was, now = old["scoring"], new["scoring"]
+    names = {"method": "another method", "reference": "another reference"}
+    return [names.get(k, f"{k} {was[k]}, not {now[k]}") for k in was if was[k] not in (None, now[k])]
+
+
+def study_record(profile: str, changes: dict, s: Settings) -> dict:
+    values = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(s).items() if k not in MACHINE}
+    return {
+        "profile": profile,
+        "changes": {name: values[name] for name in changes if name in values},
+        "parameters": values,
+        "definitions": dict(define.current.sources),
+        "families": {name: family(name) for name in s.models if name not in BUILT_IN},
+        "paths": {
+            p: os.path.abspath(p) for p in (*s.plugins, *s.systems) if not is_system(p) and split_source(p)[0].exists()
+        },
+    }
+
+
+def code_record() -> dict:
+    return {"commit": _commit(), "finished": datetime.now(UTC).isoformat(timespec="seconds")}
+
+
+@cache
+def _commit() -> str | None:
+    """The commit of a checkout, marked "-dirty" if it has uncommitted changes."""
+    if pairs.CHECKOUT:
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(
+                command, cwd=pairs.CHECKOUT, capture_output=True, text=True, check=True
+            ).stdout.strip()
+    return None
+
+
+def machine_record(s: Settings) -> dict[str, Any]:
+    cpu = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
+        cpu = next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
+    hardware = {
+        "device": s.device,
+        "on_cluster": bool(s.scheduler),
+        "cpu": cpu,
+        "cores": count_devices("cpu"),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30),
+        "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
+        "os": platform.system(),
+    }
+    versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    return code_record() | {"versions": versions, "hardware": hardware}

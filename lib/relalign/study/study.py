@@ -1,0 +1,255 @@
+"""`Study`, what a notebook works with: the settings of a study, its data, its training runs and its results."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from relalign import pairs
+from relalign.data import Dataset, window_starts
+from relalign.data.sources import load_source, source_name, split_options
+from relalign.data.systems import SYSTEMS
+from relalign.engine.checks import check_jobs
+from relalign.engine.grid import train
+from relalign.engine.keys import takes_loss
+from relalign.engine.run import Run
+from relalign.engine.single import TRAINING, check_reference, choose_method, make_job
+from relalign.errors import InputError, check_choice
+from relalign.models import FAMILIES, MODELS, OPTIONS, SEARCHES
+from relalign.relative import PAPER, Method, Scorer
+from relalign.study import define, plots, provenance
+from relalign.study.estimate import estimate
+from relalign.study.latents import Latents
+from relalign.study.ledger import SWEEP, Ledger
+from relalign.study.rescore import can_rescore, rescore
+from relalign.study.results import Results, latents_file, parse_table, published, table_bytes, table_file
+from relalign.study.search import best_choices, search_space
+from relalign.study.settings import MACHINE, Settings
+from relalign.training import Job
+
+
+class Study:
+    """With a profile, or with an `out` that holds a trained study, it is `live`: it trains, reads and writes there.
+
+    It goes on with the settings that the folder was trained with, unless it is `fresh`, as in notebooks 01 to 03.
+    Otherwise it reads the published results, and writes nothing but figures, and those only if `out` is given.
+    """
+
+    def __init__(
+        self, profile: str | None = None, out: Any = None, changes: Mapping | None = None, *, fresh: bool = False
+    ) -> None:
+        folder = Results(Path(out or (pairs.CHECKOUT or Path()) / "runs" / str(profile)))
+        record = folder.provenance() if profile or out else {"files": {}}
+        trained = SWEEP in record["files"] and profile in (None, record.get("profile"))
+        self.live, self.changes = bool(profile or trained), dict(changes or {})
+        if not self.live and changes:
+            raise InputError('the published study cannot be changed; set profile = "quick" to run your own')
+        self.source = folder if self.live else published()
+        self.target = folder if self.live or out else None
+        self._record = {} if self.live and not (trained and not (fresh and profile)) else self.source.provenance()
+        self.profile = str(profile or self._record["profile"])
+        self._given = {k: v for k, v in self._record.get("parameters", {}).items() if k not in MACHINE} | self.changes
+        self.changes = (self._record.get("changes", {}) if self.live else {}) | self.changes
+
+        plugins = [self._locate(path) for path in define.names(self._given.get("plugins", ()))]
+        define.load(path for path in plugins if "plugins" in (changes or ()) or Path(path).exists())
+        for model, family in self._record.get("families", {}).items():
+            FAMILIES.setdefault(model, family)
+        self.data, self._ledger = _Data(self), Ledger(folder, self._basis)
+        plots.use_style(self.settings.models)
+
+    def __repr__(self) -> str:
+        s, place = self.settings, f"Your study in {self.source.root}" if self.live else "The published study"
+        size = f"{len(s.systems)} systems x {len(s.models)} models x {s.seeds} seeds"
+        lines = [f"{place}: {size}, {plots.basis_label(self._shown())}"]
+        if not self.live and plots.basis_label(self._shown()) != plots.basis_label(self._basis()):
+            lines.append('It does not follow your edited definitions; set profile = "quick" for a study that does.')
+        return "\n".join(lines)
+
+    @property
+    def settings(self) -> Settings:
+        return define.resolve(self.profile, self._given)
+
+    @property
+    def method(self) -> Method:
+        """How this study scores: by notebook 04's definition, or `-p method`. Published results keep theirs."""
+        if not self.live and self._shown()["scoring"]["method"] == "default":
+            return replace(PAPER, reference=self._shown()["scoring"]["reference"])
+        return choose_method(self.settings.method, self.settings.reference)
+
+    @property
+    def reference(self) -> str:
+        """What stands for the true system, in words for an axis."""
+        kind = self.method.reference
+        names = {"state": "the true system", "future": "the future window"}
+        return "the edited reference" if callable(kind) else names.get(kind, f"a delay embedding of {kind[6:]} states")
+
+    def loss_name(self, job: Job) -> str:
+        """What a job trains on: the study's loss, or the model's own."""
+        return provenance.loss_name(self.settings) if takes_loss(job) else "mse" if job.model == "esn" else "own"
+
+    def scorer(self, latents: Latents) -> Scorer:
+        """The study's method on the windows of one system: `scorer(z1, z2)`, or `scorer(z)` for the true system."""
+        return Scorer(self.method, latents.past, latents.future, latents.anchors)
+
+    @property
+    def focus(self) -> str:
+        """The system that notebooks work through: Lorenz, or else the first one that was run."""
+        systems = list(self.table("sweep").system)
+        return "lorenz" if "lorenz" in systems else systems[0]
+
+    def subset(self, systems: Any = None, models: Any = None) -> tuple[list[str], list[str]]:
+        """For a costly experiment: those named, else those in `changes`, else Lorenz and a model of each family."""
+
+        def choose(kind: str, named: Any, available: list[str], usual: list[str]) -> list[str]:
+            if named is None:
+                usual = [name for name in usual if name in available] or available[:1]
+                return available if f"{kind}s" in self.changes else usual
+            names = define.names(named)
+            for name in names or [""]:
+                check_choice(kind, name, available)
+            return list(names)
+
+        usual = ["mlp", "gru", "transformer", "esn", *define.current.added_models]
+        return choose("system", systems, list(self.data), ["lorenz"]), choose(
+            "model", models, list(self.settings.models), usual
+        )
+
+    def check(self) -> str:
+        """Refuse what would fail later. Says what was read from recordings, and what the training will cost."""
+        s, lines = self.settings, []
+        check_reference(self.method, s)
+        for model in s.models:
+            check_choice("model", model, MODELS)
+        for data in self.data.values():
+            counts = [len(window_starts(split, s.L + s.H)) for split in (data.train, data.val, data.test)]
+            if (N := min(s.windows, counts[-1])) < max(2, s.anchors):
+                raise InputError(f"{data.name} has {N} test windows for {s.anchors} anchors; choose 1 to {N} anchors")
+            first = {m: {name: values[0] for name, values in self.search_space(m).items()} for m in s.models}
+            check_jobs(jobs := [self.job(data, model, 0, **choices) for model, choices in first.items()])
+            Run(jobs[0], {}, self.method).scorer  # noqa: B018
+            lines += [data.note] if data.note else []
+        return "\n".join([*lines, estimate(s, jobs)])
+
+    def search_space(self, model: str) -> dict[str, list]:
+        return search_space(model, self.settings.width)
+
+    def job(self, data: Dataset, model: str, seed: int, **choices: Any) -> Job:
+        """A run under the study's settings. `choices` set fields of `Job` or `Config`, such as lr, k or L."""
+        shared = {name: value for name, value in vars(self.settings).items() if name in (*OPTIONS, *TRAINING)}
+        own = SEARCHES.get(model, {})
+        return make_job(data, model, seed, **{k: v for k, v in shared.items() if k not in own} | choices)
+
+    def tuned(self, system: str, model: str) -> dict:
+        """The choices of the sweep's candidate with the lowest validation error."""
+        return best_choices(self.table("sweep"), system, model)
+
+    def train(self, jobs: list[Job], label: str = "training") -> list[Run]:
+        """Finished runs, in the order of the jobs. A live study stores them, and reuses what it has stored."""
+        if not self.live:
+            return train(jobs, label=label)
+        machine, start = (
+            {name: getattr(self.settings, name) for name in MACHINE},
+            time.monotonic() - time.process_time(),
+        )
+        runs = train(jobs, self.source.root / "store", label=label, method=self.method, **machine)
+        self._ledger.waited += time.monotonic() - time.process_time() - start
+        return runs
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A table of this study. One that is missing or out of date is refused, with the notebook to run."""
+        table = parse_table(self._read(table_file(name)))
+        table.attrs["file"] = table_file(name)
+        return table
+
+    def save_table(self, name: str, table: pd.DataFrame, whole: bool = False) -> None:
+        """`whole` marks a table whose rows depend on other systems, so that a merge does not join it."""
+        if self.live:
+            self._write(table_file(name), table_bytes(table.assign(profile=self.profile)), whole)
+
+    def latents(self, system: str) -> Latents:
+        return Latents.from_bytes(self._read(latents_file(system)))
+
+    def save_latents(self, system: str, latents: Latents) -> None:
+        if self.live:
+            self._write(latents_file(system), latents.to_bytes())
+
+    def save_figure(self, figure: Any, name: str, table: pd.DataFrame | None, note: str = "") -> None:
+        """Say in the figure's corner what `table` was made from, and write a PNG and a PDF."""
+        if self.live:
+            self._ledger.check_inputs(self.source.provenance(), list(self._ledger.seen))
+        plots.stamp(figure, table, self._shown(table), note)
+        if self.target:
+            for suffix, content in plots.render(figure).items():
+                self._write(f"figures/{name}.{suffix}", content)
+
+    def _shown(self, table: pd.DataFrame | None = None) -> dict:
+        """The basis of a table as it was recorded; otherwise that of the study."""
+        record, file = self.source.provenance(), table.attrs.get("file") if table is not None else None
+        entry = record["files"].get(file or (None if self.live else SWEEP))
+        return record["bases"][entry["basis"]] if entry else self._basis()
+
+    def _basis(self) -> dict:
+        return provenance.make_basis(self.profile, self.settings, self._locate)
+
+    def _locate(self, path: str) -> str:
+        """A relative path in a record may be relative to another working folder."""
+        return path if Path(path).exists() else self._record.get("paths", {}).get(path, path)
+
+    def _describe(self) -> dict:
+        return provenance.study_record(self.profile, self.changes, self.settings)
+
+    def _read(self, file: str) -> bytes:
+        if not self.live:
+            return self.source.read(file)
+        for kind in {"systems", "models"} - self.changes.keys() if "definitions" in self._record else ():
+            defined, trained = getattr(define.resolve(self.profile, {}), kind), self._record["parameters"][kind]
+            if new := sorted(set(defined) ^ set(trained)):
+                raise InputError(f"{self.source.root} was trained with other {kind} ({new[0]}); run notebook 03 again")
+        if can_rescore(file) and self._ledger.stale_scores(file):
+            check_reference(self.method, self.settings)
+            rescore(self.source, self.method, self._basis(), self._describe())
+        return self._ledger.read(file)
+
+    def _write(self, file: str, content: bytes, whole: bool = False) -> None:
+        if self.live:
+            self._ledger.write(
+                file, content, lambda: self._describe() | provenance.machine_record(self.settings), whole
+            )
+        elif self.target:
+            with self.target.editing() as record:
+                self.target.write(record, file, content, published=self._record.get("commit"))
+
+
+class _Data(Mapping[str, Dataset]):
+    """A study's data sets by name. Each is made when it is first used, and again if its definition changes."""
+
+    def __init__(self, study: Study) -> None:
+        self.study, self.made = study, dict[str, tuple[Any, Dataset]]()
+
+    def sources(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for source in self.study.settings.systems:
+            if found.setdefault(name := source_name(source), source) != source:
+                raise InputError(f"two systems are called {name!r}; rename one of the files")
+        return found
+
+    def __getitem__(self, name: str) -> Dataset:
+        source, s = self.sources()[name], self.study.settings
+        options = define.options(source) if self.study.live else {}
+        definition = options, SYSTEMS.get(split_options(source)[0])
+        if name not in self.made or self.made[name][0] != definition:
+            self.made[name] = definition, load_source(self.study._locate(source), s.L, s.H, **options)
+        return self.made[name][1]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.sources()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sources())
+
+    def __len__(self) -> int:
+        return len(self.sources())
