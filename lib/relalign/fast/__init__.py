@@ -2,7 +2,10 @@
 
 import ast
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
+from relalign.fast import guard, launches
 from relalign.fingerprint import fingerprint, outline
 from relalign.training import Job, Trainer
 
@@ -16,4 +19,13 @@ def code(device: str) -> str:
 
 def make_trainer(job: Job, device: str = "cpu") -> Trainer:
     """A trainer that computes what `Trainer(job, device)` does, up to rounding."""
-    return Trainer(job, device)
+    trainer = Trainer(job, device)
+    if job.config.fast:
+        gru = {(guard.GRUEncoder, "forward"): _gru_encoder} if device == "cpu" else {}
+        guard.install(trainer.model, {**launches.PATHS, **gru})
+    return trainer
+
+
+def _gru_encoder(m: Any, past: Any) -> Any:
+    cell = SimpleNamespace(**{name.removesuffix("_l0"): p for name, p in m.gru.named_parameters()})
+    return launches.unroll(cell, past.new_zeros(len(past), m.gru.hidden_size), past.shape[1], past)[:, -1].contiguous()

@@ -1,0 +1,122 @@
+"""When a fast path may stand in for a textbook module: only while its code, its parts and its use are the known ones.
+
+Code is checked when a trainer is made. All else is checked at every call, since a loss may add a hook as it runs.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from operator import is_
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from relalign.fingerprint import digest
+from relalign.models.esn import ESN
+from relalign.models.propagators import Koopman, NeuralODE
+from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
+from relalign.models.transformer import CausalTransformer, TransformerEncoder
+
+Paths = Mapping[tuple[type, str], Callable[..., Any]]  # (class, method) -> path(module, *arguments)
+
+PINS = {  # the code that the fast paths were written for; tests/test_fast.py prints the new value after an edit
+    "Koopman": "1b31f171ec759144",
+    "NeuralODE": "3d4c0d673fc0333c",
+    "GRUEncoder": "4bfa2047e87d6622",
+    "LatentGRU": "74a9f482289015fc",
+    "AutoregressiveGRU": "a09ed1390600fe63",
+    "GRUDecoder": "5d43c0ac6eb063ec",
+    "Block": "76766d078fc9ac4c",
+    "CausalTransformer": "22053a484c4dc301",
+    "TransformerEncoder": "3ab384d9a78e5b44",
+    "ESN": "bb2fa1fe330e4462",
+}
+_TRANSFORMER = (
+    "Linear ModuleList (Block LayerNorm Linear Linear Linear Sequential LayerNorm Linear GELU Linear )+Linear "
+)
+INSIDE = {  # the classes of a part's submodules, in order and as a regular expression
+    Koopman: "",
+    NeuralODE: "Sequential Linear Tanh Linear ",
+    nn.GRU: "",
+    GRUEncoder: "GRU ",
+    LatentGRU: "GRUCell ",
+    AutoregressiveGRU: "GRUCell Linear ",
+    GRUDecoder: "Linear GRUCell Linear ",
+    CausalTransformer: _TRANSFORMER,
+    TransformerEncoder: "CausalTransformer " + _TRANSFORMER,
+    ESN: "",
+}
+OPTIONS = dict(solver="fixed", approximate="none", bias=True, num_layers=1, bidirectional=False, batch_first=True)
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def unedited(cls: Any) -> bool:
+    """Whether a class of ours has its pinned code, or a class of torch has torch's own `forward`."""
+    if cls is getattr(nn, cls.__name__, None):
+        return getattr(cls.forward, "__globals__", {}).get("__name__", "").startswith("torch.nn.modules.")
+    return cls.__name__ in PINS and cls.__module__.startswith("relalign.") and digest(cls, True) == PINS[cls.__name__]
+
+
+def install(model: nn.Module, paths: Paths) -> None:
+    """Give every known part of a model its stand-in. Parameters and their names stay as they are."""
+    for module in model.modules():
+        for (cls, method), path in paths.items():
+            if type(module) is cls and method not in vars(module):
+                classes = [type(inner) for inner in module.modules()]
+                names = "".join(f"{inner.__name__} " for inner in classes[1:])
+                if re.fullmatch(INSIDE[cls], names) and all(map(unedited, set(classes))):
+                    setattr(module, method, StandIn(module, method, path))
+
+
+class StandIn:
+    """Takes the place of one method of one module, and calls the fast path or the textbook method."""
+
+    def __init__(self, module: nn.Module, method: str, path: Callable[..., Any]) -> None:
+        self.module, self.method, self.path = module, method, path
+        self.modules = list(module.modules())
+        self.members = self.current_members()
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if args and ordinary(args[0]) and self.untouched():
+            result = self.path(self.module, *args, **options)
+            if result is not NotImplemented:
+                return result
+        return getattr(type(self.module), self.method)(self.module, *args, **options)
+
+    def current_members(self) -> list:
+        return [x for m in self.modules for x in (*m._modules.values(), *m._parameters.values())]
+
+    def untouched(self) -> bool:
+        members = self.current_members()
+        return (
+            len(members) == len(self.members) and all(map(is_, members, self.members)) and all(map(plain, self.modules))
+        )
+
+
+def plain(module: nn.Module) -> bool:
+    """No hook, no method of its own, no unusual option, and only weights that train in float32."""
+    own = vars(module)
+    return (
+        not any(map(own.get, HOOKS))
+        and all(type(own[name]) is StandIn for name in own.keys() & vars(type(module)).keys())
+        and all(own[name] == OPTIONS[name] for name in own.keys() & OPTIONS.keys())
+        and all(p is not None and p.requires_grad and p.dtype is torch.float32 for p in module._parameters.values())
+    )
+
+
+def ordinary(x: Any) -> bool:
+    """A tensor with values, in eager mode: no global hook, autocast, torch.func, torch.compile or forward-mode AD."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) is Tensor
+        and x.numel() > 0
+        and not nn.modules.module._has_any_global_hook()
+        and not torch.is_autocast_enabled(x.device.type)
+        and not torch._C._are_functorch_transforms_active()
+        and torch.autograd.forward_ad._current_level < 0
+    )
+
+
+def first_order(gradient: Tensor) -> bool:
+    """Within a backward pass: whether it is a plain one, neither to be differentiated again nor vectorised."""
+    return not torch.is_grad_enabled() and torch._C._has_storage(gradient)
