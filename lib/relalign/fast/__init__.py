@@ -1,31 +1,35 @@
-"""Speed-ups for the CPU and for CUDA. They apply only to parts that nobody changed."""
+"""Speed-ups for the CPU and for CUDA. They apply only to parts that nobody changed: see `guard.py`."""
 
 import ast
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 from relalign.fast import guard, launches
 from relalign.fingerprint import fingerprint, outline
 from relalign.training import Job, Trainer
 
-_FILES = {p.stem: fingerprint(outline(ast.parse(p.read_bytes()))) for p in sorted(Path(__file__).parent.glob("*.py"))}
+_SOURCES = {path.stem: path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))}
+_NOT_ON = {"cpu": ("cuda", "launches"), "cuda": ("adam", "cpu", "kernels", "ops", "simd")}
 
 
+@cache
 def code(device: str) -> str:
     """A hash of the speed-ups that train on this kind of device. Their rounding is part of a run's result."""
-    return fingerprint({name: text for name, text in _FILES.items() if device == "cuda" or name != "cuda"})
+    trees = {name: repr(outline(ast.parse(text))) for name, text in _SOURCES.items() if name not in _NOT_ON[device]}
+    return fingerprint([trees, [version("numba"), version("llvmlite")] if device == "cpu" else []])
 
 
 def make_trainer(job: Job, device: str = "cpu") -> Trainer:
     """A trainer that computes what `Trainer(job, device)` does, up to rounding."""
-    trainer = Trainer(job, device)
-    if job.config.fast:
-        gru = {(guard.GRUEncoder, "forward"): _gru_encoder} if device == "cpu" else {}
-        guard.install(trainer.model, {**launches.PATHS, **gru})
+    if not job.config.fast:
+        return Trainer(job, device)
+    if device != "cpu":
+        trainer = Trainer(job, device)
+        guard.install(trainer.model, launches.PATHS)
+        return trainer
+    from relalign.fast import adam, cpu  # they import Numba
+
+    trainer = (adam.FusedTrainer if guard.step_digest() == guard.PINS["step"] else Trainer)(job)
+    guard.install(trainer.model, cpu.PATHS)
     return trainer
-
-
-def _gru_encoder(m: Any, past: Any) -> Any:
-    cell = SimpleNamespace(**{name.removesuffix("_l0"): p for name, p in m.gru.named_parameters()})
-    return launches.unroll(cell, past.new_zeros(len(past), m.gru.hidden_size), past.shape[1], past)[:, -1].contiguous()

@@ -16,6 +16,7 @@ from relalign.models.esn import ESN
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
 from relalign.models.transformer import CausalTransformer, TransformerEncoder
+from relalign.training import Trainer
 
 Paths = Mapping[tuple[type, str], Callable[..., Any]]  # (class, method) -> path(module, *arguments)
 
@@ -30,6 +31,7 @@ PINS = {  # the code that the fast paths were written for; tests/test_fast.py pr
     "CausalTransformer": "22053a484c4dc301",
     "TransformerEncoder": "3ab384d9a78e5b44",
     "ESN": "bb2fa1fe330e4462",
+    "step": "4ab37a89640c5a80",
 }
 _TRANSFORMER = (
     "Linear ModuleList (Block LayerNorm Linear Linear Linear Sequential LayerNorm Linear GELU Linear )+Linear "
@@ -57,6 +59,10 @@ def unedited(cls: Any) -> bool:
     return cls.__name__ in PINS and cls.__module__.startswith("relalign.") and digest(cls, True) == PINS[cls.__name__]
 
 
+def step_digest() -> str:
+    return digest([Trainer.update, Trainer.loss, Trainer.optimizer, Trainer.measure], own=True)
+
+
 def install(model: nn.Module, paths: Paths) -> None:
     """Give every known part of a model its stand-in. Parameters and their names stay as they are."""
     for module in model.modules():
@@ -74,7 +80,8 @@ class StandIn:
     def __init__(self, module: nn.Module, method: str, path: Callable[..., Any]) -> None:
         self.module, self.method, self.path = module, method, path
         self.modules = list(module.modules())
-        self.members = self.current_members()
+        self.members, self.weights = self.current_members(), list(module.parameters())
+        self.shapes: dict[torch.Size, torch.Size] = {}  # of one window: from the input's to the result's
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         if args and ordinary(args[0]) and self.untouched():

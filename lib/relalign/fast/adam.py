@@ -1,0 +1,87 @@
+"""The CPU's step of training: clipping and Adam for all weights in one call, without torch.optim's slow import."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relalign.fast.simd import LANES, floats, kernel
+from relalign.training import State, Trainer
+
+BETA1, BETA2, EPS, MAX_NORM = 0.9, 0.98, 1e-8, 1.0  # as in the pinned `Trainer.optimizer` and `Trainer.update`
+
+
+class Adam:
+    """Has the state of torch's Adam, and like it leaves alone a weight that has no gradient."""
+
+    def __init__(self, weights: list[Any]) -> None:
+        self.weights = weights
+        self.state: dict[Tensor, State] = defaultdict(dict)
+
+    def zero_grad(self) -> None:
+        for weight in self.weights:
+            weight.grad = None
+
+    def clip_and_step(self, lr: float) -> None:
+        table, moved = [], [weight for weight in self.weights if weight.grad is not None]
+        for weight in moved:
+            if not (weight.is_contiguous() and weight.grad.is_contiguous()):
+                weight.data, weight.grad = weight.data.contiguous(), weight.grad.contiguous()
+            if not (state := self.state[weight]):
+                state.update(
+                    step=torch.zeros(()), exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight)
+                )
+            tensors = weight, weight.grad, state["exp_avg"], state["exp_avg_sq"], state["step"]
+            table.append([weight.numel(), *map(Tensor.data_ptr, tensors)])
+        _clip_and_step(np.array(table, np.int64).reshape(-1, 6), lr, np.zeros(4 * LANES, np.float32))
+        torch.autograd.graph.increment_version(moved)
+
+
+@kernel
+def _clip_and_step(table: Any, lr: float, squares: Any) -> None:
+    """A row of the table: a weight's size, and the addresses of it, its gradient, two moments and its step."""
+    f, norm = np.float32, np.float32(0)
+    for row in table:
+        gradient = floats(row[2])
+        for start in range(0, row[0], len(squares)):
+            for i in range(min(len(squares), row[0] - start)):
+                squares[i] += gradient[start + i] * gradient[start + i]
+    for square in squares:
+        norm += square
+    clip = f(1 if np.sqrt(norm) + 1e-6 < MAX_NORM else MAX_NORM / (np.sqrt(norm) + 1e-6))
+    for row in table:
+        weight, gradient, first, second, step = (
+            floats(row[1]),
+            floats(row[2]),
+            floats(row[3]),
+            floats(row[4]),
+            floats(row[5]),
+        )
+        step[0] += 1
+        rate, unbias = f(lr / (1 - BETA1 ** step[0])), f(1 / np.sqrt(1 - BETA2 ** step[0]))
+        for i in range(row[0]):
+            g = clip * gradient[i]
+            m = first[i] = f(BETA1) * first[i] + f(1 - BETA1) * g
+            v = second[i] = f(BETA2) * second[i] + f(1 - BETA2) * g * g
+            weight[i] -= rate * m / (np.sqrt(v) * unbias + f(EPS))
+
+
+class FusedTrainer(Trainer):
+    def optimizer(self) -> Any:
+        served = (
+            all(weight.dtype is torch.float32 for weight in self.weights) and torch.get_default_dtype() is torch.float32
+        )
+        return Adam(self.weights) if served else super().optimizer()
+
+    def update(self) -> None:
+        if not isinstance(self.adam, Adam):
+            return super().update()
+        L, H = self.job.config.L, self.job.config.H
+        x = self.rows.unfold(0, L + H, 1).mT.index_select(0, self.batch)  # (B, L + H, d)
+        self.adam.zero_grad()
+        loss = self.loss(x[:, :L], x[:, L:]).sum()
+        loss.backward()
+        self.adam.clip_and_step(self.lr.item())
+        self.loss_sum += loss.detach()
