@@ -139,10 +139,10 @@ def try_out(**methods: Method) -> pd.DataFrame:
 try_out(paper=PAPER, defined=method)
 
 # %% [markdown]
-# For the paper's method, two rows are warnings. Cosines ignore rotations, but the z-scoring before them does not: turning a flat cloud
-# changes its score. And two slowly drifting series score well without having anything in common, because each
-# is similar to itself at nearby times. `ra.compare` ([notebook 11](11_your_latents.ipynb))
-# has a whitening option for the first and a valid null for the second.
+# For the paper's method, two rows are warnings. Cosines ignore rotations, but the z-scoring before them does not:
+# turning a flat cloud changes its score. And two slowly drifting series score well without having anything in common,
+# because each is similar to itself at nearby times. `ra.compare` ([notebook 11](11_your_latents.ipynb)) has a
+# whitening option for the first and a valid null for the second.
 #
 # ## Two trained models
 #

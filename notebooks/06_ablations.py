@@ -28,13 +28,15 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 pair = ["mlp", "gru"]  # the two models to compare; any that was not run is replaced by another
 
 # %% tags=["setup"]
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 import relalign as ra
-from relalign.relative import PAPER, alignment, zscore
+from relalign.relative import PAPER, Scorer, alignment, zscore
 from relalign.study import Study, plots
 
 study = Study(profile, out, changes)
@@ -51,14 +53,19 @@ scorer, N = study.scorer(latents), len(latents.past)
 #
 # For the control, the second space gets anchors that the first does not have. The evaluation windows cannot supply
 # two disjoint sets of more than half their number, so each space carries the latents of further test windows after
-# its first $N$ rows. They are normalised along with the others when they serve as anchors, and are never scored.
+# its first $N$ rows. They serve only as anchors.
 
 
 # %%
 def standardised(z: np.ndarray, anchors: np.ndarray) -> Tensor:  # (N or more, k) -> (N, m)
+    """Further rows take the z-scoring of the first N. Any other normalisation has to see them along with those."""
+    if anchors.max() >= N and scorer.method.normalize is PAPER.normalize:
+        z = (z - z[:N].mean(0, dtype=float)) / np.where(np.ptp(z[:N], axis=0) > 0, z[:N].std(0, dtype=float), np.inf)
+        return zscore(as_it_is.embed(z, anchors)[:N])
     return zscore(scorer.embed(z if anchors.max() >= N else z[:N], anchors)[:N])
 
 
+as_it_is = Scorer(replace(scorer.method, normalize=lambda z: z), latents.past, latents.future, latents.anchors)
 spaces = {m: np.vstack([z, latents.further.get((m, 0), z[:0])]) for (m, seed), z in latents.trained.items() if not seed}
 spaces |= {"true state": latents.state, "raw window": latents.past.reshape(N, -1)}  # if too few models have learnt
 a, b = list(dict.fromkeys([*(m for m in pair if m in spaces), *spaces]))[:2]

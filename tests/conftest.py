@@ -1,13 +1,52 @@
 import ast
 import functools
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import jupytext
+import matplotlib.pyplot as plt
 import pytest
 import torch
+from filelock import FileLock
+
+from relalign import models, pairs, relative, training
+from relalign.data import systems
+from relalign.study import define
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+TINY = {"systems": "hopf", "models": "mlp,esn", "seeds": 1, "trials": 1, "windows": 40, "anchors": 5, "device": "cpu"}
 torch.set_num_threads(1)
+plt.switch_backend("agg")
+
+
+@pytest.fixture(autouse=True)
+def registries():
+    """Whatever a test defines ends with it."""
+    tables = [models.MODELS, models.SEARCHES, models.FAMILIES, training.LOSSES, relative.METHODS, systems.SYSTEMS]
+    before = [(table, dict(table)) for table in (*tables, vars(define.current))]
+    yield
+    for table, entries in before:
+        table.clear()
+        table.update(entries)
+    plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """The folder of `--profile smoke --all`, run once for all test processes."""
+    base = tmp_path_factory.getbasetemp()
+    home = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "smoke"
+    with FileLock(home.with_suffix(".lock")):
+        if not home.exists():
+            home.mkdir()
+            subprocess.run(
+                [sys.executable, "-m", "relalign", "run", "--profile", "smoke", "--all"], cwd=home, check=True
+            )
+    return home / "runs" / "smoke"
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +70,49 @@ def notebook():
         return SimpleNamespace(**names)
 
     return load
+
+
+class Lab:
+    """A copy of the notebooks to edit, and to run cell by cell as JupyterLab would: with no command around them."""
+
+    DEMONSTRATIONS = ("example.", "def aligned", "ipywidgets.Dropdown", "def rbf")
+
+    def __init__(self, folder):
+        self.notebooks, self.out = folder / "notebooks", folder / "study"
+        shutil.copytree(NOTEBOOKS, self.notebooks, ignore=shutil.ignore_patterns("*.ipynb", ".*"))
+
+    def edit(self, number, old, new):
+        [path] = self.notebooks.glob(f"{number}_*.py")
+        assert old in (text := path.read_text(encoding="utf-8"))
+        path.write_text(text.replace(old, new), encoding="utf-8")
+
+    def define(self, number, source):
+        """Append a definition cell of the reader's own."""
+        [path] = self.notebooks.glob(f"{number}_*.py")
+        with path.open("a", encoding="utf-8") as file:
+            file.write(f'\n# %% tags=["definition"]\n{source}\n')
+
+    def run(self, number, profile="smoke", until="## Did they learn", **changes):
+        """Gives the notebook's names. It stops before the first cell that holds `until`."""
+        [path] = self.notebooks.glob(f"{number}_*.py")
+        names = {"__name__": "__main__"}
+        for cell in jupytext.read(path).cells:
+            if until in cell.source:
+                break
+            if cell.cell_type == "code" and not any(mark in cell.source for mark in self.DEMONSTRATIONS):
+                exec(cell.source, names)
+                if "parameters" in cell.metadata.get("tags", ()):
+                    names |= {"profile": profile, "out": str(self.out), "changes": changes}
+        return SimpleNamespace(**names)
+
+    def train(self, **changes):
+        return self.run("03", **{name: value for name, value in (TINY | changes).items() if value is not None})
+
+    def stored(self):
+        return {path.name: path.stat().st_mtime_ns for path in self.out.glob("store/*")}
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    monkeypatch.setattr(pairs, "NOTEBOOKS", tmp_path / "notebooks")
+    return Lab(tmp_path)

@@ -1,27 +1,80 @@
-"""Every notebook through papermill at the smoke size. The file's name makes this longest test start first."""
+"""Every notebook through papermill at the smoke size. The file's name makes this longest test start first.
+
+nbval never reaches the blocks that need a profile, so their numbers are checked here and in `test_smoke_*`.
+"""
 
 import json
-import subprocess
-import sys
 
+import numpy as np
 import pandas as pd
+import pytest
 
+import relalign as ra
+from relalign import pairs
 from relalign.models import BUILT_IN
 
 COLUMNS = "system model seed epochs val_mse test_mse persistence_mse alignment_true alignment_untrained"
 
 
-def test_smoke_profile_writes_every_result_and_nothing_outside_its_folder(tmp_path):
-    subprocess.run([sys.executable, "-m", "relalign", "run", "--profile", "smoke", "--all"], cwd=tmp_path, check=True)
-    out = tmp_path / "runs" / "smoke"
-    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
-    assert len(list(out.glob("notebooks/*.ipynb"))) == 13
+def table(smoke, name):
+    return pd.read_csv(smoke / "tables" / f"{name}.csv")
+
+
+def score(z1, z2, anchors):
+    """The paper's formula, in plain NumPy."""
+    u = [(z - z.mean(0, dtype=float)) / z.std(0, dtype=float) for z in (z1, z2)]
+    a, b = (x @ x[anchors].T for x in (z / np.linalg.norm(z, axis=1, keepdims=True) for z in u))
+    return np.mean((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
+
+
+def test_smoke_profile_writes_every_result_and_nothing_outside_its_folder(smoke):
+    assert [path.name for path in smoke.parents[1].iterdir()] == ["runs"]
+    assert len(list(smoke.glob("notebooks/*.ipynb"))) == len(pairs.find())
     for number in range(1, 9):
-        [png] = out.glob(f"figures/fig{number}_*.png")
+        [png] = smoke.glob(f"figures/fig{number}_*.png")
         assert png.stat().st_size > 10_000 and png.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
-    runs = pd.read_csv(out / "tables" / "runs.csv")
+    runs = table(smoke, "runs")
     assert len(runs) == 2 * 11 * 2 and set(runs.model) == set(BUILT_IN) and runs[COLUMNS.split()].notna().all(axis=None)
-    for table in ("claims", "noise", "partial", "input_length", "memory", "stitching"):
-        assert len(pd.read_csv(out / "tables" / f"{table}.csv")) and (out / "figures" / f"{table}.png").exists()
-    provenance = json.loads((out / "provenance.json").read_text())
+    for name in ("claims", "noise", "partial", "input_length", "memory", "stitching", "bifurcations"):
+        assert len(table(smoke, name)) and (smoke / "figures" / f"{name}.png").exists()
+    provenance = json.loads((smoke / "provenance.json").read_text())
     assert {"commit", "parameters", "versions", "hardware", "wall_seconds"} <= provenance.keys()
+    made = {f"{path.parent.name}/{path.name}" for kind in ("tables", "figures") for path in smoke.glob(f"{kind}/*")}
+    assert all(provenance["files"][name]["basis"] in provenance["bases"] for name in made)
+    assert not (smoke / "outdated").exists()
+
+
+def test_the_final_runs_are_those_of_the_best_candidates_and_their_numbers_can_be_recomputed(smoke):
+    runs, sweep = (table(smoke, name).query("system == 'lorenz'") for name in ("runs", "sweep"))
+    history, data = table(smoke, "history").set_index(["system", "model", "seed", "epoch"]), ra.load_system("lorenz")
+    with np.load(smoke / "latents" / "lorenz.npz") as file:
+        past, future, anchors, trial, time = (file[name] for name in ("past", "future", "anchors", "trial", "time"))
+    np.testing.assert_array_equal(future[:, 0], data.test[trial, time + 1])
+    assert runs.persistence_mse.iloc[0] == pytest.approx(np.square(future - past[:, -1:]).mean(), rel=1e-4)
+    assert runs.untrained_mse.iloc[0] == pytest.approx(np.square(future).mean(), rel=0.3)
+    assert 0 < runs.linear_mse.iloc[0] < runs.persistence_mse.iloc[0] / 10
+    mean, std = data.mean.numpy(), data.std.numpy()
+    for row in runs.itertuples():
+        best = sweep[sweep.model == row.model].sort_values(["diverged", "val_mse"]).iloc[0]
+        run = ra.load(smoke / "store" / f"{row.run}.safetensors")
+        assert (run.job.seed, run.job.config.k) == (row.seed, best.k)
+        error = np.square((run.forecast(past * std + mean) - mean) / std - future).mean()
+        assert row.test_mse == pytest.approx(error, rel=0.01)
+        assert row.alignment_true == pytest.approx(score(run.encode(past * std + mean), past[:, -1], anchors), abs=1e-4)
+        assert history.alignment_true["lorenz", row.model, row.seed, 0] == row.alignment_untrained
+
+
+def test_the_heatmap_and_the_ablation_follow_from_the_latents(smoke):
+    cells = table(smoke, "alignment").query("system == 'lorenz'").set_index(["a", "b"]).score
+    with np.load(smoke / "latents" / "lorenz.npz") as file:
+        mlp, gru = ([file[f"trained/{model}/{seed}"] for seed in (0, 1)] for model in ("mlp", "gru"))
+        anchors = file["anchors"]
+    assert cells["mlp", "gru"] == pytest.approx(np.mean([score(a, b, anchors) for a in mlp for b in gru]), abs=1e-5)
+    assert cells["gru", "gru"] == pytest.approx(score(*gru, anchors), abs=1e-5)
+    means = table(smoke, "anchors").groupby(["anchors", "K"]).score.mean()
+    assert means["shared", 128] == pytest.approx(
+        ra.alignment_score(mlp[0], gru[0], range(200), standardize=True), abs=0.01
+    )
+    assert abs(means["disjoint", 128]) < 0.05
+    relative = table(smoke, "embeddings").query("system == 'lorenz' and space == 'relative'")
+    assert relative.groupby("model").c1.mean().abs().max() < 0.01 and relative.c1.var() > relative.c2.var()

@@ -1,15 +1,19 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
+import dask.config
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import LocalCluster
 from test_training import assert_same, job
 
+from relalign.engine import grid
 from relalign.engine.grid import train
 from relalign.engine.workers import connect
 from relalign.models import MODELS
+from relalign.training import Trainer
 
 
 def test_a_grid_survives_a_killed_worker(tmp_path):
@@ -43,22 +47,43 @@ def test_a_grid_survives_a_killed_worker(tmp_path):
         assert_same(a.state, b.state)
 
 
-def test_local_workers_listen_on_loopback_only_and_end_with_the_call():
-    me = psutil.Process()
+def test_local_workers_listen_on_loopback_run_the_code_of_this_process_and_end(monkeypatch, capsys):
+    def with_l1(self, past, future):
+        return (self.model(past) - future).abs().mean()
+
+    me, jobs = psutil.Process(), [job(), job(loss=lambda model, past, future: (model(past) - future).abs().mean())]
     with connect("cpu", 2, "") as client:
         workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
         listening = [c for p in (me, *workers) for c in p.net_connections("tcp") if c.status == "LISTEN"]
         assert len(workers) == 2 and {c.laddr.ip for c in listening} == {"127.0.0.1"}
+
+        monkeypatch.setattr(
+            grid, "connect", lambda device, count, scheduler: nullcontext(client if count > 1 else None)
+        )
+        plain, l1 = train(jobs, workers=2)
+        assert_same(l1.state, train(jobs[1:])[0].state)
+        assert "trains alone" not in capsys.readouterr().err
+        monkeypatch.setattr(Trainer, "loss", with_l1)  # the workers have imported the trainer without this
+        patched, _ = train([job(), job(seed=1)], workers=2)
+        assert patched.key != plain.key and "trains alone" in capsys.readouterr().err
+        assert_same(patched.latents, l1.latents, tolerance=1e-4)
     assert not any(worker.is_running() for worker in workers)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
-def test_the_slurm_recipe_with_a_stand_in_sbatch(tmp_path, monkeypatch):
-    """The stand-in runs the job script on this machine, in a folder of its own."""
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a shell and setsid")
+def test_the_slurm_recipe_with_a_stand_in_sbatch(tmp_path, monkeypatch, capsys):
+    """The stand-in runs the job script on this machine, in a folder of its own. The first job expires at once."""
     from dask_jobqueue import SLURMCluster
 
+    def expiring(c):
+        if os.getcwd() == str(tmp_path) and not (tmp_path / "expired").exists():
+            (tmp_path / "expired").touch()
+            os.killpg(os.getpgrp(), 9)
+        return MODELS["mlp"](c)
+
     scripts = {
-        "sbatch": f'cp "$1" {tmp_path}/job; cd {tmp_path}; bash job >log 2>&1 </dev/null & echo $!',
+        "sbatch": f'cp "$1" {tmp_path}/job; cd {tmp_path}; echo $$ >>submitted\n'
+        "setsid bash job >log 2>&1 </dev/null & echo $!",
         "scancel": 'kill "$1" 2>/dev/null; true',
     }
     for name, line in scripts.items():
@@ -70,12 +95,14 @@ def test_the_slurm_recipe_with_a_stand_in_sbatch(tmp_path, monkeypatch):
         "worker_extra_args": ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"],
     }
     with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "0.2s"}),
         SLURMCluster(cores=1, processes=1, memory="4GB", **loopback) as cluster,
         ThreadPoolExecutor() as pool,
     ):
-        waiting = pool.submit(train, [job()], scheduler=cluster.scheduler_address)  # before any worker exists
-        cluster.scale(jobs=1)
-        with Client(cluster, set_as_default=False) as client:
-            client.wait_for_workers(1, timeout=120)
+        waiting = pool.submit(
+            train, [job(builder=expiring)], scheduler=cluster.scheduler_address
+        )  # before any worker exists
+        cluster.adapt(minimum_jobs=1, maximum_jobs=1)
         assert_same(waiting.result(timeout=120)[0].state, train([job()])[0].state)
+    assert len((tmp_path / "submitted").read_text().split()) >= 2 and "has no workers" in capsys.readouterr().err
     assert "#SBATCH" in (tmp_path / "job").read_text()

@@ -2,29 +2,31 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from itertools import count
 from pathlib import Path
-from types import SimpleNamespace
 
+import nbformat
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
 import torch
+from conftest import TINY
 
 from relalign import cli
-from relalign.cli import runner
-from relalign.errors import InputError
-from relalign.study.results import Results
+from relalign.cli import compare_command, execute, runner
+from relalign.study import Study
+from relalign.study.ledger import Ledger
 
 RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
 SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 200"
 SMALL = [*SMALL.split(), "-p", "checkpoint_seconds", "0.1", "-p", "device", "cpu"]
-GUIDE = (Path(__file__).parents[1] / "docs" / "your-work.md").read_text(encoding="utf-8")
+GUIDE = (Path(__file__).parents[1] / "docs" / "changing.md").read_text(encoding="utf-8")
 PLUGIN = GUIDE.split("```python")[1].split("```")[0]
 
 
@@ -41,6 +43,10 @@ PLUGIN = GUIDE.split("```python")[1].split("```")[0]
         ("-p max_epochs 0", "1 or more"),
         ("-p L 451 -p H 50", "keep L + H <= 500"),
         ("-p anchors 201", "choose 1 to 200 anchors"),
+        ("-p loss l1", "unknown loss 'l1'; choose from default, mse"),
+        ("-p method rbf", "unknown method 'rbf'; choose from default, cosine"),
+        ("-p reference delay:9", "choose from 1 to L = 8"),
+        ("-p systems lorenz(roh=20)", "lorenz has no parameter 'roh'"),
         ("-p device tpu", "choose from auto, cpu, cuda"),
         ("-p device cuda", "choose from auto, cpu"),
         ("-p plugins absent.py", "absent.py is not a .py file"),
@@ -60,36 +66,42 @@ def test_bad_input_is_one_line_before_any_kernel_starts(flags, message, tmp_path
     assert message in line and not (tmp_path / "out").exists()
 
 
-def test_results_of_other_settings_are_never_mixed(tmp_path, monkeypatch):
-    def execute(_, output, parameters):
-        name = {"03": "runs", "05": "alignment"}[output.name[:2]]
-        Results(tmp_path).save_table(name, pd.DataFrame([parameters["changes"]]))
-
-    def run(number, profile="smoke", **changes):
-        runner.run(profile, tmp_path, runner.select_notebooks(number, False), changes)
-
-    monkeypatch.setattr(runner, "execute", execute)
-    run("03", L=5)
-    run("05")
-    assert Results(tmp_path).table("alignment").L[0] == 5
-    for wrong, message in [({"L": 6}, "L 5, not 6"), ({"profile": "paper"}, "profile smoke, not paper")]:
-        with pytest.raises(InputError, match=message):
-            run("05", **wrong)
-    os.utime(tmp_path / "tables" / "alignment.csv", (0, 0))
-    run("03", L=6)
-    assert [path.name for path in tmp_path.glob("tables/*")] == ["runs.csv"]
-    assert (tmp_path / "outdated" / "tables" / "alignment.csv").exists()
-    assert list(Results(tmp_path).provenance()["notebooks"]) == ["03"]
+def test_help_and_a_bad_flag_load_no_large_library():
+    script = (
+        "import sys; from relalign.cli import main\n"
+        "for sys.argv[1:] in ['run', '-p', 'seed', '3'], ['run', '--only', '77'], ['compare']: assert main() == 2\n"
+        "assert not {'torch', 'numpy', 'pandas'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_the_wall_time_counts_the_runs_that_are_reused(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "execute", lambda *_: None)
-    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=count(step=100).__next__))
-    records = [
-        runner.run("smoke", tmp_path, runner.select_notebooks("03", False), changes).provenance()
-        for changes in ({"seeds": 1}, {"seeds": 3}, {"seeds": 3, "L": 5})
+def test_the_wall_time_counts_the_runs_that_are_reused(lab, monkeypatch):
+    monkeypatch.setattr(Ledger, "_lap", lambda _: 25)  # for each of the four files that notebook 03 writes
+    records = [lab.train(**changes).study.source.provenance() for changes in ({}, {"seeds": 2}, {"seeds": 2, "L": 5})]
+    assert [(r["parameters"]["seeds"], r["wall_seconds"]) for r in records] == [(1, 100), (2, 200), (2, 100)]
+
+
+def test_a_run_starts_by_saying_its_device_its_size_and_a_rough_time(lab):
+    said = Study("smoke", lab.out, TINY | {"max_epochs": 10**6}).check()
+    assert re.fullmatch(r"Training on the CPU, with 1 core.* 2 final runs of up to 8,000,000 steps.* hours, .*", said)
+
+
+def test_a_kernel_starts_under_a_long_temporary_path(tmp_path, monkeypatch):
+    (long := tmp_path / ("x" * 100)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    monkeypatch.setattr(execute, "stop_children", lambda: None)
+    execute.execute(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("6 * 7")]), tmp_path / "a.ipynb", {})
+    assert nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs[0].data["text/plain"] == "42"
+
+
+def test_compare_says_when_memory_runs_out(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", np.random.default_rng(0).normal(size=(20, 2)))
+    monkeypatch.setattr(sys, "argv", ["relalign", "compare", "a.npy", "a.npy"])
+    monkeypatch.setattr(compare_command, "compare", lambda *_, **__: np.empty(2**56))
+    assert cli.main() == 1 and capsys.readouterr().err.splitlines() == [
+        "relalign: there is too little memory; give fewer rows or features, or use a larger machine"
     ]
-    assert [(r["parameters"]["seeds"], r["wall_seconds"]) for r in records] == [(1, 100), (3, 200), (3, 100)]
 
 
 def start(out, *flags):

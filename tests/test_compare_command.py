@@ -1,6 +1,5 @@
 """`relalign compare`, from files to the table and the heatmap."""
 
-import argparse
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ from matplotlib.image import imread
 from scipy.io import savemat
 
 from relalign.cli import compare_command
+from relalign.cli.flags import make_parser
 from relalign.errors import InputError
 from relalign.similarity.comparison import compare
 
@@ -32,9 +32,7 @@ def save_csv(name, z, **columns):
 
 
 def run(*arguments):
-    parser = argparse.ArgumentParser()
-    compare_command.add_arguments(parser)
-    compare_command.run(parser.parse_args(["--metrics", "cka", *arguments]))
+    compare_command.run(make_parser().parse_args(["compare", "--metrics", "cka", *arguments]))
     return pd.read_csv("runs/compare/alignment.csv")
 
 

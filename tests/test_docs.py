@@ -108,6 +108,13 @@ def test_the_readme_example_runs(tmp_path, monkeypatch):
     assert (names["result"].table.p_value < 0.05).all()
 
 
+def test_the_example_of_one_model_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec((ROOT / "docs" / "your-work.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0], names)
+    assert names["future"].shape == (5, 200, 3) and names["latents"].shape == (5, 32)
+
+
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))

@@ -12,6 +12,6 @@ def test_imports_point_down_the_layers_of_the_architecture_page():
     for path in package.rglob("*.py"):
         own = path.relative_to(package).parts[0].removesuffix(".py")
         if not own.startswith("__"):
-            found = re.findall(r"from relalign(?:\.(\w+)| import ([\w, ]+))", path.read_text(encoding="utf-8"))
+            found = re.findall(r"(?m)^ *from relalign(?:\.(\w+)| import ([\w, ]+))", path.read_text(encoding="utf-8"))
             for module in {name for single, several in found for name in (single or several).split(", ")}:
                 assert depth[module] >= depth[own], f"{own} imports {module}"

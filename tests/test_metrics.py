@@ -9,12 +9,12 @@ from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group, rankdata, spearmanr
 
 from relalign import relative_embedding
-from relalign.relative import ROW_SCORES
+from relalign.relative import alignment, view
 from relalign.similarity.comparison import point_scores
 from relalign.similarity.metrics import (
     METRICS,
     RELATIVE,
-    Settings,
+    Sampling,
     centred_ranks,
     moment_scores,
     sample_scores,
@@ -70,8 +70,8 @@ def test_matches_reference(metric, k1, k2):
 def test_relative_scores_are_the_papers_without_the_anchor_rows(metric, k1, k2):
     x, y = related(k1=k1, k2=k2)
     expected = [
-        ROW_SCORES[metric](*(torch.from_numpy(relative_embedding(z, draw[:9])[draw[9:]]) for z in (x, y)))
-        for draw in Settings(9, False, 3).draws(len(x))
+        alignment(*(view(torch.from_numpy(relative_embedding(z, draw[:9])[draw[9:]]), metric) for z in (x, y)))
+        for draw in Sampling(9, False, 3).draws(len(x))
     ]
     assert scores(x, y, metrics=metric, anchors=9, seed=3)[metric] == pytest.approx(np.mean(expected))
 
@@ -93,16 +93,16 @@ def test_subtracting_moments_equals_dropping_rows(metric):
 @pytest.mark.parametrize("metric", METRICS)
 def test_null_statistic_equals_that_of_a_reordered_space(metric):
     x, y = related()
-    order, settings = np.roll(np.arange(len(x)), 7), Settings(10, False, 0)
-    expected = statistic(metric, x, y[order], settings)(np.arange(len(x)))
-    assert statistic(metric, x, y, settings)(order) == pytest.approx(expected)
+    order, sampling = np.roll(np.arange(len(x)), 7), Sampling(10, False, 0)
+    expected = statistic(metric, x, y[order], sampling)(np.arange(len(x)))
+    assert statistic(metric, x, y, sampling)(order) == pytest.approx(expected)
 
 
 def test_held_out_score_ignores_closeness_within_a_trajectory():
     rng, folds = np.random.default_rng(0), np.repeat(np.arange(10), 20)
     spaces = [rng.normal(size=(10, 4))[folds] + 0.1 * rng.normal(size=(200, 4)) for _ in range(2)]
     samples = folds != np.arange(-1, 10)[:, None]
-    inside, held_out = sample_scores("top1", spaces, samples, Settings(80, False, 0))
+    inside, held_out = sample_scores("top1", spaces, samples, Sampling(80, False, 0))
     assert held_out.item() < inside[0, 0] / 2
 
 

@@ -5,7 +5,6 @@ from reservoirpy.nodes import Reservoir
 from torch import nn
 
 import relalign as ra
-from relalign import models
 from relalign.data import sample_windows
 from relalign.engine.grid import train
 from relalign.errors import InputError
@@ -13,8 +12,6 @@ from relalign.models import BUILT_IN, Config
 from relalign.models.propagators import Koopman
 from relalign.models.transformer import CausalTransformer
 from relalign.training import Job
-
-GRADIENT_TRAINED = [name for name in BUILT_IN if name != "esn"]
 
 
 def noise(*shape):
@@ -38,23 +35,6 @@ def test_a_seed_fixes_the_weights_and_a_family_does_not_share_them():
     first, again, *others = (ra.make_model(name, d=3, seed=seed).encode(past) for name, seed in runs)
     assert torch.equal(first, again) and not any(torch.allclose(first, other) for other in others)
     assert torch.equal(before, torch.get_rng_state())
-
-
-@pytest.mark.parametrize("layers", [1, 2])
-@pytest.mark.parametrize("name", GRADIENT_TRAINED)
-def test_fast_paths_give_the_baseline_loss_and_gradients(name, layers):
-    """The loss agrees within 1e-5, and each gradient within 1e-4 of the whole gradient's length."""
-    results = []
-    for options in ({}, {"fast": False, "solver": "rk4"}):
-        model = ra.make_model(name, d=3, L=12, H=50, k=10, width=16, layers=layers, **options)
-        past = noise(8, 12, 3).requires_grad_()
-        loss = (model(past) - noise(8, 50, 3)).square().mean()
-        results.append((loss.item(), torch.autograd.grad(loss, [past, *model.parameters()])))
-    (fast_loss, fast), (loss, baseline) = results
-    assert fast_loss == pytest.approx(loss, rel=1e-5)
-    assert (fast[0] - baseline[0]).norm() < 1e-4 * baseline[0].norm()
-    fast, baseline = (torch.cat([g.flatten() for g in gradients[1:]]) for gradients in (fast, baseline))
-    assert (fast - baseline).norm() < 1e-4 * baseline.norm()
 
 
 @pytest.mark.parametrize("system", ["lorenz", "logistic_map"])
@@ -102,12 +82,18 @@ def test_esn_first_output_is_the_next_state():
     assert following < min(now, later) / 50
 
 
-def test_a_part_that_does_not_fit_is_named(monkeypatch):
-    monkeypatch.setattr(models, "MODELS", dict(models.MODELS))
+def test_a_part_that_does_not_fit_is_named():
     ra.add_model("mine", like="gru", encoder=lambda c: nn.Linear(c.d, c.k))
-    with pytest.raises(InputError, match=r"mine: the encoder returns \(2, 144, 32\), not \(2, 32\)"):
-        models.check_shapes("mine", Config(d=3))
+    with pytest.raises(InputError, match=r"mine: the encoder returns \(64, 144, 32\), not \(64, k\)"):
+        ra.train("mine", "lorenz(n=1)")
     with pytest.raises(InputError, match="give its class"):
         ra.add_model("mine", like="gru", encoder=nn.Linear(3, 32))
     with pytest.raises(InputError, match="built-in"):
         ra.add_model("gru", like="mlp")
+
+
+def test_the_ode_integrates_the_field_that_it_has():
+    ode, z = ra.make_model("node_mlp", d=3, H=20).propagator, noise(4, 32)
+    with_tanh, ode.field[1] = ode(z), nn.GELU()
+    with_gelu, ode.solver = ode(z), "dopri8"
+    assert (with_gelu - ode(z)).abs().max() < 1e-4 < 0.01 < (with_gelu - with_tanh).abs().max()

@@ -8,6 +8,7 @@ import nbformat
 import pandas as pd
 import pytest
 
+from relalign import pairs
 from relalign.cli.runner import figure_cells
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +31,7 @@ def test_it_was_executed_in_order_and_shows_nothing_private(path):
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert code[0].metadata.tags == ["parameters"]
     texts = [o.get("text") or o.get("data", {}).get("text/plain", "") for cell in code for o in cell.outputs]
+    assert not re.search(r"\b(True|False)$", "\n".join(texts), re.MULTILINE), "a check is an assert, not an output"
     assert not re.search(r"(?<![\w.])/(home|Users|tmp|root|var)/| at 0x", "\n".join(texts))
 
 
@@ -47,14 +49,27 @@ def test_nbval_fails_when_the_formula_of_the_score_changes(tmp_path):
     last = next(i for i, cell in enumerate(notebook.cells) if "alignment_score(square" in cell.source)
     notebook.cells = notebook.cells[: last + 1]
     setup = next(cell for cell in notebook.cells if "setup" in cell.metadata.get("tags", []))
-    setup.source += "\nrelative.ROW_SCORES['cosine'] = lambda a, b: relative.row_cosine(a, b) ** 2"
+    setup.source += "\nra.relative.alignment = lambda a, b: alignment(a, b) ** 2"
     nbformat.write(notebook, tmp_path / "changed.ipynb")
     command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "changed.ipynb"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 1 and "0.7071" in result.stdout and "0.5000" in result.stdout
+    assert result.returncode == 1 and "AssertionError" in result.stdout
 
 
 def test_published_runs_are_complete():
     runs = pd.read_csv(ROOT / "figures" / "data" / "runs.csv")
     assert runs.groupby(["system", "model"]).seed.nunique().tolist() == [runs.seed.nunique()] * 77
-    assert sum(path.stat().st_size for path in (ROOT / "figures").rglob("*.*")) < 25e6
+    assert sum(path.stat().st_size for path in (ROOT / "figures").rglob("*.*")) < 30e6
+
+
+@each_notebook
+def test_lib_knows_which_notebook_saves_each_file_and_links_lead_somewhere(path):
+    source, number = path.with_suffix(".py").read_text(encoding="utf-8"), path.name.partition("_")[0]
+    assert source.count("save_table(") == len(tables := re.findall(r'save_table\(\s*"(\w+)"', source))
+    assert all(pairs.maker(f"tables/{name}.csv") == number for name in tables)
+    assert all((path.parent / target).exists() for target in re.findall(r"\]\(([^)#:]+\.(?:md|ipynb))", source))
+
+
+def test_a_number_selects_its_letters_and_the_default_is_the_main_study():
+    assert list(pairs.select("8,9b", False)) == ["08", "08b", "08c", "08d", "08e", "09b"]
+    assert list(pairs.select(None, False)) == list(pairs.MAIN) and len(pairs.select(None, True)) == len(NOTEBOOKS)

@@ -1,6 +1,4 @@
-import shutil
-from pathlib import Path
-
+import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pandas as pd
@@ -8,43 +6,46 @@ import pytest
 
 from relalign.cli import publish
 from relalign.errors import InputError
+from relalign.study import Study, plots
+from relalign.study import study as study_module
 from relalign.study.results import Results
 
-
-def finished(numbers, seconds):
-    return {"notebooks": {number: {"seconds": seconds} for number in numbers.split()}}
+SMALL = {"systems": "lorenz", "L": 8, "H": 5, "max_epochs": 1, "steps_per_epoch": 8}
 
 
 @pytest.fixture
-def folders(tmp_path, monkeypatch):
-    """A finished run, and an earlier publication to put it into."""
-    run = Results(Path(shutil.copytree(Path(__file__).parent / "format1", tmp_path / "run")))
+def target(lab, tmp_path, monkeypatch):
+    """An earlier publication, made from a notebook that stands alone, and a trained study to put into it."""
     target = Results(tmp_path / "figures", published=True)
-    run.save_provenance(run.provenance() | {"profile": "quick"} | finished("03 04 05 06 07", seconds=1))
-    run.save_table("runs", pd.DataFrame({"run": ["new"]}))
-    target.save_provenance(finished("03 09", seconds=100))
-    for name in ("runs", "noise"):
-        target.save_table(name, pd.DataFrame({"run": ["old"]}))
     monkeypatch.setattr(publish, "published", lambda: target)
-    return run, target
+    monkeypatch.setattr(study_module, "published", lambda: target)
+    Study("paper", tmp_path / "earlier").save_table("calibration", pd.DataFrame({"run": ["old"]}))
+    with monkeypatch.context() as patch:
+        patch.setattr(publish, "refresh", lambda _: None)
+        publish.publish(Results(tmp_path / "earlier"), [])
+    lab.run("03", "quick", **{"models": "mlp", "seeds": 1, "trials": 1, "windows": 40, "anchors": 5} | SMALL)
+    lab.run("05", "quick")
+    return target
 
 
-def test_publishing_replaces_what_was_run_and_refreshes_the_notebooks(folders, tmp_path):
-    run, target = folders
-    source = f"import sys\nprint('progress', file=sys.stderr)\nopen({str(target.path('tables', 'runs.csv'))!r}).read()"
+def test_publishing_replaces_what_was_run_and_refreshes_the_notebooks(lab, target, tmp_path):
+    study = lab.run("06", "quick").study
+    study.save_figure(plt.figure(figsize=(1, 1)), "fig8_logistic_map", None)
+    source = f"import sys\nprint('progress', file=sys.stderr)\nopen({str(target.path('tables/runs.csv'))!r}).read()[:6]"
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), path := tmp_path / "a.ipynb")
-    publish.publish(run, [path])
+    publish.publish(study.source, [path])
 
-    assert [target.table(name).run[0] for name in ("runs", "noise")] == ["new", "old"]
-    assert target.provenance()["wall_seconds"] == 5 * 1 + 100
-    np.testing.assert_allclose(*(r.latents("lorenz").trained["mlp", 0] for r in folders), rtol=1e-3, atol=1e-6)
+    shown = Study()
+    assert shown.table("runs").equals(study.table("runs")) and shown.table("calibration").run[0] == "old"
+    labels = [plots.basis_label(shown._shown(shown.table(name))) for name in ("runs", "calibration")]
+    assert labels[0].startswith("quick profile · L = 8") and labels[1].startswith("paper profile · L = 144")
+    assert target.provenance()["commit"] == study.source.provenance()["commit"] and "paths" not in target.provenance()
+    np.testing.assert_allclose(*(s.latents("lorenz").trained["mlp", 0] for s in (study, shown)), rtol=1e-3, atol=1e-6)
     [cell] = nbformat.read(path, as_version=4).cells
-    assert cell.execution_count == 1 and [o.data["text/plain"] for o in cell.outputs] == [repr("run\nnew\n")]
+    assert cell.execution_count == 1 and [o.data["text/plain"] for o in cell.outputs] == ["'system'"]
 
 
-def test_an_unfinished_run_is_not_published(folders):
-    run, target = folders
-    run.save_provenance(run.provenance() | finished("03 04 05", seconds=1))
+def test_an_unfinished_run_is_not_published(lab, target):
     with pytest.raises(InputError, match="lacks notebooks 06,07"):
-        publish.publish(run, [])
-    assert target.table("runs").run[0] == "old"
+        publish.publish(Results(lab.out), [])
+    assert not target.path("tables/runs.csv").exists()

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import relalign as ra
-from relalign.data import dynamics, make_dataset, sample_windows, systems, wake
+from relalign.data import dynamics, make_dataset, sample_windows, sources, systems, wake
 from relalign.errors import InputError
 
 
@@ -92,7 +92,7 @@ def test_a_still_skew_trajectory_is_resampled_once_then_refused():
         return np.zeros(6)
 
     with pytest.raises(InputError, match="twice"):
-        systems.skew_trajectory(still, np.ones(6), np.random.default_rng(0))
+        systems.skew_trajectory(systems.SYSTEMS["skew_product"], still, np.ones(6), np.random.default_rng(0))
     assert len(starts) == 2
 
 
@@ -132,8 +132,7 @@ def test_windows_are_consecutive_and_stay_inside_ragged_trials():
     assert torch.equal(x, (100 * w.trial + w.time)[:, None] + torch.arange(-3.0, 4))
 
 
-def test_added_flows_and_maps(monkeypatch):
-    monkeypatch.setattr(systems, "SYSTEMS", dict(systems.SYSTEMS))
+def test_added_flows_and_maps():
     ra.add_flow("decay", lambda x: -x, lambda rng: rng.uniform(1, 2), dt=0.01)
     x = raw(ra.load_system("decay"))[..., 0]
     np.testing.assert_allclose(x, x[:, :1] * np.exp(-TIMES), atol=1e-6)
@@ -147,8 +146,57 @@ def test_added_flows_and_maps(monkeypatch):
 
 
 def test_a_dysts_flow_has_about_a_hundred_steps_to_a_turn():
-    x = ra.load_system("dysts:Rossler").train[..., 0]
+    np.random.seed(5)
+    x = ra.load_system("dysts:Rossler", n=5).train[..., 0]
+    assert np.random.rand() == np.random.RandomState(5).rand()  # the global generator is left alone
     turns = ((x[:, :-1] < 0) & (x[:, 1:] >= 0)).sum(1).float().mean()
     assert 4 < turns < 6
     with pytest.raises(InputError, match="choose from .*Rossler"):
         ra.load_system("dysts:Rosler")
+
+
+def test_parameters_and_sampling_reach_the_equations():
+    data = ra.load_system("limit_cycle", mu=2, R=3, omega=0.5, n=4, T=30, dt=0.1)
+    (r, theta), times = polar(raw(data)), 0.1 * np.arange(30)
+    assert data.val.shape == (4, 30, 2) and data.dt == 0.1
+    np.testing.assert_allclose(r, 3 + (r[:, :1] - 3) * np.exp(-2 * times), atol=1e-5)
+    np.testing.assert_allclose(theta, theta[:, :1] + 0.5 * times, atol=1e-5)
+    later = ra.load_system("limit_cycle", mu=2, R=3, omega=0.5, n=4, T=20, dt=0.1, warmup=10)
+    np.testing.assert_allclose(raw(later), raw(data)[:, 10:], atol=1e-5)
+    at_rest = raw(ra.load_system("lorenz", rho=10, n=2, T=300, dt=0.1))[:, -1]  # x = y = ±sqrt(beta (rho - 1))
+    np.testing.assert_allclose(np.abs(at_rest), [[24**0.5, 24**0.5, 9]] * 2, atol=1e-3)
+    every, second = (raw(ra.load_system("cylinder_wake", n=2, T=T, dt=dt))[0] for T, dt in [(40, 0.02), (20, 0.04)])
+    np.testing.assert_allclose(second, every[::2], atol=1e-4)
+    plain, other = (ra.load_system("dysts:Rossler", n=1, T=50, **c).std for c in ({}, {"c": 3}))
+    assert not torch.allclose(plain, other, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("lorenz(mu=1)", "no parameter 'mu'; choose from sigma, rho, beta, n, T, dt, warmup"),
+        ("lorenz(rho='high')", "rho is 'high'; give a number"),
+        ("lorenz(rho=20", "cannot be read"),
+        ("lorenz(dt=0)", "positive time step"),
+        ("lorenz(T=1000000000)", "more than 30,000,000 states"),
+        ("logistic_map(r=5)", "grows without bound"),
+        ("triple", "grows without bound"),
+        ("cylinder_wake(n=50)", "lower n, T, dt or warmup"),
+        ("cylinder_wake(dt=0.03)", "a multiple of that"),
+    ],
+)
+def test_bad_parameters_are_named(source, message):
+    ra.add_map("triple", lambda x: 3 * x, lambda rng: rng.uniform(1, 2))
+    with pytest.raises(InputError, match=message):
+        sources.load_source(source, 8, 8)
+
+
+def test_names_of_files_keep_their_commas_and_brackets_and_never_pass_for_a_system(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hopf").mkdir()
+    for name in ("a, b (1).npy", "x(n=2).npy", "hopf/1.npy"):
+        np.save(name, np.sin(np.arange(300.0)))
+    listed = sources.split_list("lorenz(rho=20, n=2), a, b (1).npy,x(n=2).npy,hopf,./hopf")
+    data = [sources.load_source(source, 8, 8) for source in listed]
+    assert [d.name for d in data] == ["lorenz(rho=20, n=2)", "a, b (1)", "x(n=2)", "hopf", "hopf_recording"]
+    assert "write ./hopf" in data[3].note

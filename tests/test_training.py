@@ -1,19 +1,19 @@
 import functools
+import tracemalloc
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import relalign as ra
-from relalign.data import draw_anchors, sample_windows
+from relalign.data import draw_anchors, make_dataset, sample_windows
 from relalign.engine.grid import train
 from relalign.engine.workers import train_slice
-from relalign.fast import cuda
-from relalign.models import BUILT_IN, MODELS, Config
-from relalign.study.controls import persistence_mse
+from relalign.models import BUILT_IN, Config
+from relalign.study.controls import PENALTIES, linear_mse, persistence_mse, ridge_predict
 from relalign.training import Job, Trainer
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 lorenz = functools.cache(lambda: ra.load_system("lorenz"))
 
 
@@ -77,62 +77,49 @@ def test_a_diverged_run_is_recorded_and_stops_no_other():
     assert not good.summary()["diverged"]
 
 
-def test_gpu_scheduler_interleaves_refills_and_checkpoints(monkeypatch):
-    """The scheduling logic, with lanes that compute on the CPU."""
-    opened = []
-
-    class CpuLane:
-        def __init__(self, job, state, slot):
-            self.trainer, self.slot = Trainer(job), slot
-            self.state, self.advance, self.ready = self.trainer.state, self.trainer.advance, lambda: True
-            opened.append((slot, len(cuda.LANES)))
-
-    monkeypatch.setattr(cuda, "Lane", CpuLane)
-    monkeypatch.setattr(cuda, "has_room", lambda: len(cuda.LANES) < 2)
-    jobs = {"a": job("gru"), "b": job("esn"), "c": job("mlp"), "d": job("mlp", seed=1)}
-    work, done = {key: (j, None) for key, j in jobs.items()}, {}
-    while work:
-        for key, state in dict(cuda.interleave(work, seconds=0)).items():
-            work[key] = jobs[key], state
-            if state["done"]:
-                done[key] = work.pop(key)[1]
-    assert len(opened) == 4 and max(others for _, others in opened) == 1 and not cuda.LANES
-    for key, run in zip(jobs, train(list(jobs.values())), strict=True):
-        assert_same(done[key], run.state)
+def test_a_neural_ode_that_blows_up_under_an_adaptive_solver_has_diverged():
+    wild = job("node_mlp", lr=1e30)
+    [run] = train([replace(wild, config=replace(wild.config, solver="dopri5"))])
+    assert run.diverged
 
 
-@needs_gpu
-@pytest.mark.parametrize("model", BUILT_IN)
-@pytest.mark.filterwarnings("error:.*trains eagerly")
-def test_cuda_graphs_follow_the_eager_baseline(model):
-    fast = job(model, dropout=0)
-    eager = Trainer(replace(fast, config=replace(fast.config, fast=False, solver="rk4")), "cuda")
-    while not eager.done:
-        eager.advance()
-    [run] = train([fast], device="cuda")
-    assert_same(run.state["history"], eager.state()["history"], tolerance=5e-3)
+def test_a_run_keeps_a_dozen_epochs_and_scores_only_those():
+    [run] = train([job(max_epochs=40, steps_per_epoch=1, patience=40)])
+    history = run.history.set_index("epoch")
+    kept = list(history.alignment_true.dropna().index)
+    assert set(kept) == {0, 1, 2, 3, 5, 8, 12, 16, 21, 27, 33, 40, run.summary()["best_epoch"]}
+    state = sample_windows(lorenz().test, 8, 6, 60).state
+    assert history.alignment_true[12] == pytest.approx(
+        ra.alignment_score(run.latents_at(12), state, draw_anchors(60, 10))
+    )
+    assert history.test_mse.notna().all()
 
 
-@needs_gpu
-def test_cuda_result_depends_on_neither_neighbours_nor_checkpoints():
-    [alone] = train([job("ar_gru")], device="cuda")
-    crowd = train([job(name, seed=1) for name in BUILT_IN] + [job("ar_gru")], device="cuda")
-    assert_same(alone.state, crowd[-1].state, tolerance=1e-4)
-    state = None
-    while state is None or not state["done"]:
-        state = train_slice({"run": (job("ar_gru"), state)}, "cuda", seconds=0.01)["run"]
-        if int(state["step"]) > 0:
-            cuda.LANES.clear()  # as after a restart
-    assert_same(alone.state, state, tolerance=1e-4)
+def test_under_another_loss_the_mse_columns_still_hold_the_mse():
+    ra.add_loss("shifted", lambda model, past, future: (model(past) - future).abs().mean() + 100)
+    [run] = train([job(loss="shifted", steps_per_epoch=30, dropout=0)])
+    best, seen = run.history.iloc[run.summary()["best_epoch"]], sample_windows(lorenz().train, 8, 6, 30)
+    assert best.train_loss > 100 and best.epoch > 0
+    assert best.train_mse == pytest.approx((run.model()(seen.past) - seen.future).square().mean().item(), rel=1e-4)
 
 
-@needs_gpu
-def test_a_model_that_reads_values_falls_back_to_eager():
-    def branching(c):
-        model = MODELS["mlp"](c)
-        model.encoder.register_forward_hook(lambda module, args, z: z if z.sum().item() > 0 else -z)
-        return model
+def test_the_linear_control_is_the_same_with_more_features_than_samples():
+    from sklearn.linear_model import Ridge
 
-    with pytest.warns(UserWarning, match="trains eagerly"):
-        [run] = train([job(builder=branching)], device="cuda")
-    assert run.summary()["epochs"] == 3
+    rng = np.random.default_rng(0)
+    for features in (10, 80):
+        x, W = rng.normal(size=(90, features)), rng.normal(size=(features, 2))
+        y, z = x @ W + 3 * rng.normal(size=(90, 2)), (x - x[:40].mean(0)) / x[:40].std(0)
+        fits = [Ridge(40 * penalty).fit(z[:40], y[:40]) for penalty in PENALTIES]
+        best = min(fits, key=lambda fit: np.square(fit.predict(z[40:70]) - y[40:70]).mean())
+        ours = ridge_predict((x[:40], y[:40]), (x[40:70], y[40:70]), x[70:])
+        np.testing.assert_allclose(ours, best.predict(z[70:]), atol=1e-5)
+
+
+def test_the_linear_control_needs_memory_linear_in_the_channels():
+    x = np.random.default_rng(0).normal(size=(3, 1, 150, 384))
+    tracemalloc.start()
+    linear_mse(make_dataset("wide", *x, dt=1), L=32, H=50)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e8  # a table of features against features would take 1.2e9

@@ -99,6 +99,8 @@ class _Walk:
             return [value.func, value.args, list(value.keywords.items())]
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
+        if isinstance(value, staticmethod | classmethod):
+            return [type(value), value.__func__]
         if isinstance(value, property):
             return [value.fget, value.fset]
         if isinstance(value, FunctionType):

@@ -20,7 +20,9 @@ RUNS = "tables/runs.csv"
 
 def run(args: argparse.Namespace) -> None:
     merge(args.folders, args.out)
-    print(f"the joined study is in {args.out}; draw it with: relalign run --out {args.out} --only 05,06,07")
+    analysed = {"tables/alignment.csv", "tables/anchors.csv"} <= Results(args.out).provenance()["files"].keys()
+    only = "07" if analysed else "05,06,07"
+    print(f"the joined study is in {args.out}; draw it with: relalign run --out {args.out} --only {only}")
 
 
 def merge(folders: list[Path], out: Path) -> None:
@@ -99,14 +101,14 @@ def _join(file: str, owners: list[tuple[Results, dict]], everywhere: bool) -> by
 
 
 def _joined_record(records: list[dict]) -> dict:
-    record = {name: value for name, value in records[0].items() if name not in ("files", "bases", "notebooks", "names")}
+    record = {name: value for name, value in records[0].items() if name not in ("files", "bases", "notebooks")}
     systems = [system for r in records for system in r["parameters"]["systems"]]
     plugins = list(dict.fromkeys(plugin for r in records for plugin in r["parameters"].get("plugins", ())))
     for part in ("parameters", "changes"):
         record[part] = record[part] | {"systems": systems} | ({"plugins": plugins} if plugins else {})
     for part in ("definitions", "families", "paths"):
         record[part] = {name: value for r in records for name, value in r.get(part, {}).items()}
-    about = ("commit", "finished", "versions", "hardware", "wall_seconds")
+    about = ("commit", "finished", "versions", "hardware", "wall_seconds", "definitions")
     own = [r.get("parts") or [{"systems": r["parameters"]["systems"]} | {k: r.get(k) for k in about}] for r in records]
     notebooks: dict[str, dict] = {}
     for number, entry in (item for r in records for item in r["notebooks"].items()):

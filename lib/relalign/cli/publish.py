@@ -48,7 +48,7 @@ def publish(results: Results, notebooks: list[Path]) -> None:
         write_atomic(target.path(name), content)
     joined = {part: earlier[part] | record[part] for part in ("notebooks", "bases")}
     joined["files"] = {name: entry | {"inputs": []} for name, entry in (earlier["files"] | entries).items()}
-    head = {k: v for k, v in (record if trained else earlier).items() if k not in ("paths", "names")}
+    head = {k: v for k, v in (record if trained else earlier).items() if k != "paths"}
     target.save_provenance(head | joined)
     if (size := sum(path.stat().st_size for path in target.root.rglob("*.*"))) > MAX_BYTES:
         print(f"figures/ now holds {size / 1e6:.0f} MB; git keeps every version, so think before you commit it")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relalign.fast.simd import LANES, at, exp, floats, kernel, registers, sqrt, total
+from relalign.fast.simd import LANES, at, exp, kernel, registers, sqrt, total
 
 Array = Any
 Rows = Any

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ import pandas as pd
 from numpy import ndarray as Array
 from torch import Tensor
 
-from relalign.errors import InputError, check_choice
+from relalign.errors import InputError, check_choice, check_count
 from relalign.similarity import resampling
 from relalign.similarity.metrics import (
     DRAWS,
     MAX_ROWS,
     METRICS,
     RELATIVE,
-    Settings,
+    Sampling,
     centre,
     sample_scores,
     statistic,
@@ -65,31 +64,31 @@ def compare(
     whiten: make every score invariant to invertible linear maps of a space.
     resamples: the most draws from the null. The smallest possible p-value is 1 / (resamples + 1).
     """
-    chosen, settings = _check_metrics(metrics), _check_settings(anchors, whiten, seed)
-    _check_count("resamples", resamples, 1)
+    chosen, sampling = _check_metrics(metrics), _check_sampling(anchors, whiten, seed)
+    check_count("resamples", resamples, 1)
     prepared, lengths = _prepare(spaces, groups, whiten)
     N, arrays = int(lengths.sum()), list(prepared.values())
-    nulls = {name: resampling.choose_null(lengths, TEST_ROWS[name], settings.rng("test")) for name in chosen}
+    nulls = {name: resampling.choose_null(lengths, TEST_ROWS[name], sampling.rng("test")) for name in chosen}
     swapped = resampling.can_swap(lengths)
     folds = resampling.trajectory_folds(lengths) if swapped else resampling.block_folds(N)
     samples = folds != np.arange(-1, folds.max() + 1)[:, None]  # all rows, then all but each fold
 
     results = {}
     for metric, null in nulls.items():
-        scores, held_out = sample_scores(metric, arrays, samples, settings)
+        scores, held_out = sample_scores(metric, arrays, samples, sampling)
         if metric == "procrustes":  # near 0, only its square has the 1 / N bias that the jackknife removes
             limits = np.sqrt(resampling.jackknife(scores**2, samples, held_out).clip(0))
         else:
             limits = resampling.jackknife(scores, samples, held_out)
         p_values = [
-            resampling.p_value(statistic(metric, x, y, settings), null, resamples, settings.rng("null"))
+            resampling.p_value(statistic(metric, x, y, sampling), null, resamples, sampling.rng("null"))
             for x, y in combinations([z[null.rows] for z in arrays], 2)
         ]
         floor = 0 if metric in ("top1", "procrustes") else -1
         results[metric] = np.column_stack([*np.clip([scores[0], *limits], floor, 1), p_values])
     table = _table(prepared, results, ["score", "low", "high", "p_value"]).assign(null=null.name)
     notes = _swap_notes(lengths) if swapped else _shift_notes(lengths, prepared)
-    return Comparison(table, notes + _size_notes(prepared, nulls, settings))
+    return Comparison(table, notes + _size_notes(prepared, nulls, sampling))
 
 
 def point_scores(
@@ -101,10 +100,10 @@ def point_scores(
     seed: int = 0,
 ) -> pd.DataFrame:
     """The columns a, b, metric and score of `compare`, without resampling, for all pairs of many spaces."""
-    chosen, settings = _check_metrics(metrics), _check_settings(anchors, whiten, seed)
+    chosen, sampling = _check_metrics(metrics), _check_sampling(anchors, whiten, seed)
     prepared, lengths = _prepare(spaces, None, whiten)
     arrays, everything = list(prepared.values()), np.ones((1, lengths.sum()), bool)
-    results = {name: sample_scores(name, arrays, everything, settings)[0].T.clip(-1, 1) for name in chosen}
+    results = {name: sample_scores(name, arrays, everything, sampling)[0].T.clip(-1, 1) for name in chosen}
     return _table(prepared, results, ["score"])
 
 
@@ -156,11 +155,11 @@ def _shift_notes(lengths: Array, spaces: dict[str, Array]) -> list[str]:
     return notes
 
 
-def _size_notes(spaces: dict[str, Array], nulls: dict[str, resampling.Null], settings: Settings) -> list[str]:
+def _size_notes(spaces: dict[str, Array], nulls: dict[str, resampling.Null], sampling: Sampling) -> list[str]:
     N, notes = len(next(iter(spaces.values()))), []
     if any(metric in RELATIVE for metric in nulls):
-        m = settings.m(min(N, MAX_ROWS["cosine"]))
-        reduced = f" (reduced from {settings.anchors} to half of the rows)" if m < settings.anchors else ""
+        m = sampling.m(min(N, MAX_ROWS["cosine"]))
+        reduced = f" (reduced from {sampling.anchors} to half of the rows)" if m < sampling.anchors else ""
         notes.append(f"anchors: {m}{reduced}, drawn {DRAWS} times and left out of the score")
     scored = {metric: min(N, MAX_ROWS.get(metric, N)) for metric in nulls}
     tested = {metric: len(null.rows) for metric, null in nulls.items()}
@@ -168,7 +167,7 @@ def _size_notes(spaces: dict[str, Array], nulls: dict[str, resampling.Null], set
         for count in sorted(set(counts.values()) - {N}):
             names = ", ".join(metric for metric in counts if counts[metric] == count)
             notes.append(f"{what} of {names} use a subsample of {count} of the {N} rows")
-    if settings.whiten:
+    if sampling.whiten:
         notes.append("whitened; dimensions kept: " + ", ".join(f"{n!r} {z.shape[1]}" for n, z in spaces.items()))
     if wide := [repr(name) for name, z in spaces.items() if z.shape[1] > N]:
         notes.append(
@@ -187,16 +186,10 @@ def _check_metrics(metrics: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _check_count(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        shown = repr(value) if np.isscalar(value) else f"a {type(value).__name__}"
-        raise InputError(f"{name} is {shown}; give one whole number, {least} or more")
-
-
-def _check_settings(anchors: int, whiten: bool, seed: int) -> Settings:
-    _check_count("anchors", anchors, 2)
-    _check_count("seed", seed, 0)
-    return Settings(int(anchors), bool(whiten), int(seed))
+def _check_sampling(anchors: int, whiten: bool, seed: int) -> Sampling:
+    check_count("anchors", anchors, 2)
+    check_count("seed", seed, 0)
+    return Sampling(int(anchors), bool(whiten), int(seed))
 
 
 def _prepare(spaces: Mapping[str, Any], groups: Any, whiten: bool) -> tuple[dict[str, Array], Array]:

@@ -21,7 +21,7 @@ CHUNK = 4096  # rows converted at a time, so that a space is copied only once
 
 
 @dataclass(frozen=True)
-class Settings:
+class Sampling:
     anchors: int
     whiten: bool
     seed: int
@@ -109,14 +109,14 @@ def agreement(metric: str, a: Array, b: Array) -> Array:
     return a == b if metric == "top1" else np.vecdot(a, b)
 
 
-def relative_scores(metric: str, spaces: Sequence[Array], samples: Array, settings: Settings) -> tuple[Array, Array]:
+def relative_scores(metric: str, spaces: Sequence[Array], samples: Array, sampling: Sampling) -> tuple[Array, Array]:
     """(samples, P) scores, and the (P,) score of the rows outside each sample against the anchors inside.
 
     The second never sets a row against an anchor of its own fold, so closeness in time does not inflate it.
     """
-    rows = settings.rows(metric, len(spaces[0]))
+    rows = sampling.rows(metric, len(spaces[0]))
     spaces, samples = [z[rows] for z in spaces], samples[:, rows]
-    m, draws = settings.m(len(rows)), settings.draws(len(rows))
+    m, draws = sampling.m(len(rows)), sampling.draws(len(rows))
     scored = draws[:, m:].ravel()
     inside, outside = [], []
     for sample in samples:
@@ -124,7 +124,7 @@ def relative_scores(metric: str, spaces: Sequence[Array], samples: Array, settin
         anchors = [a[sample[a]] if sample[a].sum() > 1 else a for a in draws[:, :m]]
         descriptions = []
         for z in spaces:
-            u = directions(z, sample, settings.whiten)
+            u = directions(z, sample, sampling.whiten)
             descriptions.append([describe(metric, u[d[m:]] @ u[a].T) for d, a in zip(draws, anchors, strict=True)])
         by_row = np.array(
             [
@@ -143,9 +143,9 @@ def distance_ranks(z: Array) -> Array:
     return centred_ranks((distances / _positive(distances.max()))[None])[0]
 
 
-def rsa_scores(spaces: Sequence[Array], samples: Array, settings: Settings) -> Array:
+def rsa_scores(spaces: Sequence[Array], samples: Array, sampling: Sampling) -> Array:
     """(samples, P): Spearman's correlation of distances. They are ranked once, not for each sample."""
-    rows = settings.rows("rsa", len(spaces[0]))
+    rows = sampling.rows("rsa", len(spaces[0]))
     ranks = np.array([distance_ranks(z[rows]) for z in spaces])
     i, j = np.triu_indices(len(rows), 1)
     scores = []
@@ -209,24 +209,24 @@ def moment_scores(metric: str, spaces: Sequence[Array], samples: Array) -> Array
 
 
 def sample_scores(
-    metric: str, spaces: Sequence[Array], samples: Array, settings: Settings
+    metric: str, spaces: Sequence[Array], samples: Array, sampling: Sampling
 ) -> tuple[Array, Array | None]:
     """(samples, P) scores of centred spaces and, for a relative metric, its (P,) held-out score."""
     if metric in RELATIVE:
-        return relative_scores(metric, spaces, samples, settings)
+        return relative_scores(metric, spaces, samples, sampling)
     if metric == "rsa":
-        return rsa_scores(spaces, samples, settings), None
+        return rsa_scores(spaces, samples, sampling), None
     return moment_scores(metric, spaces, samples), None
 
 
-def statistic(metric: str, x: Array, y: Array, settings: Settings) -> Callable[[Array], float]:
+def statistic(metric: str, x: Array, y: Array, sampling: Sampling) -> Callable[[Array], float]:
     """order -> the score of x against y[order], up to a factor that no order changes.
 
     Anchors move with their rows, so a row's closeness in time to an anchor counts under the null too.
     """
     if metric in RELATIVE:
-        anchors, scored = np.split(settings.draws(len(x))[0], [settings.m(len(x))])
-        u, v = (directions(z, slice(None), settings.whiten) for z in (x, y))
+        anchors, scored = np.split(sampling.draws(len(x))[0], [sampling.m(len(x))])
+        u, v = (directions(z, slice(None), sampling.whiten) for z in (x, y))
         fixed = describe(metric, u[scored] @ u[anchors].T)
         return lambda order: agreement(metric, fixed, describe(metric, v[order[scored]] @ v[order[anchors]].T)).mean()
     if metric == "rsa":

@@ -1,7 +1,9 @@
 """Reading a folder of format 1, whose provenance lists no files, and is missing if JupyterLab did the training."""
 
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
+from zipfile import ZipFile, is_zipfile
 
 import numpy as np
 import pandas as pd
@@ -43,17 +45,34 @@ def migrate(record: dict, results: Any) -> dict:
         "unfinished": record.pop("training", False),
     }
     own = [f"tables/{name}.csv" for name in TRAINING.split()]
-    own += [f"latents/{quote(system, safe='')}.npz" for system in record.get("names", ())]
+    own += [f"latents/{path.name}" for path in _saved(results, "latents/*.npz")]
     later = [f"tables/{name}.csv" for name in ANALYSES.split()]
-    figures = [f"figures/{name}.{suffix}" for name in FIGURES.split() for suffix in ("png", "pdf")]
+    names = dict.fromkeys([*FIGURES.split(), *(path.stem for path in _saved(results, "figures/*.pdf"))])
+    figures = [f"figures/{name}.{suffix}" for name in names for suffix in ("png", "pdf")]
     alone = [f"tables/{name}.csv" for name in STAND_ALONE.split()]
     alone += [
         f"notebooks/{name}.ipynb" for name in NOTEBOOKS.split() if not results.path(f"notebooks/{name}.py").exists()
     ]
-    for files, inputs in [(own[:1] + alone, []), (own[1:], own[:1]), (later, own), (figures, own + later)]:
+    later += [name for path in _saved(results, "tables/*.csv") if (name := f"tables/{path.name}") not in own + alone]
+    tables = [(own[:1] + alone, []), (own[1:], own[:1]), (later, own)]
+    for files, inputs in [*tables, (figures[:16], own + later[:4]), (figures[16:], own + later[4:])]:  # 8 of the paper
         entry = {"sha256": None, "basis": "format 1", "inputs": inputs, "commit": record.get("commit")}
         record["files"] |= {file: entry for file in files if results.path(file).exists()}
     return record
+
+
+def _saved(results: Any, pattern: str) -> list[Path]:
+    """Files of any name that a `Study` saved: its tables end in a column `profile`, and its PDFs carry no date."""
+
+    def is_ours(path: Path) -> bool:
+        if path.suffix == ".npz":
+            return is_zipfile(path) and {"format.npy", "trajectories.npy"} <= set(ZipFile(path).namelist())
+        content = path.read_bytes()
+        if path.suffix == ".csv":
+            return content.partition(b"\n")[0].endswith(b",profile")
+        return b"/Creator (Matplotlib" in content and b"/CreationDate" not in content
+
+    return sorted(filter(is_ours, (place := results.path(pattern)).parent.glob(place.name)))
 
 
 def _settings_of(runs: pd.DataFrame, record: dict, results: Any) -> dict:
@@ -66,4 +85,4 @@ def _settings_of(runs: pd.DataFrame, record: dict, results: Any) -> dict:
             with np.load(path) as latents:
                 found |= {"windows": len(latents["trial"]), "anchors": len(latents["anchors"])}
         record |= {"profile": profile, "changes": found, "parameters": found}
-    return record | {"names": names}
+    return record

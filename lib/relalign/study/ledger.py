@@ -91,8 +91,7 @@ class Ledger:
             print(f"The earlier results are now in {self.results.archive}", file=sys.stderr)
             last = "02" if retrained else "03"  # the time of runs that are reused still counts
             record["notebooks"] = {number: entry for number, entry in record["notebooks"].items() if number <= last}
-        for name in ("parts", "names"):
-            record.pop(name, None)
+        record.pop("parts", None)  # of a merged study
         self.seen.clear()
 
     def _lap(self) -> float:

@@ -18,7 +18,7 @@ from relalign.engine.keys import takes_loss
 from relalign.engine.run import Run
 from relalign.engine.single import TRAINING, check_reference, choose_method, make_job
 from relalign.errors import InputError, check_choice
-from relalign.models import FAMILIES, MODELS, OPTIONS, SEARCHES
+from relalign.models import FAMILIES, MODELS, OPTIONS, SEARCHES, Config
 from relalign.relative import PAPER, Method, Scorer
 from relalign.study import define, plots, provenance
 from relalign.study.estimate import estimate
@@ -140,8 +140,10 @@ class Study:
     def job(self, data: Dataset, model: str, seed: int, **choices: Any) -> Job:
         """A run under the study's settings. `choices` set fields of `Job` or `Config`, such as lr, k or L."""
         shared = {name: value for name, value in vars(self.settings).items() if name in (*OPTIONS, *TRAINING)}
-        own = SEARCHES.get(model, {})
-        return make_job(data, model, seed, **{k: v for k, v in shared.items() if k not in own} | choices)
+        usual = {
+            name: value for name, value in ({"k": Config.k} | shared).items() if name not in SEARCHES.get(model, ())
+        }
+        return make_job(data, model, seed, **usual | choices)
 
     def tuned(self, system: str, model: str) -> dict:
         """The choices of the sweep's candidate with the lowest validation error."""

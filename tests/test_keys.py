@@ -1,0 +1,173 @@
+"""A run's key changes with all that can change its numbers, and with little else."""
+
+import ast
+import copy
+import linecache
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from test_training import job, lorenz
+
+from relalign.engine.keys import job_keys, job_settings
+from relalign.fingerprint import digest, fingerprint
+from relalign.grid import train
+from relalign.models import BUILT_IN
+
+CELL = '''
+import math
+GAIN, LOSS = 2.0, 3.0
+def squash(x, floor=-1, *rest, scale=2, **more):
+    """A docstring."""
+    try:
+        y = x / floor  # a comment
+    except ZeroDivisionError:
+        y = ~floor
+    for i in range(4):
+        if x in (1, 5) and y is None or not i < scale:
+            continue
+        x, y = y ** 2, [v - i for v in rest if v >= 0][1:3]
+        while x > 7:
+            x //= 3
+            break
+    return (x if x == y else -y), f"{x!r:>4}", {"a": math.sin(y), **more}, (lambda u: u * GAIN + i)(LOSS)
+class Encoder:
+    SIZE = 4
+    @property
+    def width(self):
+        return 2 * self.SIZE
+    @staticmethod
+    def forward(x, c):
+        return squash(x.tanh(), scale=3 * c.width)
+'''
+KINDS = [
+    [ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Pow, ast.MatMult],
+    [ast.In, ast.NotIn, ast.Is, ast.IsNot, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq],
+    [ast.And, ast.Or],
+    [ast.USub, ast.Invert, ast.Not],
+    [ast.Break, ast.Continue, ast.Pass],
+]
+NAMES = {"x": "y", "y": "x", "GAIN": "LOSS", "LOSS": "GAIN", "ZeroDivisionError": "TypeError", "range": "iter"}
+
+
+def variants(node):
+    """Small changes of one node of a syntax tree, each with another meaning."""
+    yield from (other() for kinds in KINDS if type(node) in kinds for other in kinds if other is not type(node))
+    if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
+        yield from (ast.Constant(node.value + step) for step in (1, 0.5, 1000))
+    if isinstance(node, ast.Name) and node.id in NAMES and isinstance(node.ctx, ast.Load):
+        yield ast.Name(NAMES[node.id], node.ctx)
+    if isinstance(node, ast.Attribute):
+        yield ast.Attribute(node.value, "cos", node.ctx)
+    if isinstance(node, ast.BinOp):
+        yield ast.BinOp(node.right, node.op, node.left)
+    if isinstance(node, ast.keyword) and node.arg:
+        yield ast.keyword("floor", node.value)
+    if isinstance(node, ast.FormattedValue):
+        yield ast.FormattedValue(node.value, ord("s"), node.format_spec)
+    if isinstance(node, ast.Tuple) and isinstance(node.ctx, ast.Load) and len(node.elts) > 2:
+        yield ast.List(node.elts, node.ctx)
+
+
+def mutations(source):
+    tree = ast.parse(source)
+    for parent in list(ast.walk(tree)):
+        for name, value in ast.iter_fields(parent):
+            for i, node in enumerate(value) if isinstance(value, list) else [(None, value)]:
+                for other in variants(node):
+                    setattr(parent, name, other if i is None else [*value[:i], other, *value[i + 1 :]])
+                    yield ast.unparse(ast.fix_missing_locations(copy.copy(tree)))
+                    setattr(parent, name, value)
+
+
+def from_cell(source, hash=fingerprint):
+    names = {"__name__": "__main__"}
+    linecache.cache["<cell>"] = len(source), None, source.splitlines(keepends=True), "<cell>"
+    exec(compile(source, "<cell>", "exec"), names)
+    return hash(names["Encoder"])
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+@pytest.mark.parametrize("hash", [fingerprint, digest])
+def test_every_small_mutation_of_a_cell_changes_the_hash(hash):
+    original, edits = from_cell(ast.unparse(ast.parse(CELL)), hash), list(mutations(CELL))
+    assert len(edits) > 150 and [edit for edit in edits if from_cell(edit, hash) == original] == []
+
+
+@pytest.mark.parametrize("hash", [fingerprint, digest])
+def test_comments_and_docstrings_do_not(hash):
+    assert from_cell("\n\n" + CELL.replace("a comment", "x").replace("A docstring", "y"), hash) == from_cell(CELL, hash)
+
+
+def test_a_cell_run_statement_by_statement_has_the_same_key():
+    """IPython compiles that way, and Python then calls an imported module's functions with other bytecode."""
+    names = {"__name__": "__main__"}
+    for statement in ast.parse(CELL).body:
+        exec(compile(ast.Module([statement], []), "<live>", "exec"), names)
+    assert fingerprint(names["Encoder"]) == from_cell(CELL)
+
+
+def test_a_digest_is_the_same_on_every_python():
+    assert from_cell(CELL, digest) == "ad324ecc70b5488d"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "__import__('random').Random(N)",
+        "__import__('pandas').DataFrame({'name': [f'channel {N}'], 'gain': [1.5]})",
+        "__import__('torch').eye(N).to_sparse()",
+        "__import__('torch').nn.Dropout(N / 10)",
+        "__import__('torch').full((1,), N).add",
+        "__import__('torch').vmap(lambda x, gain=N: gain * x)",
+        "__import__('torch').no_grad()(lambda x, gain=N: gain * x)",
+        "__import__('functools').wraps(abs)(lambda x, gain=N: gain * x)",
+        "__import__('numpy').random.default_rng(N)",
+        "[(0, 1), [0, 1]][N - 1]",
+    ],
+)
+def test_a_global_object_is_hashed_by_its_value(value):
+    one, again, two = (from_cell(f"N = {N}; X = {value}; Encoder = lambda: X") for N in (1, 1, 2))
+    assert one == again != two
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "import my_helpers\ndef Encoder(x):\n    return my_helpers.f(x)",
+        "import my_helpers\ndef Encoder(x, name):\n    return getattr(my_helpers, name)(x)",
+        "def Encoder(x):\n    import my_helpers\n    return my_helpers.f(x)",
+        "def Encoder(x):\n    from my_helpers import f\n    return f(x)",
+    ],
+)
+def test_an_edited_helper_module_changes_the_key(tmp_path, monkeypatch, cell):
+    monkeypatch.syspath_prepend(tmp_path)
+    prints = []
+    for body in ("x", "2 * x"):
+        (tmp_path / "my_helpers.py").write_text(f"def f(x):\n    return {body}\n")
+        monkeypatch.delitem(sys.modules, "my_helpers", raising=False)
+        prints.append(from_cell(cell))
+    assert prints[0] != prints[1]
+
+
+def test_every_setting_and_the_data_are_in_the_key_but_not_the_anchors():
+    base, data = job(), lorenz()
+    numbers = {k: v for k, v in job_settings(base).items() if type(v) in (int, float) and k != "anchors"}
+    jobs = [base, job("gru"), job(loss=lambda *_: 0), job(error=lambda *_: 0)]
+    jobs += [replace(base, data=replace(data, **{s: -getattr(data, s)})) for s in ("train", "val", "test", "mean")]
+    jobs += [replace(base, config=replace(base.config, own={"beta": beta})) for beta in (1, 2)]
+    for name, value in numbers.items():
+        change = {name: value + 1}
+        jobs.append(replace(base, **change if name in vars(base) else {"config": replace(base.config, **change)}))
+    keys = job_keys(jobs, "cpu") + job_keys([base], "cuda")
+    assert len(set(keys)) == len(keys) > 25
+    assert job_keys([job(anchors=3)], "cpu") == keys[:1]
+
+
+def test_keys_are_the_same_in_another_process():
+    script = "from test_keys import *; print(*job_keys([*map(job, BUILT_IN)], 'cpu'))"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent, text=True)
+    train([job(name) for name in BUILT_IN])  # using the code must not change its hash
+    assert printed.split() == job_keys([job(name) for name in BUILT_IN], "cpu")
