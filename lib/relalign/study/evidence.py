@@ -1,0 +1,68 @@
+"""What notebooks 08 to 08d share: the study's final runs together with the chaotic pendulum's, and the ridge probe."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from relalign.data import Dataset, sample_windows
+from relalign.data.systems import load_system
+from relalign.relative import zscore
+from relalign.study import define
+from relalign.study.controls import linear_mse, persistence_mse, r_squared
+from relalign.study.latents import Latents
+from relalign.study.search import best_choices
+from relalign.study.study import Study
+from relalign.training import Job
+
+PENDULUM, CHAOTIC = "double_pendulum", "double_pendulum_chaotic"
+
+
+def all_systems(study: Study) -> tuple[dict[str, Latents], pd.DataFrame, pd.DataFrame]:
+    """A live study's latents by system, runs and history. The chaotic pendulum is added beside the regular one.
+
+    Its runs are trained by the first notebook that asks, and come from the store after that.
+    """
+    runs, history, s = study.table("runs"), study.table("history"), study.settings
+    latents = {system: study.latents(system) for system in runs.system.unique()}
+    if PENDULUM not in latents or CHAOTIC in latents:
+        return latents, runs, history
+    added = study.train(final_jobs(study, CHAOTIC, *runs.model.unique()), "chaotic pendulum")
+    data = added[0].job.data
+    windows = sample_windows(data.test, s.L, s.H, s.windows)
+    errors = {"persistence_mse": persistence_mse(windows), "linear_mse": linear_mse(data, s.L, s.H, s.windows)}
+    runs = pd.concat([runs, pd.DataFrame([run.summary() | errors for run in added])], ignore_index=True)
+    logs = [run.history.assign(system=CHAOTIC, model=run.job.model, seed=run.job.seed) for run in added]
+    return latents | {CHAOTIC: Latents.of(added)}, runs, pd.concat([history, *logs], ignore_index=True)
+
+
+def final_jobs(study: Study, system: str, *models: str) -> list[Job]:
+    """For each seed of those models that were run. An added chaotic pendulum borrows the regular one's settings."""
+    runs = study.table("runs")
+    source = system if system in set(runs.system) else PENDULUM
+    like = runs[(runs.system == source) & runs.model.isin(models)]
+    data = study.data[system] if source == system else load_system(system, **define.options(source))
+    tuned = {model: study.tuned(source, model) for model in like.model.unique()}
+    if source != system and "esn" in tuned:
+        tuned["esn"] = _retune_esn(study, data)
+    return [study.job(data, run.model, run.seed, **tuned[run.model]) for run in like.itertuples()]
+
+
+def _retune_esn(study: Study, data: Dataset) -> dict:
+    """A read-out that suits regular motion can blow up in closed loop, so the sweep's candidates are tried again."""
+    sweep = study.table("sweep").query("system == @PENDULUM and model == 'esn'")
+    candidates = [best_choices(row, PENDULUM, "esn") for _, row in sweep.groupby("trial")]
+    tried = study.train([study.job(data, "esn", 1000, **choices) for choices in candidates], "ESN candidates")
+    return candidates[np.argmin([run.summary()["val_mse"] for run in tried])]
+
+
+def probe(z: np.ndarray, target: np.ndarray, trial: np.ndarray, penalty: float = 1e-4) -> float:
+    """R² of the (N, d) target from the (N, k) latents, cross-validated over five folds."""
+    names, codes = np.unique(trial, return_inverse=True)
+    folds = codes % 5 if len(names) >= 5 else 5 * np.arange(len(z)) // len(z)
+    z, predicted = zscore(torch.as_tensor(z).double()).numpy(), np.empty(target.shape)
+    for held in (folds == fold for fold in np.unique(folds)):
+        centre, y = z[~held].mean(0), target[~held]
+        x = z[~held] - centre
+        W = np.linalg.solve(x.T @ x + penalty * len(x) * np.eye(x.shape[1]), x.T @ y)
+        predicted[held] = (z[held] - centre) @ W + y.mean(0)
+    return r_squared(predicted, target)
