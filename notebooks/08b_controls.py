@@ -144,8 +144,8 @@ def draw_controls(controls: pd.DataFrame, reference: str) -> plt.Figure:
     return fig
 
 
-controls = study.table("controls")
-study.save_figure(draw_controls(controls, study.reference), "controls", controls, "a point per seed; lines are means")
+controls, note = study.table("controls"), "a point per seed; controls are means"
+study.save_figure(draw_controls(controls, study.reference), "controls", controls, note)
 
 # %% [markdown]
 # ## What it shows

@@ -233,6 +233,8 @@ def draw_protocol(protocol: pd.DataFrame, reference: str) -> plt.Figure:
             if measure == "test_mse":  # whole decades, so that the axis has labels
                 low, high = np.log10(ax.get_xlim())
                 ax.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
+            else:
+                ax.locator_params(axis="x", nbins=4)
             ax.tick_params(which="minor", labelbottom=False)
             ax.grid(axis="y", color="0.92")
         axes[0].set_title(titles[name], loc="left")
@@ -259,7 +261,7 @@ def report(title: str, new: pd.DataFrame, old: pd.DataFrame, same: tuple[str, ..
     for measure, name in ({"test_mse": "test error"} | names).items():
         a, b, ratio = pairs[measure].astype(float), pairs[f"{measure}_old"].astype(float), measure == "test_mse"
         if len(gaps := (np.log(a / b) if ratio else a - b).groupby(pairs.seed).mean().dropna()):
-            print(f"  {name}: {verdict(gaps)}, by {'a factor of ' * ratio}{interval_text(gaps, log=ratio)}")
+            print(f"  {name}: {verdict(gaps)}; {'ratio' if ratio else 'difference'} {interval_text(gaps, log=ratio)}")
 
 
 def under(condition: str, case: str | None = None) -> pd.DataFrame:
@@ -269,17 +271,14 @@ def under(condition: str, case: str | None = None) -> pd.DataFrame:
 free = under("forecasts freely", "trained freely")
 report("Teacher forcing in training alone, against none:", under("forecasts freely", "teacher-forced"), free)
 report("Teacher forcing at test time too, against none:", under("given the true states"), free)
-report(
-    f"The ESN's time average against its last state, on {focus}:",
-    under("time average", focus),
-    under("last state", focus),
-)
+average, last = under("time average", focus), under("last state", focus)
+report(f"The ESN's time average against its last state, on {focus}:", average, last)
 report("The chaotic pendulum against the regular one:", under("chaotic"), under("as written"), ("case", "seed"))
 
 # %% [markdown]
 # A model that is given the true states solves an easier task, one step ahead, so its error cannot be ranked beside
-# those of free forecasts. The ESN's two latents come from one model: whatever separates them is a property of the
-# read-out point, and says nothing about forecasting. The chaotic pendulum borrows its settings, so some of its error
+# those of free forecasts. The ESN's two latents come from one model: whatever separates them belongs to the
+# measurement, and says nothing about forecasting. The chaotic pendulum borrows its settings, so some of its error
 # may be a lack of tuning.
 #
 # ## Your turn: between the last state and the average

@@ -139,16 +139,16 @@ def test_both_latents_of_the_esn_come_from_its_stored_reservoir(smoke):
         assert [row.alignment_true, row.alignment_families] == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_steadiness_of_cka_and_the_symmetry_of_agreement(smoke):
-    def cka(a, b):
-        a, b = standard(a), standard(b)
-        return np.linalg.norm(a.T @ b) ** 2 / np.linalg.norm(a.T @ a) / np.linalg.norm(b.T @ b)
+def test_the_steadiness_of_procrustes_and_the_symmetry_of_agreement(smoke):
+    def procrustes(a, b):
+        a, b = (z.astype(float) - z.mean(0) for z in (a, b))
+        return np.linalg.norm(a.T @ b, "nuc") / np.linalg.norm(a) / np.linalg.norm(b)
 
     _, spaces = lorenz(smoke)
     pairs = list(combinations(sorted(spaces[0].keys() & spaces[1].keys()), 2))
-    expected = stats.spearmanr(*([cka(z[a], z[b]) for a, b in pairs] for z in spaces)).statistic
+    expected = stats.spearmanr(*([procrustes(z[a], z[b]) for a, b in pairs] for z in spaces)).statistic
     found = table(smoke, "metrics", system="lorenz").pivot(index="a", columns="b", values="correlation")
-    assert found.shape == (6, 6) and found.cka["cka"] == pytest.approx(expected, abs=1e-5)
+    assert found.shape == (6, 6) and found.procrustes["procrustes"] == pytest.approx(expected, abs=1e-5)
     np.testing.assert_allclose(found, found.T, atol=1e-5)
 
 
@@ -156,4 +156,4 @@ def test_the_calibration_finds_every_copy_and_few_false_alarms(smoke):
     copies, independent = (table(smoke, "calibration", spaces=kind) for kind in ("copy", "independent"))
     assert len(copies) == len(independent) == 12 and (copies.significant == 1).all()
     assert independent.significant.mean() < 0.2 and min(copies.covered.mean(), independent.covered.mean()) > 0.8
-    assert (copies.score.to_numpy() > independent.score.to_numpy() + 0.2).all()
+    assert (copies.score.to_numpy() > 1.5 * independent.score.to_numpy()).all()
