@@ -84,13 +84,17 @@ def transformer(run: Tape, m: Any, x: Array, last_only: bool = False) -> Array:
         x = run(ops.repeat, x, len(m.position))
     x = run(ops.linear, x, m.embed.weight, m.embed.bias, m.position)
     for depth, block in enumerate(m.blocks, 1):
-        h = run.norm(block.norm, x)
-        kv = run.linear(block.key_value, h)
+        h, kv = run.norm(block.norm, x), block.key_value
         if last_only and depth == len(m.blocks):
-            x, h = run(ops.select, x, -1), run(ops.select, h, -1)
-        x = run(ops.add, x, run.linear(block.mix, run(ops.attention, run.linear(block.query, h), kv, HEADS)))
+            x = run(ops.select, x, -1)
+            q = run.linear(block.query, run.norm(block.norm, x))
+            attended = run(ops.one_query, q, h, kv.weight, kv.bias, HEADS)
+        else:
+            q = run.linear(block.query, h)
+            attended = run(ops.attention, q, run.linear(kv, h), HEADS, q.shape[2] // HEADS, True)
+        x = run(ops.add, x, run.linear(block.mix, attended))
         norm, up, _, down = block.mlp
-        x = run(ops.add, x, run.linear(down, run(ops.gelu, run.linear(up, run.norm(norm, x)))))
+        x = run(ops.add, x, run.linear(down, run(ops.gelu, run.linear(up, run.norm(norm, x)), run.training)))
     return run.linear(m.project, x)
 
 

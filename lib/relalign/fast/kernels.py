@@ -69,7 +69,7 @@ def linear(W: Array, b: Array, x: Array, y: Array) -> None:
 @kernel
 def outer(dy: Array, x: Array, dW: Array, db: Array, db_lanes: Array) -> None:
     """The gradients of `linear`'s weights, over as many steps at a time as stay in the cache."""
-    (m, n), T, sums = dW.shape, dy.shape[1], registers(dW)
+    (m, n), T, sums, tile = dW.shape, dy.shape[1], registers(dW), registers(dW)
     for g in range(len(dy)):
         for start in range(0, T, 50):
             stop = min(start + 50, T)
@@ -80,12 +80,15 @@ def outer(dy: Array, x: Array, dW: Array, db: Array, db_lanes: Array) -> None:
                     for s in range(4 * COLUMNS):
                         sums[s] = 0
                     for t in range(start, stop):
-                        left, right = at(dy, g, t), at(x, g, t)
-                        for s in range(4 * COLUMNS):
-                            sums[s] += left[min(j + s % 4, m - 1)] * right[min(i + s // 4, n - 1)]
+                        for r in range(4):
+                            left = at(dy, g, t)[min(j + r, m - 1)]
+                            for c in range(COLUMNS):
+                                sums[r * COLUMNS + c] += left * at(x, g, t)[min(i + c, n - 1)]
                     for s in range(4 * COLUMNS):
-                        if j + s % 4 < m and i + s // 4 < n:
-                            dW[j + s % 4, i + s // 4] += total(sums[s])
+                        tile[s] = sums[s]
+                    for r in range(min(4, m - j)):
+                        for c in range(min(COLUMNS, n - i)):
+                            dW[j + r, i + c] += total(tile[r * COLUMNS + c])
     for t in range(len(db)):
         for j in range(m):
             db[t, j] = total(at(db_lanes, 0, t)[j])
@@ -218,15 +221,27 @@ def layer_norm_back(gain: Array, x: Array, moments: Array, dy: Array, dx: Array,
 
 
 @kernel
-def attention(heads: int, q: Array, kv: Array, y: Array, shares: Array) -> None:
-    G, T, width, _ = q.shape
-    e = width // heads
-    for g in range(G):
+def gelu(x: Array, y: Array, slope: Array) -> None:
+    """The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, good to 1e-7."""
+    for i in range(x.size // LANES):
+        u = at(x, 0, 0)[i]
+        size, density = max(u, 0 - u), exp(-0.5 * u * u) * (2 * np.pi) ** -0.5
+        t = 1 / (1 + 0.2316419 * size)
+        tail = density * t * (0.31938153 + t * (t * (1.781477937 + t * (1.330274429 * t - 1.821255978)) - 0.356563782))
+        at(y, 0, 0)[i] = max(u, 0) - size * tail
+        if slope.size:
+            at(slope, 0, 0)[i] = 0.5 + u / max(size, 1e-20) * (0.5 - tail) + u * density
+
+
+@kernel
+def attention(heads: int, scale: float, causal: bool, q: Array, kv: Array, y: Array, shares: Array) -> None:
+    T, e, value = q.shape[1], q.shape[2] // heads, kv.shape[2] - q.shape[2]
+    for g in range(len(q)):
         for head in range(heads):
             for t in range(T):
-                i, seen, p = head * e, kv.shape[1] - T + t + 1, at(shares, g, head * T + t)
+                i, seen, p = head * e, t + 1 if causal else kv.shape[1], at(shares, g, head * T + t)
                 for s in range(seen):
-                    p[s] = dot(at(q, g, t) + i, at(kv, g, s) + i, e) * (1 / np.sqrt(e))
+                    p[s] = dot(at(q, g, t) + i, at(kv, g, s) + i, e) * scale
                 top, mass = p[0], 0 * p[0]
                 for s in range(seen):
                     top = max(top, p[s])
@@ -234,25 +249,27 @@ def attention(heads: int, q: Array, kv: Array, y: Array, shares: Array) -> None:
                     p[s] = exp(p[s] - top)
                     mass += p[s]
                 for s in range(seen):
-                    p[s] = p[s] / mass
-                    add(at(y, g, t) + i, p[s], at(kv, g, s) + (width + i), e)
+                    p[s] = p[s] * (1 / mass)
+                    add(at(y, g, t) + i, p[s], at(kv, g, s) + value + i, e)
 
 
 @kernel
-def attention_back(heads: int, q: Array, kv: Array, y: Array, shares: Array, dy: Array, dq: Array, d_kv: Array) -> None:
-    G, T, width, _ = q.shape
-    e = width // heads
-    for g in range(G):
+def attention_back(
+    heads: int, scale: float, causal: bool, q: Array, kv: Array, y: Array, shares: Array,
+    dy: Array, dq: Array, d_kv: Array,
+) -> None:  # fmt: skip
+    T, e, value = q.shape[1], q.shape[2] // heads, kv.shape[2] - q.shape[2]
+    for g in range(len(q)):
         for head in range(heads):
             for t in range(T):
                 i, p, d = head * e, at(shares, g, head * T + t), at(dy, g, t) + head * e
                 mean = dot(d, at(y, g, t) + i, e)
-                for s in range(kv.shape[1] - T + t + 1):
+                for s in range(t + 1 if causal else kv.shape[1]):
                     key, d_key = at(kv, g, s) + i, at(d_kv, g, s) + i
-                    d_score = p[s] * (dot(d, key + width, e) - mean) * (1 / np.sqrt(e))
+                    d_score = p[s] * (dot(d, key + value, e) - mean) * scale
                     add(at(dq, g, t) + i, d_score, key, e)
                     add(d_key, d_score, at(q, g, t) + i, e)
-                    add(d_key + width, p[s], d, e)
+                    add(d_key + value, p[s], d, e)
 
 
 @kernel

@@ -84,11 +84,10 @@ def select(x: Array, t: int) -> Result:
     return x[:, t, None].copy(), pullback
 
 
-def gelu(x: Array) -> Result:
-    u = torch.from_numpy(x)
-    return torch.nn.functional.gelu(u).numpy(), lambda d: (
-        torch.ops.aten.gelu_backward(torch.from_numpy(d), u).numpy(),
-    )
+def gelu(x: Array, training: bool) -> Result:
+    y, slope = empty(*x.shape[:3]), empty(len(x) if training else 0, *x.shape[1:3])
+    kernels.gelu(x, y, slope)
+    return y, lambda d: (np.multiply(d, slope, out=empty(*d.shape[:3])),)
 
 
 def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Result:
@@ -103,17 +102,34 @@ def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Result:
     return y, pullback
 
 
-def attention(q: Array, kv: Array, heads: int) -> Result:
-    """Causal attention. The queries are those of the last steps; kv holds each step's key, then its value."""
+def attention(q: Array, kv: Array, heads: int, head_size: int, causal: bool) -> Result:
+    """The keys are kv's first features and the values its last, so the two may be the same."""
     y, shares = zeros(*q.shape[:3]), empty(len(q), heads * q.shape[1], kv.shape[1])
-    kernels.attention(heads, q, kv, y, shares)
+    kernels.attention(heads, head_size**-0.5, causal, q, kv, y, shares)
 
     def pullback(dy: Array) -> tuple:
         dq, d_kv = zeros(*q.shape[:3]), zeros(*kv.shape[:3])
-        kernels.attention_back(heads, q, kv, y, shares, dy, dq, d_kv)
+        kernels.attention_back(heads, head_size**-0.5, causal, q, kv, y, shares, dy, dq, d_kv)
         return dq, d_kv
 
     return y, pullback
+
+
+def one_query(q: Array, h: Array, W: Array, b: Array, heads: int) -> Result:
+    """Attention over the keys and values W h + b, which are never formed: q K h = (q K) h, and sum p V h = V sum p h."""
+    width = q.shape[2]
+    own = np.eye(heads, dtype=np.float32).repeat(width // heads, 1)[..., None]  # each head becomes a step
+    u, through_keys = linear(q * own, W[:width].T.copy(), np.zeros(h.shape[2], np.float32))
+    pooled, through_pool = attention(u, h, 1, width // heads, causal=False)
+    y, through_values = linear(pooled, W[width:], b[width:])
+
+    def pullback(dy: Array) -> tuple:
+        d_pooled, dV, db = through_values(dy * own)
+        du, dh = through_pool(d_pooled)
+        dq, dKT, _ = through_keys(du)
+        return (dq * own).sum(1, keepdims=True), dh, np.concatenate([dKT.T, dV]), np.concatenate([0 * db, db])
+
+    return (y * own).sum(1, keepdims=True), pullback
 
 
 def koopman(start: Array, A: Array, H: int) -> Result:
@@ -178,7 +194,7 @@ def reservoir(esn: Any, r: Array, x: Array, last: int = 0, closed: bool = False)
     """The `last` states of an ESN that starts at r and reads x. A closed loop writes its own read-out to x first."""
     W, V, a, R, c = (np.ascontiguousarray(t) for t in (esn.W, esn.W_in, esn.bias, esn.W_out, esn.b_out))
     rows, columns = W.nonzero()
-    sparse = np.searchsorted(rows, np.arange(len(W) + 1)), columns.copy(), W[rows, columns]
+    sparse = np.searchsorted(rows, np.arange(len(W) + 1)).astype(np.uint64), columns.astype(np.uint64), W[rows, columns]
     kept, work = zeros(len(x), last, len(W), dtype=float), empty(1, 1, len(W), dtype=float)
     kernels.reservoir(*sparse, float(esn.c.leak), V, a, R if closed else R[:0], c, x, r, kept, work)
     return kept
