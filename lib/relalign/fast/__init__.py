@@ -10,7 +10,7 @@ from relalign.fingerprint import fingerprint, outline
 from relalign.training import Job, Trainer
 
 _SOURCES = {path.stem: path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))}
-_NOT_ON = {"cpu": ("cuda", "launches"), "cuda": ("adam", "cpu", "kernels", "ops", "simd")}
+_NOT_ON = {"cpu": ("cuda", "launches"), "cuda": ("adam", "blocks", "cpu", "lanes", "loops", "simd")}
 
 
 @cache

@@ -30,9 +30,8 @@ class Adam:
             if not (weight.is_contiguous() and weight.grad.is_contiguous()):
                 weight.data, weight.grad = weight.data.contiguous(), weight.grad.contiguous()
             if not (state := self.state[weight]):
-                state.update(
-                    step=torch.zeros(()), exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight)
-                )
+                state["step"] = weight.new_zeros(())
+                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
             tensors = weight, weight.grad, state["exp_avg"], state["exp_avg_sq"], state["step"]
             table.append([weight.numel(), *map(Tensor.data_ptr, tensors)])
         _clip_and_step(np.array(table, np.int64).reshape(-1, 6), lr, np.zeros(4 * LANES, np.float32))
@@ -52,13 +51,8 @@ def _clip_and_step(table: Any, lr: float, squares: Any) -> None:
         norm += square
     clip = f(1 if np.sqrt(norm) + 1e-6 < MAX_NORM else MAX_NORM / (np.sqrt(norm) + 1e-6))
     for row in table:
-        weight, gradient, first, second, step = (
-            floats(row[1]),
-            floats(row[2]),
-            floats(row[3]),
-            floats(row[4]),
-            floats(row[5]),
-        )
+        weight, gradient = floats(row[1]), floats(row[2])
+        first, second, step = floats(row[3]), floats(row[4]), floats(row[5])
         step[0] += 1
         rate, unbias = f(lr / (1 - BETA1 ** step[0])), f(1 / np.sqrt(1 - BETA2 ** step[0]))
         for i in range(row[0]):
@@ -70,9 +64,7 @@ def _clip_and_step(table: Any, lr: float, squares: Any) -> None:
 
 class FusedTrainer(Trainer):
     def optimizer(self) -> Any:
-        served = (
-            all(weight.dtype is torch.float32 for weight in self.weights) and torch.get_default_dtype() is torch.float32
-        )
+        served = all(weight.dtype is torch.float32 for weight in self.weights)
         return Adam(self.weights) if served else super().optimizer()
 
     def update(self) -> None:

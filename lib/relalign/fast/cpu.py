@@ -1,4 +1,4 @@
-"""Fast paths for the CPU: each part is written again in the operations of `ops.py`, as one node of torch's autograd."""
+"""Fast paths for the CPU: each part is written again in operations on lanes, as one node of torch's autograd."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from relalign.fast import ops
+from relalign.fast import blocks, lanes, loops
 from relalign.fast.guard import Paths, first_order
-from relalign.fast.ops import Array
+from relalign.fast.lanes import Array, Result, pack, unpack, zeros
 from relalign.models.esn import ESN
 from relalign.models.propagators import ODE_STEPS, Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
 from relalign.models.transformer import HEADS, CausalTransformer, TransformerEncoder
+
+Path = Callable[..., Array]  # (tape, module, input) -> result
 
 
 class Tape:
@@ -25,23 +27,30 @@ class Tape:
         self.training = training
         self.steps: list[tuple] = []
 
-    def __call__(self, op: Callable[..., ops.Result], *inputs: Any) -> Array:
+    def __call__(self, op: Callable[..., Result], *inputs: Any) -> Array:
         y, pullback = op(*(x.detach().contiguous().numpy() if type(x) is nn.Parameter else x for x in inputs))
         if self.training:
             self.steps.append((y, inputs, pullback))
         return y
 
     def linear(self, layer: Any, x: Array) -> Array:
-        return self(ops.linear, x, layer.weight, layer.bias)
+        return self(lanes.linear, x, layer.weight, layer.bias)
 
     def norm(self, layer: Any, x: Array) -> Array:
-        return self(ops.layer_norm, x, layer.weight, layer.bias, layer.eps)
+        return self(blocks.layer_norm, x, layer.weight, layer.bias, layer.eps)
 
     def gru(self, cell: Any, h: Array, x: Array, last: int, readout: Any = None) -> Array:
         V, W, a, b = cell._parameters.values()
         R, c = (readout.weight, readout.bias) if readout else (np.empty((0, h.shape[2]), "f"), np.empty(0, "f"))
-        return self(ops.gru, h, x, V, a, W, b, R, c, last, self.training)
+        return self(loops.gru, h, x, V, a, W, b, R, c, last, self.training)
 
+    @np.errstate(all="ignore")  # as in torch, a run diverges without warnings
+    def run(self, path: Path, m: nn.Module, x: Tensor, ndim: int) -> Tensor:
+        self.x = pack(x)
+        y = unpack(path(self, m, self.x), len(x))
+        return y if ndim == 3 else y.squeeze_(1)
+
+    @np.errstate(all="ignore")
     def gradients(self, d_result: Array) -> dict[int, Array]:
         """The gradient of every input and parameter, by its id."""
         found = {id(self.steps[-1][0]): d_result}
@@ -54,7 +63,7 @@ class Tape:
 def neural_ode(run: Tape, m: Any, z: Array) -> Array:
     inner, _, outer = m.field
     C = np.concatenate([STAGES, (m.hermite @ SLOPES).numpy()])
-    return run(ops.runge_kutta, z, inner.weight, inner.bias, outer.weight, outer.bias, C)
+    return run(loops.runge_kutta, z, inner.weight, inner.bias, outer.weight, outer.bias, C)
 
 
 def butcher(steps: int) -> tuple[Array, Tensor]:
@@ -71,30 +80,30 @@ STAGES, SLOPES = butcher(ODE_STEPS)
 
 
 def gru_from_rest(run: Tape, gru: Any, x: Array, last: int = 0) -> Array:
-    return run.gru(gru, ops.zeros(len(x), 1, gru.hidden_size), x, last or x.shape[1])
+    return run.gru(gru, zeros(len(x), 1, gru.hidden_size), x, last or x.shape[1])
 
 
 def gru_decoder(run: Tape, m: Any, path: Array) -> Array:
-    h = run.linear(m.start, run(ops.select, path, 0))
+    h = run.linear(m.start, run(lanes.select, path, 0))
     return run.linear(m.readout, run.gru(m.cell, h, path, path.shape[1], m.readout))
 
 
 def transformer(run: Tape, m: Any, x: Array, last_only: bool = False) -> Array:
     if x.shape[1] == 1:
-        x = run(ops.repeat, x, len(m.position))
-    x = run(ops.linear, x, m.embed.weight, m.embed.bias, m.position)
+        x = run(lanes.repeat, x, len(m.position))
+    x = run(lanes.linear, x, m.embed.weight, m.embed.bias, m.position)
     for depth, block in enumerate(m.blocks, 1):
         h, kv = run.norm(block.norm, x), block.key_value
         if last_only and depth == len(m.blocks):
-            x = run(ops.select, x, -1)
+            x = run(lanes.select, x, -1)
             q = run.linear(block.query, run.norm(block.norm, x))
-            attended = run(ops.one_query, q, h, kv.weight, kv.bias, HEADS)
+            attended = run(blocks.one_query, q, h, kv.weight, kv.bias, HEADS)
         else:
             q = run.linear(block.query, h)
-            attended = run(ops.attention, q, run.linear(kv, h), HEADS, q.shape[2] // HEADS, True)
-        x = run(ops.add, x, run.linear(block.mix, attended))
+            attended = run(blocks.attention, q, run.linear(kv, h), HEADS, q.shape[2] // HEADS, True)
+        x = run(lanes.add, x, run.linear(block.mix, attended))
         norm, up, _, down = block.mlp
-        x = run(ops.add, x, run.linear(down, run(ops.gelu, run.linear(up, run.norm(norm, x)), run.training)))
+        x = run(lanes.add, x, run.linear(down, run(blocks.gelu, run.linear(up, run.norm(norm, x)), run.training)))
     return run.linear(m.project, x)
 
 
@@ -102,23 +111,23 @@ class Part(torch.autograd.Function):
     """A backward pass that kernels cannot serve, such as one towards second derivatives, goes through the textbook."""
 
     @staticmethod
-    def forward(
-        ctx: Any, path: Callable[..., Array], m: nn.Module, shape: tuple, x: Tensor, *weights: Tensor
-    ) -> Tensor:
-        ctx.tape, ctx.m, ctx.lanes, ctx.ids = Tape(training=True), m, ops.pack(x), list(map(id, weights))
+    def forward(ctx: Any, path: Path, m: nn.Module, ndim: int, x: Tensor, *weights: Tensor) -> Tensor:
+        ctx.tape, ctx.m, ctx.ids = Tape(training=True), m, list(map(id, weights))
         ctx.save_for_backward(x, *weights)
-        with np.errstate(all="ignore"):
-            return ops.unpack(path(ctx.tape, m, ctx.lanes), shape)
+        return ctx.tape.run(path, m, x, ndim)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x = ctx.saved_tensors[0]
+        x = (inputs := ctx.saved_tensors)[0]
         if not first_order(dy):
-            return None, None, None, *textbook_gradients(ctx.m, ctx.saved_tensors, dy)
-        with np.errstate(all="ignore"):
-            found = ctx.tape.gradients(ops.pack(dy))
-        dx = ops.unpack(found[id(ctx.lanes)], x.shape) if x.requires_grad else None
+            return None, None, None, *textbook_gradients(ctx.m, inputs, dy)
+        found = ctx.tape.gradients(pack(dy))
+        dx = unpack(found[id(ctx.tape.x)], len(x)).view(x.shape) if x.requires_grad else None
         return None, None, None, dx, *(torch.from_numpy(found[i]) for i in ctx.ids)
+
+
+def states_of(result: Any) -> Tensor:
+    return result[0] if isinstance(result, tuple) else result  # nn.GRU also returns the last one
 
 
 def textbook_gradients(m: nn.Module, inputs: tuple[Tensor, ...], dy: Tensor) -> list[Tensor | None]:
@@ -127,25 +136,19 @@ def textbook_gradients(m: nn.Module, inputs: tuple[Tensor, ...], dy: Tensor) -> 
     with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
         x, *weights = views = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in inputs]
         y = torch.func.functional_call(m, dict(zip(dict(m.named_parameters()), weights, strict=True)), x)
-        return list(torch.autograd.grad(y[0] if type(m) is nn.GRU else y, views, dy, create_graph=again))
+        return list(torch.autograd.grad(states_of(y), views, dy, create_graph=again))
 
 
-def serve(
-    path: Callable[..., Array], axes: tuple[int, ...], m: nn.Module, x: Tensor, *more: Any, **options: Any
-) -> Any:
-    """Kernels check no sizes, so the textbook sees each new shape first: it refuses it, or gives the result's shape."""
+def serve(path: Path, axes: tuple[int, ...], m: Any, x: Tensor, *more: Any, **options: Any) -> Any:
+    """Kernels check no sizes, so the textbook sees each new shape first, and raises its error if it does not fit."""
     if more or options or x.ndim not in axes or x.dtype is not torch.float32:
         return NotImplemented
-    shapes = m.forward.shapes
-    if x.shape[1:] not in shapes:
+    if x.shape[1:] not in (tried := m.forward.tried):
         with torch.no_grad():
-            y = type(m).forward(m, x[:1])
-        shapes[x.shape[1:]] = (y[0] if type(m) is nn.GRU else y).shape[1:]
-    shape = (len(x), *shapes[x.shape[1:]])
+            tried[x.shape[1:]] = states_of(type(m).forward(m, x[:1])).ndim
     if torch.is_grad_enabled():
-        return Part.apply(path, m, shape, x, *m.forward.weights)
-    with np.errstate(all="ignore"):
-        return ops.unpack(path(Tape(training=False), m, ops.pack(x)), shape)
+        return Part.apply(path, m, tried[x.shape[1:]], x, *m.forward.weights)
+    return Tape(training=False).run(path, m, x, tried[x.shape[1:]])
 
 
 def plain_gru(m: nn.GRU, *args: Any, **options: Any) -> Any:
@@ -154,26 +157,33 @@ def plain_gru(m: nn.GRU, *args: Any, **options: Any) -> Any:
 
 
 def esn_states(m: Any, x: Tensor, skip: int = 0) -> Any:  # (B, T, d) -> (B, T - skip, k)
-    if x.requires_grad or x.shape[2:] != m.W_in.shape[1:] or not 0 <= skip < x.shape[1] or m.W.dtype != torch.float64:
+    if x.shape[2:] != m.W_in.shape[1:] or not 0 <= skip < x.shape[1] or not esn_fits(m, x):
         return NotImplemented
-    lanes, shape = ops.pack(x.double()), (len(x), x.shape[1] - skip, len(m.W))
-    return ops.unpack(ops.reservoir(m, ops.zeros(len(lanes), 1, len(m.W), dtype=float), lanes, shape[1]), shape)
+    inputs = pack(x.double())
+    return unpack(loops.reservoir(m, zeros(len(inputs), 1, m.c.k, dtype=float), inputs, x.shape[1] - skip), len(x))
 
 
 def esn_decode(m: Any, r: Tensor) -> Any:  # (B, k) -> (B, H, d)
-    if r.requires_grad or r.shape[1:] != m.W.shape[1:] or m.W.dtype != torch.float64:
+    if r.shape[1:] != (m.c.k,) or not esn_fits(m, r):
         return NotImplemented
-    lanes, shape = ops.pack(r.double()), (m.c.H, len(m.W_out))
-    ops.reservoir(m, lanes, x := ops.empty(len(lanes), *shape, dtype=float), closed=True)
-    return ops.unpack(x, (len(r), *shape)).float()
+    start = pack(r.double())
+    loops.reservoir(m, start, x := lanes.empty(len(start), m.c.H, m.c.d, dtype=float), closed=True)
+    return unpack(x, len(r)).float()
 
 
-PARTS: dict[type, tuple[Callable[..., Array], tuple[int, ...]]] = {  # the path, and how many axes its input may have
-    Koopman: (lambda run, m, z: run(ops.koopman, z, m.A, m.H), (2,)),
+def esn_fits(m: Any, x: Tensor) -> bool:
+    """Its kernel has no backward pass, and trusts the sizes."""
+    tensors, k, d = (m.W, m.W_in, m.bias, m.W_out, m.b_out), m.c.k, m.c.d
+    sized = [t.shape for t in tensors] == [(k, k), (k, d), (k,), (d, k), (d,)]
+    return sized and not x.requires_grad and all(t.dtype is torch.float64 and not t.requires_grad for t in tensors)
+
+
+PARTS: dict[type, tuple[Path, tuple[int, ...]]] = {  # the path, and how many axes its input may have
+    Koopman: (lambda run, m, z: run(loops.koopman, z, m.A, m.H), (2,)),
     NeuralODE: (neural_ode, (2,)),
     GRUEncoder: (lambda run, m, x: gru_from_rest(run, m.gru, x, last=1), (3,)),
-    LatentGRU: (lambda run, m, z: run.gru(m.cell, z, ops.zeros(len(z), m.H, 1), m.H), (2,)),
-    AutoregressiveGRU: (lambda run, m, z: run.gru(m.cell, z, ops.zeros(len(z), m.H, 0), m.H, m.readout), (2,)),
+    LatentGRU: (lambda run, m, z: run.gru(m.cell, z, zeros(len(z), m.H, 1), m.H), (2,)),
+    AutoregressiveGRU: (lambda run, m, z: run.gru(m.cell, z, zeros(len(z), m.H, 0), m.H, m.readout), (2,)),
     GRUDecoder: (gru_decoder, (3,)),
     CausalTransformer: (transformer, (2, 3)),
     TransformerEncoder: (lambda run, m, x: transformer(run, m.net, x, last_only=True), (3,)),

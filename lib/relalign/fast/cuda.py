@@ -4,16 +4,19 @@ A training step of these models is thousands of tiny kernels, so launching them 
 A graph launches a whole step with one call, and streams let the steps of different runs overlap.
 """
 
+import gc
 import os
 import random
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relalign.fast import make_trainer
 from relalign.fingerprint import fingerprint
@@ -23,6 +26,31 @@ MAX_LANES = 32  # torch keeps this many streams
 MAX_QUEUED = 32  # steps in flight on one stream
 MAX_BYTES = 16 * 2**30  # no further run starts above this, or above 60% of the card
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", str(MAX_LANES))
+
+
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """Full float32 for every family, and no kernel whose sums depend on timing. The user's settings come back after.
+
+    By default cuDNN runs GRUs in TF32, and the backward pass of memory-efficient attention does not repeat.
+    """
+    cudnn = torch.backends.cudnn
+    backends: list[Any] = [cudnn.rnn, cudnn.conv, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    settings: list[tuple] = [(backend, "fp32_precision", "ieee") for backend in backends]
+    settings += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+    with ExitStack() as undo, sdpa_kernel(SDPBackend.MATH):
+        for owner, name, _ in settings:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+        # torch's older switches must agree with `fp32_precision`; they cannot be read once a user has set that alone
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for owner, name, value in settings:
+            setattr(owner, name, value)
+        yield
 
 
 class Lane:
@@ -50,7 +78,7 @@ class Lane:
             trainer.update()
         trainer.evaluate()
         if not (reason := _why_not_recordable(trainer)):
-            trainer.adam.zero_grad()
+            trainer.model.zero_grad()
             self.stream.synchronize()
             default.graphsafe_set_state(self.generator)
             try:
@@ -80,6 +108,7 @@ class Lane:
                 trainer.log(*self.outputs)
                 self.evaluating = False
             elif trainer.evaluation_due:
+                self.generator.manual_seed(trainer.noise_seed)
                 self.graphs[1].replay()
                 self.evaluating = True
             else:
@@ -137,6 +166,7 @@ def _why_not_recordable(trainer: Trainer) -> str:
 def has_room() -> bool:
     limit = min(MAX_BYTES, 0.6 * torch.cuda.get_device_properties().total_memory)
     if torch.cuda.memory_reserved() > limit:
+        gc.collect()  # a module and its stand-in refer to each other
         torch.cuda.empty_cache()  # releases the graphs of finished runs
     return torch.cuda.memory_reserved() <= limit
 
@@ -144,14 +174,15 @@ def has_room() -> bool:
 LANES: dict[str, Lane] = {}  # kept from one call to the next, so that a checkpoint costs no new recording
 
 
-def interleave(work: dict[str, tuple[Job, State | None]], seconds: float) -> Iterator[tuple[str, State]]:
-    """Train for about `seconds`, and yield the state of each run that was started. A finished run frees its lane."""
+@repeatable()
+def interleave(work: dict[str, tuple[Job, State | None]], seconds: float) -> dict[str, State]:
+    """Train for about `seconds`, and return the state of each run that was started. A finished run frees its lane."""
     for key in list(LANES):
         state = work[key][1] if key in work else None
         if state is None or int(state["step"]) != LANES[key].trainer.step:
             LANES.pop(key).stream.synchronize()
     waiting, stop = [key for key in work if key not in LANES], time.monotonic() + seconds
-    full = not has_room()
+    full, states = not has_room(), {}
     while waiting or LANES:
         if waiting and (not LANES or (not full and len(LANES) < MAX_LANES)):
             slot = min(set(range(MAX_LANES)) - {lane.slot for lane in LANES.values()})
@@ -165,12 +196,13 @@ def interleave(work: dict[str, tuple[Job, State | None]], seconds: float) -> Ite
                 full = True
         for key in [key for key, lane in LANES.items() if lane.ready()]:
             if LANES[key].trainer.done:
-                yield key, LANES.pop(key).state()
+                states[key] = LANES.pop(key).state()
                 full = not has_room()
             else:
                 LANES[key].advance()
         if time.monotonic() > stop:
             break
-    yield from ((key, lane.state()) for key, lane in list(LANES.items()))
+    states |= {key: lane.state() for key, lane in LANES.items()}
     for key in [key for key, lane in LANES.items() if lane.trainer.done]:
         del LANES[key]
+    return states

@@ -33,9 +33,8 @@ PINS = {  # the code that the fast paths were written for; tests/test_fast.py pr
     "ESN": "bb2fa1fe330e4462",
     "step": "4ab37a89640c5a80",
 }
-_TRANSFORMER = (
-    "Linear ModuleList (Block LayerNorm Linear Linear Linear Sequential LayerNorm Linear GELU Linear )+Linear "
-)
+_BLOCK = "Block LayerNorm Linear Linear Linear Sequential LayerNorm Linear GELU Linear "
+_TRANSFORMER = f"Linear ModuleList ({_BLOCK})+Linear "
 INSIDE = {  # the classes of a part's submodules, in order and as a regular expression
     Koopman: "",
     NeuralODE: "Sequential Linear Tanh Linear ",
@@ -48,30 +47,49 @@ INSIDE = {  # the classes of a part's submodules, in order and as a regular expr
     TransformerEncoder: "CausalTransformer " + _TRANSFORMER,
     ESN: "",
 }
-OPTIONS = dict(solver="fixed", approximate="none", bias=True, num_layers=1, bidirectional=False, batch_first=True)
+_GRU = {"weight_ih": 2, "weight_hh": 2, "bias_ih": 1, "bias_hh": 1}
+WEIGHTS = {  # each class's own parameters, in order, with their ndim
+    nn.Linear: {"weight": 2, "bias": 1},
+    nn.LayerNorm: {"weight": 1, "bias": 1},
+    nn.GRUCell: _GRU,
+    nn.GRU: {f"{name}_l0": ndim for name, ndim in _GRU.items()},
+    Koopman: {"A": 2},
+    CausalTransformer: {"position": 2},
+}
+OPTIONS = dict(solver="fixed", approximate="none", batch_first=True)
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def unedited(cls: Any) -> bool:
     """Whether a class of ours has its pinned code, or a class of torch has torch's own `forward`."""
-    if cls is getattr(nn, cls.__name__, None):
+    if cls.__module__.startswith("torch.nn.modules."):
         return getattr(cls.forward, "__globals__", {}).get("__name__", "").startswith("torch.nn.modules.")
     return cls.__name__ in PINS and cls.__module__.startswith("relalign.") and digest(cls, True) == PINS[cls.__name__]
 
 
 def step_digest() -> str:
+    """Of the methods of `Trainer` that the fused step of `adam.py` stands for, or runs beside."""
     return digest([Trainer.update, Trainer.loss, Trainer.optimizer, Trainer.measure], own=True)
+
+
+def as_written(part: nn.Module) -> bool:
+    """Whether a part has the submodules, the parameters and the code that its fast path stands for."""
+    modules = list(part.modules())
+    weights = [[(name, p.ndim) for name, p in m.named_parameters(recurse=False)] for m in modules]
+    return (
+        re.fullmatch(INSIDE[type(part)], "".join(f"{type(m).__name__} " for m in modules[1:])) is not None
+        and len(modules) == len(list(part.named_modules(remove_duplicate=False)))
+        and weights == [list(WEIGHTS.get(type(m), {}).items()) for m in modules]
+        and all(map(unedited, set(map(type, modules))))
+    )
 
 
 def install(model: nn.Module, paths: Paths) -> None:
     """Give every known part of a model its stand-in. Parameters and their names stay as they are."""
     for module in model.modules():
         for (cls, method), path in paths.items():
-            if type(module) is cls and method not in vars(module):
-                classes = [type(inner) for inner in module.modules()]
-                names = "".join(f"{inner.__name__} " for inner in classes[1:])
-                if re.fullmatch(INSIDE[cls], names) and all(map(unedited, set(classes))):
-                    setattr(module, method, StandIn(module, method, path))
+            if type(module) is cls and method not in vars(module) and as_written(module):
+                setattr(module, method, StandIn(module, method, path))
 
 
 class StandIn:
@@ -81,7 +99,7 @@ class StandIn:
         self.module, self.method, self.path = module, method, path
         self.modules = list(module.modules())
         self.members, self.weights = self.current_members(), list(module.parameters())
-        self.shapes: dict[torch.Size, torch.Size] = {}  # of one window: from the input's to the result's
+        self.tried: dict[torch.Size, int] = {}  # shapes of a window that the textbook accepts, and its result's ndim
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         if args and ordinary(args[0]) and self.untouched():
@@ -91,7 +109,11 @@ class StandIn:
         return getattr(type(self.module), self.method)(self.module, *args, **options)
 
     def current_members(self) -> list:
-        return [x for m in self.modules for x in (*m._modules.values(), *m._parameters.values())]
+        """All submodules, parameters and methods."""
+        found: list = []
+        for m in self.modules:
+            found += *m._modules.values(), *m._parameters.values(), *filter(callable, vars(type(m)).values())
+        return found
 
     def untouched(self) -> bool:
         members = self.current_members()
@@ -107,7 +129,7 @@ def plain(module: nn.Module) -> bool:
         not any(map(own.get, HOOKS))
         and all(type(own[name]) is StandIn for name in own.keys() & vars(type(module)).keys())
         and all(own[name] == OPTIONS[name] for name in own.keys() & OPTIONS.keys())
-        and all(p is not None and p.requires_grad and p.dtype is torch.float32 for p in module._parameters.values())
+        and all(p.requires_grad and p.dtype is torch.float32 for p in own["_parameters"].values())
     )
 
 

@@ -1,4 +1,4 @@
-"""Fast paths for CUDA, where launching an operation costs more than running it: the same results in fewer operations."""
+"""Fast paths for CUDA, where launching an operation costs more than running it: the same results in fewer of them."""
 
 from typing import Any
 

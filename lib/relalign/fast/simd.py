@@ -18,14 +18,17 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8
-_STAMP = f"_{LANES}_{zlib.crc32(Path(__file__).read_bytes()):x}"
+LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8  # type: ignore[attr-defined]
+_SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_STAMP = f"_{LANES}_{zlib.crc32(_SOURCE):x}"
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile at first use, and keep the result on disk. A kernel allocates nothing and checks no index."""
-    function.__qualname__ += _STAMP  # names the cache, which would otherwise outlive an edit of this file
-    return njit(function, cache=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+    function.__qualname__ += (
+        _STAMP  # names the cache, which would otherwise outlive an edit of a function that this one calls
+    )
+    return njit(function, cache=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 
 
 class _OfFloats(types.Type):
