@@ -26,7 +26,7 @@ import torch
 LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 PLAIN = (str, bytes, int, float, complex, type(None), type(...), range, slice, torch.dtype, torch.device)
 SILENT = ("NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "PRECALL", "PUSH_NULL")  # vary with layout and imports
-UNREAD = ("annotation", "returns", "type_comment", "ctx", "kind", "decorator_list")  # fields of a syntax tree
+UNREAD = ("annotation", "returns", "type_comment", "ctx", "kind")  # fields of a syntax tree
 CALLING = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
 

@@ -90,11 +90,11 @@ def _join(file: str, owners: list[tuple[Results, dict]], everywhere: bool) -> by
     alike = not any(
         training_changes(b, main) or scoring_changes(b, main) or b["seeds"] != bases[0]["seeds"] for b in bases
     )
-    inputs = owners[0][1]["files"][file]["inputs"]
-    if alike and not (file == SWEEP or inputs and "system" in tables[0]):  # it owes nothing to the training
+    entries = [record["files"][file] for _, record in owners]
+    if alike and file != SWEEP and not any(entry["inputs"] for entry in entries):  # it owes nothing to the training
         return contents[0]
     partial = not everywhere and pairs.maker(file) in pairs.MAIN  # the main figures show every system
-    if not alike or partial or any(record["files"][file].get("whole") for _, record in owners):
+    if not alike or partial or "system" not in tables[0] or any(entry.get("whole") for entry in entries):
         print(f"{file} cannot be joined from these parts; {remake(file)} on the merged study", file=sys.stderr)
         return None
     return table_bytes(pd.concat(tables))
