@@ -17,10 +17,11 @@
 # %% [markdown]
 # # 13. Speed
 #
-# **How much faster than plain PyTorch does the study train, and how does the cost grow?**
+# **How much faster than plain PyTorch does the study train, and how close is that to what a core can do?**
 #
-# The baseline is the same models, sizes and batches, trained one after another in eager PyTorch with textbook loops
-# and torchdiffeq. With a profile this notebook times both on your machine; otherwise it shows the published timings.
+# The baseline is the textbook models of [notebook 02](02_models.ipynb) in eager PyTorch, with the same sizes, solver
+# and batches. With a profile this notebook times both on the machine that runs it, never on a cluster; otherwise it
+# shows the published timings.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -42,50 +43,48 @@ import torch
 
 import relalign as ra
 from relalign.engine.workers import count_devices, one_thread
+from relalign.fast import guard, launches, make_trainer
 from relalign.grid import train
-from relalign.models import Config
-from relalign.models.propagators import NeuralODE
+from relalign.models import PAPER_MODELS, Config, family
+from relalign.models.transformer import TransformerEncoder
 from relalign.study import Study, plots
-from relalign.training import Job, Trainer
+from relalign.training import Job
 
 study = Study(profile, out, changes)
 s = study.settings
+device = s.device if torch.cuda.is_available() else "cpu"  # the study's GPUs may be those of a cluster
+print(study)
 
 # %% [markdown]
-# ## The same numbers, with fewer operations
+# ## The same numbers, with less overhead
 #
 # These models are so small that a step costs roughly
 #
 # $$\text{time} \approx \text{operations} \times \text{overhead} + \text{arithmetic},$$
 #
-# and the first term is large. So the fast paths cut operations: Koopman powers by doubling, a GRU whose gradient is
-# written out, and an ODE solver that evaluates the field 41 times where torchdiffeq's `rk4` needs 200. On a GPU, each
-# step is also recorded as a CUDA graph, and many runs share the card. Here is the solver:
-
-# %%
-plots.source(NeuralODE.fixed_steps)
-
-# %% [markdown]
-# Speed must not change the result. `node_gru` uses two of the fast paths, and should train to the baseline's error.
+# and in eager PyTorch the first term rules. On a CPU, each recurrent, ODE or transformer part therefore runs as a few
+# compiled kernels, and so does Adam. On a GPU, a step is recorded as a CUDA graph, and many runs share the card. A part
+# or a loss that you have changed runs as you wrote it: [the manual](../docs/performance.md) says what applies when.
+#
+# Speed must not change the result. `node_gru` uses three of the kernels, and should train to the baseline's error.
 
 
 # %%
-def baseline(job: Job, device: str = "cpu") -> Trainer:
-    trainer = Trainer(replace(job, config=replace(job.config, fast=False, solver="rk4")), device)
-    while not trainer.done:
-        trainer.advance()
-    return trainer
+def textbook(job: Job) -> Job:
+    return replace(job, config=replace(job.config, fast=False))
 
 
-lorenz = ra.load_system("lorenz")
-small = Job(lorenz, "node_gru", Config(d=3, L=16), batch=16, steps_per_epoch=10, max_epochs=1, windows=100)
-slow, fast = baseline(small).history[-1][1], train([small])[0].summary()["val_mse"]
-print("validation errors agree within 0.1%:", abs(fast / slow - 1) < 1e-3)
+lorenz, brief = ra.load_system("lorenz"), {"steps_per_epoch": 10, "max_epochs": 1, "windows": 100, "loss": "mse"}
+small = Job(lorenz, "node_gru", Config(d=3, L=16), batch=16, builder=PAPER_MODELS["node_gru"], **brief)
+slow, fast = (run.summary()["val_mse"] for run in train([textbook(small), small]))
+assert abs(fast / slow - 1) < 1e-3
 
 # %% [markdown]
 # ## Measuring
 #
-# Memory is the resident memory of this process and its workers together, sampled as the work goes on.
+# A step's time is the median over several, on one core. Its arithmetic is that of the matrix products, forward and
+# backward, that the forecast depends on. The yardstick is the rate of one large product on the same core. Memory is the
+# resident memory of this process and its workers together.
 
 
 # %%
@@ -97,7 +96,7 @@ def measure(work: Callable[..., object], *args: object, **options: object) -> di
             with suppress(psutil.NoSuchProcess):
                 samples.append(sum(p.memory_info().rss for p in [me, *me.children(recursive=True)]))
 
-    if s.device == "cuda":
+    if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
     threading.Thread(target=watch, daemon=True).start()
     start = time.perf_counter()
@@ -106,9 +105,101 @@ def measure(work: Callable[..., object], *args: object, **options: object) -> di
     finally:
         finished.set()
     seconds = time.perf_counter() - start
-    on_gpu = torch.cuda.max_memory_reserved() if s.device == "cuda" else 0
+    on_gpu = torch.cuda.max_memory_reserved() if device == "cuda" else 0
     return {"seconds": seconds, "peak_gb": max(samples) / 1e9, "gpu_gb": on_gpu / 1e9}
 
+
+# %%
+def median_seconds(work: Callable[[], object], repeats: int) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    with one_thread():
+        return float(np.median([once() for _ in range(2 + repeats)][2:]))
+
+
+def step_ms(job: Job, on: str = device) -> float:
+    trainer = make_trainer(replace(job, windows=2), on)
+    trainer.load_batch()
+    return 1000 * median_seconds(trainer.update, repeats=3 if profile == "smoke" else 20)
+
+
+def step_flops(job: Job) -> int:
+    model, c = job.untrained_model(), job.config
+    guard.install(model, {part: path for part, path in launches.PATHS.items() if part[0] is TransformerEncoder})
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:  # the encoder's last token alone
+        model(torch.zeros(job.batch, c.L, c.d)).sum().backward()
+    return counter.get_total_flops()
+
+
+# %% [markdown]
+# ## Model by model
+#
+# At the profile's sizes. On a GPU, the fast path trains 32 seeds at once, and its time is a step's share.
+
+# %%
+if study.live:
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    data, epochs = next(iter(study.data.values())), min(s.max_epochs, 8)
+    models = [model for model in s.models if model != "esn"] or ["mlp"]
+
+    def grid(models: list[str], seeds: int) -> list[Job]:
+        choices = {"k": s.width, "lr": 3e-3, "max_epochs": epochs}
+        return [study.job(data, model, seed, **choices) for model in models for seed in range(seeds)]
+
+    def fast_ms(job: Job) -> float:
+        if device == "cpu":
+            return step_ms(job)
+        return (
+            1000 * measure(train, grid([job.model], 32), device=device)["seconds"] / (32 * epochs * s.steps_per_epoch)
+        )
+
+    size = 512 if device == "cpu" else 4096
+    square = torch.ones(size, size, device=device)
+    peak = 2 * size**3 / median_seconds(lambda: square @ square, 20)
+    rows = {j.model: [step_ms(textbook(j)), fast_ms(j), step_flops(j) / 1e6] for j in grid(models, 1)}
+    table = pd.DataFrame(rows, index=["baseline_ms", "fast_ms", "mflop"]).T.rename_axis("model")
+    table.loc["all"] = table.sum()
+    study.save_table(
+        "speed_models", table.assign(ratio=table.baseline_ms / table.fast_ms, peak_gflops=peak / 1e9).reset_index()
+    )
+
+study.table("speed_models").drop(columns="profile").set_index("model").round(1)
+
+# %% [markdown]
+# ## The whole grid
+#
+# The same runs by both paths, with all overheads: starting the workers, and evaluating each epoch. On a CPU, both have
+# every core. On a GPU, the baseline trains one run after another, and the fast path has one card.
+
+
+# %%
+def one_by_one(jobs: list[Job]) -> None:
+    for trainer in (make_trainer(job, device) for job in jobs):
+        while not trainer.done:
+            trainer.advance()
+
+
+if study.live:
+    jobs, workers = grid(models, 1 if profile == "smoke" else 2), s.workers if device == "cpu" else 1
+    plain = [textbook(job) for job in jobs]
+    timings = {
+        "baseline": measure(one_by_one, plain) if device == "cuda" else measure(train, plain, workers=workers),
+        "fast": measure(train, jobs, device=device, workers=workers),
+    }
+    sizes = {"runs": len(jobs), "steps": len(jobs) * epochs * s.steps_per_epoch}
+    table = pd.DataFrame([{"path": path} | sizes | timing for path, timing in timings.items()])
+    name = torch.cuda.get_device_name() if device == "cuda" else "CPU core"
+    setup = f"{workers or count_devices(device)} x {name}, L = {s.L}, width {s.width}, batch {s.batch}"
+    rates = {"steps_per_second": table.steps / table.seconds, "ratio": table.seconds[0] / table.seconds}
+    study.save_table("speed_grid", table.assign(**rates, setup=setup))
+study.table("speed_grid").drop(columns=["setup", "profile"]).round(1)
 
 # %% [markdown]
 # ## Comparing large spaces
@@ -119,7 +210,7 @@ def measure(work: Callable[..., object], *args: object, **options: object) -> di
 # %%
 if study.live:
     rng, rows = np.random.default_rng(0), []
-    largest, k = (2000, 16) if profile == "smoke" else (100_000, 768)
+    largest, k = (1000, 8) if profile == "smoke" else (100_000, 768)
     for N in (largest // 10, largest):
         a = rng.standard_normal((N, k), dtype=np.float32)
         spaces = {"a": a, "b": a + rng.standard_normal((N, k), dtype=np.float32)}
@@ -128,69 +219,22 @@ if study.live:
     study.save_table("speed_compare", pd.DataFrame(rows).drop(columns="gpu_gb"))
 study.table("speed_compare").round(1)
 
-# %% [markdown]
-# ## Model by model
-#
-# Milliseconds per training step, at the profile's sizes. On a CPU, both paths have one core
-# here. On a GPU, the fast path trains 32 seeds at once.
-
-# %%
-if study.live:
-    data = next(iter(study.data.values()))
-    models = [model for model in s.models if model != "esn"] or ["mlp"]
-    seeds, epochs = (32, s.max_epochs) if s.device == "cuda" else (1, 1)
-
-    def grid(models: list[str], seeds: int, epochs: int, **options: int) -> list[Job]:
-        choices = {"k": s.width, "lr": 3e-3, "max_epochs": epochs, "patience": epochs} | options
-        return [study.job(data, model, seed, **choices) for model in models for seed in range(seeds)]
-
-    rows, unwatched = [], {"windows": 2, "anchors": 1}  # almost no evaluation
-    for model in models:
-        [job] = grid([model], 1, 1, **unwatched)
-        with one_thread():
-            baseline(replace(job, steps_per_epoch=2), s.device)  # a warm-up
-            slow = measure(baseline, job, s.device)["seconds"]
-        fast = measure(train, grid([model], seeds, epochs, **unwatched), device=s.device)["seconds"] / (seeds * epochs)
-        rows.append({"model": model, "baseline_ms": slow, "fast_ms": fast})
-    per_model = 1000 * pd.DataFrame(rows).set_index("model") / s.steps_per_epoch
-    per_model.loc["all"] = per_model.sum()
-    study.save_table("speed_models", per_model.assign(ratio=lambda t: t.baseline_ms / t.fast_ms).reset_index())
-study.table("speed_models").set_index("model").round(1)
-
-# %% [markdown]
-# ## The whole grid, at 1x and 10x the runs
-#
-# Now with every core or GPU, and with all overheads: starting the workers, and evaluating each epoch. The baseline has
-# torch's own threads. On a CPU the runs are one epoch long, so the overheads weigh more than they do in the study.
-
-# %%
-if study.live:
-    few = grid(models, 1, 1)
-    timing = measure(lambda: [baseline(job, s.device) for job in few])
-    rows = [{"path": "baseline", "runs": len(few), "steps": len(few) * s.steps_per_epoch} | timing]
-    for factor in (1, 10):
-        jobs = grid(models, factor, epochs)
-        timing = measure(train, jobs, device=s.device, workers=s.workers, scheduler=s.scheduler)
-        rows.append({"path": "fast", "runs": len(jobs), "steps": len(jobs) * epochs * s.steps_per_epoch} | timing)
-    table = pd.DataFrame(rows).assign(steps_per_second=lambda t: t.steps / t.seconds)
-    name = torch.cuda.get_device_name() if s.device == "cuda" else "CPU core"
-    setup = f"{s.workers or count_devices(s.device)} x {name}, L = {s.L}, width {s.width}, batch {s.batch}"
-    study.save_table("speed_grid", table.assign(ratio=table.steps_per_second / table.steps_per_second[0], setup=setup))
-study.table("speed_grid").drop(columns=["setup", "profile"]).round(1)
-
 # %% tags=["figure"]
 per_model, whole, sizes = (study.table(f"speed_{name}") for name in ("models", "grid", "compare"))
-fig, (left, middle, right) = plt.subplots(1, 3, figsize=(10, 3.4), width_ratios=[1.5, 1, 1])
-each = per_model[per_model.model != "all"]
-left.barh(each.model.map(plots.label), each.baseline_ms, color="0.85", label="baseline")
-left.barh(each.model.map(plots.label), each.fast_ms, height=0.45, color=each.model.map(plots.colour))
+each = per_model[per_model.model != "all"].reindex(columns=[*per_model, *{"mflop", "peak_gflops"} - set(per_model)])
+families = each.groupby(each.model.map(family), sort=False)[["mflop", "baseline_ms", "fast_ms"]].sum(min_count=1)
+share = 100 * families[["baseline_ms", "fast_ms"]].rdiv(families.mflop, axis=0) / each.peak_gflops.max()
+
+fig, (left, rate, middle, right) = plt.subplots(1, 4, figsize=(11.5, 3.4), width_ratios=[1.5, 1.1, 0.9, 1.1])
+for ax, names, table in [(left, each.model, each), (rate, share.index, share)]:
+    ax.barh(names.map(plots.label), table.baseline_ms, height=0.8, color="0.85")
+    ax.barh(names.map(plots.label), table.fast_ms, height=0.4, color=names.map(plots.colour))
+    ax.invert_yaxis()
+    ax.margins(x=0.14)
 left.bar_label(left.containers[0], [f"{ratio:.1f}x" for ratio in each.ratio], padding=3, fontsize=8)
-left.invert_yaxis()
-left.margins(x=0.12)
 left.set(xlabel="ms per step (grey: baseline, colour: fast)", title="one model")
-bars = middle.bar(
-    whole.path + "\n" + whole.runs.astype(str) + " runs", whole.steps_per_second, color=["0.85", "0.4", "0.4"]
-)
+rate.set(xlabel="% of the matrix-product rate", title="one family")
+bars = middle.bar(whole.path + "\n" + whole.runs.astype(str) + " runs", whole.steps_per_second, color=["0.85", "0.4"])
 middle.bar_label(bars, [f"{row.ratio:.1f}x, {row.peak_gb:.1f} GB" for row in whole.itertuples()], fontsize=8)
 middle.set(ylabel="steps per second", title="the grid, with overheads")
 bars = right.bar(sizes.rows.map("{:,} rows".format), sizes.seconds, color="0.4", width=0.6)
@@ -199,20 +243,25 @@ right.set(ylabel="seconds", title=f"compare, {sizes.features[0]} features")
 study.save_figure(fig, "speed", None, f"{whole.profile[0]} profile, timed on {whole.setup[0]}")
 
 # %% [markdown]
-# `docs/performance.md` gives these figures with their hardware, and says which paths have not run on a GPU.
+# ## What it shows
+
+# %%
+print(f"On {whole.setup[0]}, the same {whole.runs[0]} runs train {whole.ratio[1]:.1f} times as fast as the baseline.")
+for name, row in share.dropna().iterrows():
+    print(f"  {plots.label(name)} family: {row.fast_ms:.0f}% of the matrix-product rate, from {row.baseline_ms:.0f}%")
+
+# %% [markdown]
+# What is missing from 100% goes to activations, to moving memory, and to the overhead that remains.
+# [The manual](../docs/performance.md) gives these figures with their hardware, and says what has not run on a GPU.
 #
 # ## Your turn: what would a larger batch cost?
 #
-# Where the curve is flat, overhead rules and a larger batch is nearly free; stacking several seeds into one model
-# would pay there too. Where it follows the dashed line, arithmetic rules.
+# Where the curve is flat, overhead rules and a larger batch is nearly free. Where it follows the dashed line,
+# arithmetic rules.
 
 # %%
 batches = np.array([4, 16, 64, 256])
-jobs = [
-    Job(lorenz, "gru", Config(d=3, L=32), batch=int(b), steps_per_epoch=15, max_epochs=1, windows=2, anchors=1)
-    for b in batches
-]
-cost = np.array([1000 * measure(train, [job])["seconds"] / 15 for job in jobs])
+cost = np.array([step_ms(Job(lorenz, "gru", Config(d=3, L=32), batch=int(b)), on="cpu") for b in batches])
 fig, ax = plt.subplots(figsize=(4.5, 2.8))
 ax.loglog(batches, cost, "o-", color=plots.colour("gru"))
 ax.loglog(batches[1:], cost[-1] * batches[1:] / batches[-1], "--", color="0.6")

@@ -13,7 +13,7 @@ from relalign.atomic import writing
 from relalign.errors import InputError
 from relalign.study.ledger import SWEEP, enter
 from relalign.study.provenance import scoring_changes, training_changes
-from relalign.study.results import Results, parse_table, remake, table_bytes
+from relalign.study.results import Results, dependents, parse_table, remake, table_bytes
 
 RUNS = "tables/runs.csv"
 
@@ -91,7 +91,7 @@ def _join(file: str, owners: list[tuple[Results, dict]], everywhere: bool) -> by
         training_changes(b, main) or scoring_changes(b, main) or b["seeds"] != bases[0]["seeds"] for b in bases
     )
     entries = [record["files"][file] for _, record in owners]
-    if alike and file != SWEEP and not any(entry["inputs"] for entry in entries):  # it owes nothing to the training
+    if alike and file != SWEEP and file not in dependents(owners[0][1], SWEEP):  # it owes nothing to the training
         return contents[0]
     partial = not everywhere and pairs.maker(file) in pairs.MAIN  # the main figures show every system
     if not alike or partial or "system" not in tables[0] or any(entry.get("whole") for entry in entries):
