@@ -70,7 +70,8 @@ def layer_output(model: nn.Module, layer: str, inputs: torch.Tensor, batch: int 
 doubler = nn.Sequential(nn.Linear(1, 1, bias=False), nn.ReLU())
 doubler[0].weight.data.fill_(2)
 x = torch.tensor([[-1.0], [3.0]])
-print("before the ReLU:", layer_output(doubler, "0", x).tolist(), "after:", layer_output(doubler, "1", x).tolist())
+assert layer_output(doubler, "0", x).tolist() == [[-2], [6]]  # before the ReLU
+assert layer_output(doubler, "1", x).tolist() == [[0], [6]]
 
 # %% [markdown]
 # Two untrained networks stand in for yours. Both see the same 600 Lorenz states, 30 from each of 20 trajectories.
@@ -118,11 +119,11 @@ _ = fig.legend(loc="outside upper center", ncols=3)
 # Two things are worth carrying over to your own data. Networks that were never trained can align almost perfectly,
 # because both are smooth functions of the same input: compare your trained models with their untrained selves. And
 # unrelated spaces need not score 0, so read the p-value and the interval along with the score.
-# `docs/statistics.md` defines the six metrics and says what each null assumes.
+# [The page on statistics](../docs/statistics.md) defines the six metrics and says what each null assumes.
 #
 # ## From the command line
 #
-# The same comparison works on files, in any mix of formats (`docs/your-work.md` lists them).
+# The same comparison works on files, in any mix of formats ([this page](../docs/your-work.md) lists them).
 
 # %%
 with tempfile.TemporaryDirectory() as folder:
@@ -149,4 +150,5 @@ mixed = {
 }
 for whiten in (False, True):
     table = ra.compare(mixed, groups=trials, metrics=["cosine"], whiten=whiten).table
-    print(f"whiten={whiten}: {table.score[0]:.2f}")
+    print(f"{'whitened' if whiten else 'as given'}: {table.score[0]:.2f}")
+    assert (table.score[0] > 0.999) == whiten

@@ -19,7 +19,7 @@
 #
 # **Do forecasters agree about a signal whose equations nobody knows?**
 #
-# One command runs notebooks 01 to 07 on a file, or on a folder of trials:
+# One command runs notebooks [01](01_systems.ipynb) to [07](07_figures.ipynb) on a file, or on a folder of trials:
 #
 # ```
 # relalign run -p systems my_data.csv
@@ -44,11 +44,8 @@ from matplotlib import cbook
 import relalign as ra
 from relalign.data import Dataset, sample_windows
 from relalign.data.recordings import load_recording
-from relalign.grid import train
-from relalign.models import Config
 from relalign.study import plots
 from relalign.study.controls import linear_mse, persistence_mse
-from relalign.training import Job
 
 plots.use_style()
 L, H = 32, 10
@@ -97,11 +94,8 @@ _ = axes[0].set_ylabel("potential (z-scored)")
 # %%
 steps = 30 if profile == "smoke" else 100
 sizes = {"mlp": 32, "gru": 32, "transformer": 32, "esn": 100}
-jobs = [
-    Job(data, model, Config(data.d, L, H, k=k, ridge=1e-4), batch=32, steps_per_epoch=steps, max_epochs=3)
-    for model, k in sizes.items()
-]
-runs = {run.job.model: run for run in train(jobs, label="membrane potential")}
+brief = {"L": L, "H": H, "ridge": 1e-4, "batch": 32, "steps_per_epoch": steps, "max_epochs": 3, "loss": "mse"}
+runs = {model: ra.train(model, data, k=k, **brief) for model, k in sizes.items()}
 windows = sample_windows(data.test, L, H)
 
 errors = {model: run.summary()["test_mse"] for model, run in runs.items()}
@@ -110,7 +104,7 @@ ax.barh([*map(plots.label, errors)], list(errors.values()), color=[*map(plots.co
 ax.barh(["linear map", "persistence"], [linear_mse(data, L, H), persistence_mse(windows)], color="0.7")
 ax.invert_yaxis()
 ax.set_xlabel("test MSE")
-print("the best model beats persistence:", min(errors.values()) < persistence_mse(windows))
+assert min(errors.values()) < persistence_mse(windows)
 
 # %% [markdown]
 # ## Comparing the latents
@@ -134,7 +128,8 @@ ax.errorbar(
 )
 ax.invert_yaxis()
 ax.set_xlabel("alignment with 95% interval")
-print("null:", table.null[0], "| every pair has p < 0.05:", (table.p_value < 0.05).all())
+assert (table.p_value < 0.05).all()
+print("null:", table.null[0])
 print(*(note for note in result.notes if "raw window" in note), sep="\n")
 
 # %% [markdown]

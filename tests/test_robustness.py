@@ -7,14 +7,16 @@ import torch
 
 from relalign.data import make_dataset, sample_windows
 from relalign.engine.grid import train
-from relalign.engine.store import job_keys
+from relalign.engine.keys import job_keys
 from relalign.models import Config
+from relalign.relative import PAPER, Scorer, alignment
+from relalign.study import variants
+from relalign.study.controls import verdict
 from relalign.training import Job
 
-
-@pytest.fixture(scope="module")
-def nb(notebook):
-    return notebook("09")
+RBF = replace(
+    PAPER, similarity=lambda z, a: torch.exp(-torch.cdist(z, a).square() / z.var(0).sum()), reference="future"
+)
 
 
 @pytest.fixture(scope="module")
@@ -30,18 +32,20 @@ def esn_job(data):
     return Job(data, "esn", Config(data.d, L=8, H=4, k=16, ridge=1e-4), windows=100, anchors=10)
 
 
-def test_zero_noise_is_the_main_run(nb, waves):
-    jobs = [esn_job(data) for data in (waves, nb.add_noise(waves, 0), nb.add_noise(waves, 0.01))]
+def test_zero_noise_is_the_main_run(notebook, waves):
+    jobs = [
+        esn_job(data) for data in (waves, notebook("09").add_noise(waves, 0), notebook("09").add_noise(waves, 0.01))
+    ]
     main, silent, noisy = job_keys(jobs, "cpu")
     assert main == silent != noisy
     [reference], runs = train(jobs[:1]), train(jobs[1:2])
-    scores = nb.score_runs(runs, waves).iloc[0]
+    scores = variants.score_runs(runs, waves).iloc[0]
     for name in ("test_mse", "alignment_true", "alignment_untrained"):
         assert scores[name] == pytest.approx(reference.summary()[name], rel=1e-3)
 
 
-def test_noisy_runs_are_scored_against_the_clean_state(nb, waves):
-    noisy = nb.add_noise(waves, 0.5)
+def test_noisy_runs_are_scored_against_the_clean_state(notebook, waves):
+    noisy = notebook("09").add_noise(waves, 0.5)
     for split in ("train", "val", "test"):
         added = getattr(noisy, split) - getattr(waves, split)
         assert torch.equal(added.isnan(), getattr(waves, split).isnan())
@@ -49,27 +53,30 @@ def test_noisy_runs_are_scored_against_the_clean_state(nb, waves):
     [run] = train([esn_job(noisy)])
     seen, clean = (sample_windows(data.test, 8, 4, 100) for data in (noisy, waves))
     expected = float((run.model()(seen.past) - clean.future).square().mean())
-    assert nb.score_runs([run], waves).test_mse[0] == pytest.approx(expected, rel=1e-3)
+    assert variants.score_runs([run], waves).test_mse[0] == pytest.approx(expected, rel=1e-3)
     assert expected < run.summary()["test_mse"] - 0.1
 
 
-def test_lengths_share_their_targets_and_must_fit(nb, waves, capsys):
-    assert nb.lengths_that_fit(waves, (5, 40, 85, 200), H=4, anchors=10) == [5, 40]
+def test_lengths_share_their_targets_and_must_fit(notebook, waves, capsys):
+    nb = notebook("09c")
+    assert nb.lengths_that_fit(waves, (5, 40, 85, 200), H=4, anchors=10, method=PAPER) == [5, 40]
     assert capsys.readouterr().out.count("is left out") == 2
+    assert nb.lengths_that_fit(waves, (5, 40), H=4, anchors=10, method=replace(PAPER, reference="delay:8")) == [40]
     short, long = (sample_windows(nb.crop(waves, 40 - L).test, L, 4, 50) for L in (5, 40))
     assert torch.equal(short.future, long.future)
     assert torch.equal(short.past, long.past[:, -5:])
 
 
-def test_delays_recover_a_hidden_channel_unless_it_is_independent(nb, waves):
-    job = esn_job(waves)
-    assert nb.delay_recovery(nb.windows_of(waves, job), 10)["ridge_r2"] > 0.99
-    noise = nb.add_noise(nb.with_splits(waves, lambda x: 0 * x), 1)
-    assert nb.delay_recovery(nb.windows_of(noise, job), 10)["ridge_r2"] < 0.1
+def test_delays_recover_a_hidden_channel_unless_it_is_independent(notebook, waves):
+    nb, job = notebook("09b"), esn_job(waves)
+    assert nb.delay_recovery(variants.windows_of(waves, job), PAPER, 10)["ridge_r2"] > 0.99
+    noise = notebook("09").add_noise(variants.with_splits(waves, lambda x: 0 * x), 1)
+    assert nb.delay_recovery(variants.windows_of(noise, job), PAPER, 10)["ridge_r2"] < 0.1
 
 
 @pytest.mark.parametrize("lag", [0, 3, 11])
-def test_memory_measures_find_a_known_lag(nb, lag):
+def test_memory_measures_find_a_known_lag(notebook, lag):
+    nb = notebook("09d")
     pasts = list(torch.randn(3, 400, 12, 2, generator=torch.Generator().manual_seed(0)))
 
     def encode(past):
@@ -78,22 +85,78 @@ def test_memory_measures_find_a_known_lag(nb, lag):
     expected = np.eye(12)[lag]
     np.testing.assert_allclose(nb.probe_lags([encode(past) for past in pasts], pasts), expected, atol=0.06)
     np.testing.assert_allclose(nb.sensitivity(encode, pasts[0]), expected)
-    torch.testing.assert_close(nb.stand_in(pasts[0], expected, 10), nb.relative(pasts[0][:, -1 - lag], 10))
+    for method in (PAPER, RBF):
+        scorer = Scorer(method, pasts[0], pasts[0], 10)
+        torch.testing.assert_close(nb.stand_in(expected, scorer), scorer.embed(pasts[0][:, -1 - lag]))
 
 
-def test_diverged_runs_keep_their_rows(nb, waves):
+def test_diverged_runs_keep_their_rows(notebook, waves):
     job = esn_job(waves)
     runs = train([replace(job, seed=seed) for seed in range(3)])
     runs[0].state["history"][-1, 1] = torch.nan
-    table = nb.converged(nb.score_runs(runs, waves))
+    table = variants.converged(variants.score_runs(runs, waves))
     assert list(table.diverged) == list(table.test_mse.isna()) == [True, False, False]
-    assert list(nb.locate_disagreement(runs)["disagreement"].with_error.isna()) == [True, False, False]
+    assert list(notebook("09e").locate_disagreement(runs)[0].with_error.isna()) == [True, False, False]
 
 
-def test_each_verdict_can_come_out(nb):
+def test_each_verdict_can_come_out(notebook):
     cases = {"higher": [1, 1.1, np.nan], "lower": [-1, -1.1], "undecided": [1, -1]}
-    assert [nb.verdict(values) for values in cases.values()] == list(cases)
-    assert nb.verdict([5]) == "undecided"
-    x = pd.Series([1.0, 2, 4])
+    assert [verdict(values) for values in cases.values()] == list(cases)
+    assert verdict([5]) == "undecided"
+    nb, x = notebook("09d"), pd.Series([1.0, 2, 4])
     assert (nb.explained(x, 2 * x), nb.explained(x, -x)) == pytest.approx((1, -1))
     assert np.isnan(nb.explained(x[:2], x[:2]))
+
+
+class Whole(torch.nn.Module):
+    """A model without `decode`, whose latent is not `c.k` wide and passes no gradient to its input."""
+
+    def __init__(self, c):
+        super().__init__()
+        self.head = torch.nn.Linear(3 * c.d, c.H * c.d)
+
+    def encode(self, past):
+        return past[:, -3:].flatten(1).detach()
+
+    def forward(self, past):
+        return self.head(self.encode(past)).unflatten(1, (-1, past.shape[2]))
+
+
+def test_a_whole_model_is_scored_by_the_method_of_its_run(notebook, waves):
+    def both(data):
+        job = replace(esn_job(data), config=Config(data.d, L=8, H=4, k=16, ridge=1e-4), max_epochs=1)
+        return train([replace(job, model="whole", builder=Whole), job], method=RBF)
+
+    runs, noisy = both(waves), both(notebook("09").add_noise(waves, 0.1))
+    test = sample_windows(waves.test, 8, 4, 100)
+    scorer = Scorer(RBF, test.past, test.future, 10)
+    expected = scorer(test.past[:, -3:])
+    assert expected != pytest.approx(Scorer(PAPER, test.past, test.future, 10)(test.past[:, -3:]))
+    assert variants.score_runs(noisy, waves).alignment_true[0] == pytest.approx(scorer(noisy[0].latents))
+
+    nb = notebook("09b")
+    assert nb.score_partial(both(nb.observe_first(waves)), runs)[0]["alignment_full"] == pytest.approx(expected)
+    memory = notebook("09d").measure_memory(runs)[0]
+    assert memory.alignment_true[0] == pytest.approx(expected)
+    assert list(memory.mean_lag.isna()) == [True, False]
+    windows = notebook("09e").locate_disagreement(runs)[1]
+    rows = alignment(*(scorer.embed(run.latents) for run in runs), by_row=True)
+    np.testing.assert_allclose(windows.disagreement, 1 - rows)
+
+
+def test_the_periodic_window_holds_a_closed_orbit_and_chaos_does_not(notebook):
+    def recurrence(rho):
+        """How close each trajectory comes to repeating itself."""
+        z = notebook("09f").lorenz_at(rho, n=3).train[..., 2]
+        return torch.stack([(z[:, p : p + 200] - z[:, :200]).std(1) for p in range(20, 300)]).amin(0).median()
+
+    assert recurrence(160) < 0.03 < recurrence(28)
+
+
+def test_a_report_skips_levels_that_diverged(capsys):
+    table = pd.DataFrame({"noise": np.repeat([0, 0.1, 0.5], 2), "seed": [0, 1] * 3, "test_mse": [1, 1, 4, 4.1, 9, 9]})
+    table = table.assign(system="waves", model="mlp", diverged=table.noise == 0.5, persistence_mse=2.0, linear_mse=5.0)
+    variants.report_sweep(table.assign(alignment_true=0.8, alignment_untrained=0.5), "noise")
+    text = " ".join(capsys.readouterr().out.split())
+    assert "2 of 6 runs here diverged" in text and "From noise = 0 to 0.1 its error is multiplied by 4.05" in text
+    assert "Against persistence its error is lower at 0 and higher at 0.1 and no value at 0.5;" in text

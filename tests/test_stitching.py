@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from relalign.data import make_dataset, sample_windows
 from relalign.engine.grid import train
-from relalign.models import Config
+from relalign.models import PAPER_MODELS, Config
+from relalign.relative import PAPER
 from relalign.training import Job
 
 
@@ -64,3 +67,16 @@ def test_a_relative_forecast_does_not_depend_on_its_batch(runs):
         torch.testing.assert_close(model(past[:1]), model(past)[:1], atol=1e-4, rtol=0)
         training = sample_windows(run.job.data.train, 6, 4).past
         assert (model.anchors[:, None] == training).flatten(2).all(2).any(1).sum() == 32
+
+
+def test_plain_pairs_are_scored_by_the_method_of_their_runs(nb, runs):
+    method = replace(PAPER, similarity=lambda z, a: torch.exp(-torch.cdist(z, a)))
+    plain, relative = ([replace(run, method=method) for run in half[:2]] for half in runs)
+    found = nb.stitch_all(plain, relative).query("pair == 'across seeds' and method == 'raw'").alignment
+    np.testing.assert_allclose(found, plain[0].scorer(plain[0].latents, plain[1].latents), atol=1e-5)
+    assert found.iloc[0] != pytest.approx(runs[0][0].scorer(plain[0].latents, plain[1].latents), abs=0.01)
+
+
+def test_a_relative_model_takes_its_width_from_the_latent(nb, runs):
+    job = replace(runs[0][0].job, builder=lambda c: PAPER_MODELS["mlp"](replace(c, k=2 * c.k)))
+    assert nb.relative_job(job).untrained_model()(torch.zeros(3, 6, 2)).shape == (3, 4, 2)

@@ -1,0 +1,107 @@
+"""The tables of notebooks 09 and 10, from a smoke run, against answers that are known beforehand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import relalign as ra
+from relalign.data import sample_windows
+from relalign.study.controls import persistence_mse
+from relalign.study.results import Results
+
+RUN = ["system", "model", "seed"]
+MODELS, SEEDS = 4, 2  # one model of each family
+
+
+def table(smoke, name):
+    return pd.read_csv(smoke / "tables" / f"{name}.csv")
+
+
+def beside_main(smoke, rows, on=RUN):
+    """The rows, each with the columns of its run in runs.csv, under the suffix _main where they clash."""
+    both = rows.merge(table(smoke, "runs"), left_on=on, right_on=RUN, suffixes=("", "_main"))
+    assert len(both) == len(rows) > 0
+    return both
+
+
+def test_no_noise_is_the_main_study(smoke):
+    silent = beside_main(smoke, table(smoke, "noise").query("noise == 0"))
+    assert len(silent) == MODELS * SEEDS
+    for column in ("test_mse", "alignment_true", "alignment_untrained", "persistence_mse"):
+        assert_allclose(silent[column], silent[f"{column}_main"], rtol=1e-3, err_msg=column)
+
+
+def test_noise_adds_its_variance_to_persistence(smoke):
+    errors = table(smoke, "noise").groupby("noise").persistence_mse.first()
+    assert len(errors) > 1
+    assert_allclose(errors - errors[0], errors.index**2, rtol=0.2)
+
+
+def test_the_twins_of_partial_runs_are_the_main_study(smoke):
+    rows = beside_main(smoke, table(smoke, "partial"))
+    assert len(rows) == MODELS * SEEDS
+    assert_allclose(rows.alignment_full, rows.alignment_true.mask(rows.diverged_main), atol=1e-5)
+    assert (rows.alignment != rows.alignment_full).all()
+
+
+def test_lorenz_hides_z_from_a_linear_probe_of_x(smoke):
+    """Of two hidden channels y can be read linearly, and z cannot."""
+    row = table(smoke, "partial").iloc[0]
+    assert 0.3 < row.ridge_r2_delay < 0.7 and row.neighbour_r2_delay > row.ridge_r2_delay
+
+
+def test_all_lengths_face_the_same_test(smoke):
+    controls = table(smoke, "input_length").groupby("L")[["persistence_mse", "alignment_window"]].first()
+    assert len(controls) > 1 and controls.persistence_mse.nunique() == 1
+    assert (controls.alignment_window.diff().dropna() < 0).all()  # a longer window is less like its last state
+
+
+def test_memory_measures_every_run_of_the_main_study(smoke):
+    rows, lags = beside_main(smoke, table(smoke, "memory")), table(smoke, "memory_lags")
+    assert len(rows) == 11 * SEEDS
+    for column in ("alignment_true", "alignment_untrained"):
+        assert_allclose(rows[column], rows[f"{column}_main"], atol=1e-5)
+    assert_allclose(lags.groupby(RUN).sensitivity.sum(), 1, atol=1e-4)  # a smoke window is too short to be thinned
+    assert_allclose(
+        (lags.lag * lags.sensitivity).groupby([lags.model, lags.seed], sort=False).sum(), rows.mean_lag, 1e-4
+    )
+    assert_allclose(lags.query("lag == 0").probe_state, 1, atol=1e-4)
+
+
+def test_memory_pairs_have_the_score_of_their_latents(smoke):
+    latents, pairs = Results(smoke).latents("lorenz"), table(smoke, "memory_pairs")
+    counts = pd.Series([seed for _, seed in latents.trained]).value_counts()
+    assert len(pairs) == (counts * (counts - 1) // 2).sum()
+    for pair in pairs[::10].itertuples():
+        spaces = (latents.trained[model, pair.seed] for model in (pair.a, pair.b))
+        assert pair.alignment == pytest.approx(ra.alignment_score(*spaces, latents.anchors), abs=1e-3)
+
+
+def test_disagreement_averages_to_one_minus_alignment(smoke):
+    runs, pairs = table(smoke, "disagreement").query("not diverged"), table(smoke, "memory_pairs")
+    means = []
+    for run in runs.itertuples():
+        own = pairs[(pairs.seed == run.seed) & pairs.a.isin(runs.model) & pairs.b.isin(runs.model)]
+        means.append(own[(own.a == run.model) | (own.b == run.model)].alignment.mean())
+    assert table(smoke, "disagreement_windows").disagreement.mean() == pytest.approx(1 - np.mean(means), abs=1e-4)
+    assert runs.with_error.between(-1, 1).all()
+
+
+def test_each_rho_has_its_own_data(smoke):
+    rows = table(smoke, "bifurcations")
+    assert rows.groupby("rho").size().tolist() == [MODELS * SEEDS] * 3
+    at, main = rows.groupby("rho").first(), table(smoke, "runs").iloc[0]
+    windows = sample_windows(ra.load_system("lorenz", rho=0.5).test, main.L, main.H, 200)
+    assert at.persistence_mse[0.5] == pytest.approx(persistence_mse(windows), rel=1e-4)
+    assert at.persistence_mse.is_monotonic_increasing  # the flow quickens with rho
+    assert at.linear_mse[0.5] < at.linear_mse[28] / 10  # near the origin it is nearly linear
+
+
+def test_a_model_stitched_to_itself_keeps_its_error(smoke):
+    own = table(smoke, "stitching").query("pair == 'itself' and method in ['raw', 'relative']")
+    assert len(own) == 2 * MODELS * SEEDS
+    assert_allclose(own.test_mse, own.unstitched_mse, rtol=0.01)
+    assert_allclose(own.alignment, 1, atol=1e-4)
+    plain = beside_main(smoke, own.query("method == 'raw'"), ["system", "decoder", "decoder_seed"])
+    assert_allclose(plain.unstitched_mse, plain.test_mse_main, rtol=1e-5)
