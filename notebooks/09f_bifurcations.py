@@ -85,9 +85,9 @@ for ax, data, name in zip(axes, (early, late), ("from the start", "after ten tim
     ax.set(xlabel="step", ylabel="z, z-scored", title=f"ρ = 5, {name}: one unit is {data.std[2]:.1g}")
 
 # %% [markdown]
-# Even from the start, the first moments set the scale, and most windows lie close to a fixed point. Their errors are
-# small for any forecast, so read an error against persistence and the linear map, and not across $\rho$ alone. They
-# also fall into one or two tight clumps, which any smooth encoder keeps apart, so read an alignment against the
+# Even from the start, the first moments of a quick decay set the scale, and most windows lie close to a fixed point.
+# Those are easy to forecast, so read an error against persistence and the linear map, and not across $\rho$ alone.
+# They also fall into one or two tight clumps, which any smooth encoder keeps apart, so read an alignment against the
 # untrained one.
 #
 # ## The sweep
@@ -98,7 +98,8 @@ for ax, data, name in zip(axes, (early, late), ("from the start", "after ten tim
 # %%
 _, names = choose(study, None, models)
 if study.live:
-    datasets = {rho: lorenz_at(rho, max(500, 2 * (s.L + s.H))) for rho in RHOS[:: 4 if study.profile == "smoke" else 1]}
+    rhos = (0.5, 28, 160) if study.profile == "smoke" else RHOS
+    datasets = {rho: lorenz_at(rho, T=max(500, 2 * (s.L + s.H))) for rho in rhos}
     plan = product(datasets.values(), names, range(s.seeds))
     runs = study.train([study.job(*choice, max_epochs=max(1, s.max_epochs // 2)) for choice in plan], "bifurcations")
     tables = [score_runs([r for r in runs if r.job.data is d], d).assign(rho=rho) for rho, d in datasets.items()]
