@@ -26,14 +26,14 @@ def find() -> dict[str, Path]:
 
 
 def select(only: str | None, everything: bool) -> dict[str, Path]:
-    """`only` lists numbers: 08 is every notebook of that topic, and 08b is one."""
+    """`only` lists numbers: 08 is every notebook of that topic, 08b is one, and 08a is the first alone."""
     found = find()
     if only is None:
         return {number: path for number, path in found.items() if everything or number in MAIN}
     wanted = {re.sub(r"^\d(?!\d)", r"0\g<0>", item.strip().partition("_")[0]) for item in only.split(",")}
     for number in sorted(wanted):
-        check_choice("notebook", number, found)
-    return {number: path for number, path in found.items() if {number, number[:2]} & wanted}
+        check_choice("notebook", number.removesuffix("a"), found)
+    return {number: path for number, path in found.items() if {number, number[:2], number + "a"} & wanted}
 
 
 def read(path: Path) -> Any:
@@ -59,11 +59,21 @@ def definition_cells() -> dict[str, str]:
     """The source of every cell tagged "definition", in order, under a name that says where it is."""
     found: dict[str, str] = {}
     for path in find().values():
-        if any(b'"definition"' in file.read_bytes() for file in (path, path.with_suffix(".py")) if file.exists()):
-            code = [cell for cell in read(path).cells if cell.cell_type == "code"]
-            cells = [cell for cell in code if "definition" in cell.metadata.get("tags", ())]
-            found |= {f"definition cell {i} of {path.stem}": cell.source for i, cell in enumerate(cells, 1)}
+        texts = [file.read_text("utf-8") if file.exists() else "" for file in (path, path.with_suffix(".py"))]
+        if any('"definition"' in text for text in texts):
+            cells = re.findall(r'(?ms)^# %% [^\n]*"definition"[^\n]*\n(.*?)\s*(?=^# %%|\Z)', texts[1])
+            try:
+                agreed = cells == _tagged(json.loads(texts[0])["cells"])
+            except (ValueError, KeyError):
+                agreed = False
+            cells = cells if agreed else _tagged(read(path).cells)  # jupytext takes seconds to import
+            found |= {f"definition cell {i} of {path.stem}": source for i, source in enumerate(cells, 1)}
     return found
+
+
+def _tagged(cells: list) -> list[str]:
+    code = [cell for cell in cells if cell["cell_type"] == "code" and "definition" in cell["metadata"].get("tags", ())]
+    return ["".join(cell["source"]).strip() for cell in code]
 
 
 @cache

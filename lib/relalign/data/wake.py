@@ -12,7 +12,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scipy.io import loadmat
 
 from relalign.atomic import write_atomic
 from relalign.errors import InputError
@@ -32,6 +31,8 @@ def wake_blocks(count: int, T: int, dt: float) -> np.ndarray:
     They are the start of the long simulation and of the short one, which gives up to two in five. They are dealt
     out in turn, so that every split gets some of both transients.
     """
+    from scipy.io import loadmat
+
     if not np.isclose(stride := max(1, round(dt / DT)), dt / DT):
         raise InputError(f"cylinder_wake was recorded every {DT}; choose a multiple of that for dt")
     folder = wake_folder()
