@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from relalign.fast.lanes import Array, Result, axpy, empty, linear, zeros
-from relalign.fast.simd import LANES, at, exp, kernel, sqrt
+from relalign.fast.simd import LANES, at, exp, inner, kernel, sqrt
 
 
-@kernel
+@inner
 def dot(x: Any, y: Any, n: int) -> Any:
     result = x[0] * y[0]
     for i in range(1, n):

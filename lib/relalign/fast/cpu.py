@@ -42,11 +42,12 @@ class Tape:
     def gru(self, cell: Any, h: Array, x: Array, last: int, readout: Any = None) -> Array:
         V, W, a, b = cell._parameters.values()
         R, c = (readout.weight, readout.bias) if readout else (np.empty((0, h.shape[2]), "f"), np.empty(0, "f"))
-        return self(loops.gru, h, x, V, a, W, b, R, c, last, self.training)
+        constant = not readout and not (x is self.x and self.wants_dx)
+        return self(loops.gru, h, x, V, a, W, b, R, c, last, self.training, constant)
 
     @np.errstate(all="ignore")  # as in torch, a run diverges without warnings
     def run(self, path: Path, m: nn.Module, x: Tensor, ndim: int) -> Tensor:
-        self.x = pack(x)
+        self.x, self.wants_dx = pack(x), x.requires_grad
         y = unpack(path(self, m, self.x), len(x))
         return y if ndim == 3 else y.squeeze_(1)
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relalign.fast.simd import LANES, at, kernel, registers, total
+from relalign.fast.simd import LANES, at, inner, kernel, registers, total
 
 Array = np.ndarray
 Result = tuple[Array, Callable[[Array], tuple]]
@@ -103,7 +103,7 @@ def _linear(W: Array, b: Array, x: Array, y: Array) -> None:
             affine(W, b[t % len(b)], at(x, g, t), at(y, g, t))
 
 
-@kernel
+@inner
 def affine(W: Array, b: Array, x: Any, y: Any) -> None:
     """y = W x + b, eight rows at a time; the last row is repeated to fill the last eight."""
     (m, n), sums = W.shape, registers(W)
@@ -117,7 +117,7 @@ def affine(W: Array, b: Array, x: Any, y: Any) -> None:
             y[min(j + r, m - 1)] = sums[r]
 
 
-@kernel
+@inner
 def axpy(y: Any, a: Any, x: Any, n: int) -> None:
     """y += a x, for n rows."""
     for i in range(n):

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from relalign.fast.lanes import Array, Result, affine, aligned, axpy, empty, repeat, weight_gradients, zeros
-from relalign.fast.simd import at, exp, kernel
+from relalign.fast.simd import at, exp, inner, kernel
 
 
-@kernel
+@inner
 def tanh(x: Any) -> Any:
     return 1 - 2 / (exp(x + x) + 1)
 
@@ -92,9 +92,13 @@ def _runge_kutta_back(
 
 
 def gru(
-    start: Array, inputs: Array, V: Array, a: Array, W: Array, b: Array, R: Array, c: Array, last: int, training: bool
-) -> Result:
-    """The `last` states of a GRU that reads [inputs[t], R h + c]. V and a act on that, and W and b on h."""
+    start: Array, inputs: Array, V: Array, a: Array, W: Array, b: Array, R: Array, c: Array,
+    last: int, training: bool, constant: bool,
+) -> Result:  # fmt: skip
+    """The `last` states of a GRU that reads [inputs[t], R h + c]. V and a act on that, and W and b on h.
+
+    With `constant` inputs and no R, the inputs' gradient is not computed.
+    """
     (G, T, n, _), k = inputs.shape, W.shape[1]
     x, h, gates = empty(G, T, n + len(R)), empty(G, T + 1, k), empty(G, T if training else 1, 4 * k)
     x[:, :, :n], h[:, :1] = inputs, start
@@ -102,10 +106,10 @@ def gru(
 
     def pullback(dy: Array) -> tuple:
         dh, dx, d_drive, d_gates = zeros(G, 1, k), empty(*x.shape[:3]), empty(G, T, 3 * k), empty(G, T, 3 * k)
-        back, zero = (V.T.copy(), W.T.copy(), R.T.copy()), np.zeros(k + V.shape[1], np.float32)
-        _gru_back(*back, zero, h, gates, dy, dh, dx, d_drive, d_gates, empty(1, 1, k))
+        VT, zero = (V.T[:0] if constant else V.T).copy(), np.zeros(k + V.shape[1], np.float32)
+        _gru_back(VT, W.T.copy(), R.T.copy(), zero, h, gates, dy, dh, dx, d_drive, d_gates, empty(1, 1, k))
         pairs = (d_drive, x), (d_gates, h), (aligned(dx[:, :, n:]), h)
-        return dh, aligned(dx[:, :, :n]), *(d for pair in pairs for d in weight_gradients(*pair))
+        return dh, None if constant else aligned(dx[:, :, :n]), *(d for pair in pairs for d in weight_gradients(*pair))
 
     return aligned(h[:, -last:]), pullback
 

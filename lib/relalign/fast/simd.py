@@ -20,6 +20,7 @@ from numba.extending import lower_builtin, models, register_model
 
 LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8  # type: ignore[attr-defined]
 _SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _STAMP = f"_{LANES}_{zlib.crc32(_SOURCE):x}"
 
 
@@ -28,7 +29,12 @@ def kernel(function: Callable[..., Any]) -> Any:
     function.__qualname__ += (
         _STAMP  # names the cache, which would otherwise outlive an edit of a function that this one calls
     )
-    return njit(function, cache=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+    return njit(function, cache=True, **_OPTIONS)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A function that only kernels call. It is kept as part of them."""
+    return njit(function, no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
 
 
 class _OfFloats(types.Type):
