@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relalign.fast import blocks, lanes, loops
-from relalign.fast.guard import Paths, first_order
+from relalign.fast.guard import HEADS, ODE_STEPS, Paths, first_order
 from relalign.fast.lanes import Array, Result, pack, unpack, zeros
 from relalign.models.esn import ESN
-from relalign.models.propagators import ODE_STEPS, Koopman, NeuralODE
+from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
-from relalign.models.transformer import HEADS, CausalTransformer, TransformerEncoder
+from relalign.models.transformer import CausalTransformer, TransformerEncoder
 
 Path = Callable[..., Array]  # (tape, module, input) -> result
 

@@ -33,6 +33,7 @@ PINS = {  # the code that the fast paths were written for; tests/test_fast.py pr
     "ESN": "bb2fa1fe330e4462",
     "step": "4ab37a89640c5a80",
 }
+HEADS, ODE_STEPS = 2, 10  # as pinned; an import could catch the models' own while they are patched
 _BLOCK = "Block LayerNorm Linear Linear Linear Sequential LayerNorm Linear GELU Linear "
 _TRANSFORMER = f"Linear ModuleList ({_BLOCK})+Linear "
 INSIDE = {  # the classes of a part's submodules, in order and as a regular expression

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from relalign.fast.guard import Paths, first_order
-from relalign.models.propagators import ODE_STEPS, Koopman, NeuralODE
+from relalign.fast.guard import HEADS, ODE_STEPS, Paths, first_order
+from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, LatentGRU
-from relalign.models.transformer import HEADS, TransformerEncoder
+from relalign.models.transformer import TransformerEncoder
 
 
 def koopman(m: Any, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
