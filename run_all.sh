@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Sets up .venv when needed, then runs the study: ./run_all.sh --help lists the flags.
+#   ./run_all.sh --lab     opens the notebooks in JupyterLab instead
 #   ./run_all.sh --test    runs the tests instead
 #   ./run_all.sh --setup   only installs
 set -euo pipefail

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from relalign import pairs
-from relalign.cli.flags import check_run, make_parser
+from relalign.cli.flags import check_run, parse
 from relalign.errors import InputError, ResourceError, enough_memory
 
 BAD_INPUT, TIME_LIMIT = 2, 75  # exit statuses; 75 is the convention for "try again"
@@ -67,7 +67,10 @@ def stop_when_told(time_limit: float | None) -> None:
 def main() -> int:
     """Exit statuses: 0 done, 1 failed, 2 bad input, 75 time limit, 130 or 143 interrupted."""
     try:
-        args = make_parser().parse_args()
+        args = parse()
+        if args.command == "run" and args.lab:
+            import_module("relalign.cli.lab").start(args.lab_flags)
+            return 0
         if args.command == "run":
             check_run(args)
             return run_command(args)

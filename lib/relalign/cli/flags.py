@@ -33,6 +33,7 @@ def make_parser() -> Parser:
     add("--publish-from", type=Path, metavar="DIR", help="publish a finished run, without running it again")
     add("--redraw", action="store_true", help="draw the published figures, or those of the study in --out, again")
     add("--refresh", action="store_true", help="execute the committed notebooks again, and save their outputs")
+    add("--lab", action="store_true", help="open the notebooks in JupyterLab; takes its flags, such as --port")
 
     add = commands.add_parser("merge", help="join studies of different systems").add_argument
     add("folders", nargs="+", type=Path, metavar="DIR", help="two or more studies with the same settings")
@@ -46,6 +47,17 @@ def make_parser() -> Parser:
     add("--anchors", metavar="M", type=int, default=80, help="the number of anchors (default: %(default)s)")
     add("--whiten", action="store_true", help="make the scores invariant to invertible linear maps")
     return parser
+
+
+def parse() -> argparse.Namespace:
+    """The command line. Beside --lab, the flags that relalign does not know are JupyterLab's, in `lab_flags`."""
+    args, others = (parser := make_parser()).parse_known_args()
+    if not getattr(args, "lab", False):
+        return parser.parse_args()
+    if args != parser.parse_args(["run", "--lab"]):
+        raise InputError("--lab takes only JupyterLab's flags; set profile and changes in a notebook's first code cell")
+    args.lab_flags = others
+    return args
 
 
 def check_run(args: argparse.Namespace) -> None:
