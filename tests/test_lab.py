@@ -17,6 +17,8 @@ import requests
 from jupytext.async_contentsmanager import AsyncTextFileContentsManager
 from jupytext.cli import jupytext as jupytext_command
 from nbformat.v4 import new_code_cell, new_notebook, new_output
+from requests.adapters import HTTPAdapter, Retry
+from tornado.testing import bind_unused_port
 from tornado.web import HTTPError
 
 from relalign import cli, pairs
@@ -152,14 +154,18 @@ def test_the_server_shows_the_checkout_with_this_interpreter(tmp_path):
     (other := tmp_path / "kernels" / "python3").mkdir(parents=True)
     (other / "kernel.json").write_text(json.dumps({"argv": ["elsewhere"], "display_name": "x", "language": "python"}))
     folders = dict.fromkeys(["JUPYTER_PATH", "JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"], str(tmp_path))
-    command = [sys.executable, "-m", "relalign", "run", "--lab", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
+    socket, port = bind_unused_port()
+    socket.close()
+    command = [sys.executable, *f"-m relalign run --lab --no-browser --allow-root --ip=127.0.0.1 --port {port}".split()]
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | folders, stderr=subprocess.PIPE, text=True) as server:
         try:
             links = (re.search(r"(http://\S+)/lab\S*token=(\w+)", line) for line in server.stderr)
             url, token = next(filter(None, links)).groups()
+            (client := requests.Session()).trust_env = False  # no proxy
+            client.mount(url, HTTPAdapter(max_retries=Retry(10, backoff_factor=0.1)))  # it prints before it listens
 
             def get(path, **query):
-                return requests.get(f"{url}/api/{path}", query | {"token": token}, timeout=60).json()
+                return client.get(f"{url}/api/{path}", query | {"token": token}, timeout=60).json()
 
             assert get("kernelspecs")["kernelspecs"]["python3"]["spec"]["argv"][0] == sys.executable
             assert {"docs", "notebooks"} <= {entry["name"] for entry in get("contents")["content"]}
