@@ -27,7 +27,7 @@ case "${1:-}" in
     shift
     cd "$root"
     unset MPLBACKEND # nbval needs inline figures
-    export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+    export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 JUPYTER_DEFAULT_PROVISIONER_NAME=relalign-forking
     exec "$venv/bin/python" -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
         --nbval --nbval-current-env --nbval-cell-timeout 300 "$@"
     ;;

@@ -44,8 +44,8 @@ print(study)
 # ## The study's systems
 #
 # The cell below is a *definition*: the study runs on exactly this table. Change a parameter, drop a line or add one,
-# save the notebook, and every later notebook follows, from [03](03_training.ipynb) on. Only the systems that changed
-# are trained again.
+# save the notebook, and every later notebook that has a `profile` follows, from [03](03_training.ipynb) on. Only the
+# systems that changed are trained again.
 #
 # Beside the parameters of its equations, a system takes `n` trajectories for each split, of `T` steps that are `dt`
 # apart, after `warmup` steps. A line may also name `"dysts:Rossler"`, or the path of a recording.
@@ -222,7 +222,7 @@ study.table("systems").drop(columns="profile").assign(value=lambda t: t.value.ma
 #
 # A flow needs a vector field, a way to draw a starting state, and a time step; further arguments of the field become
 # its parameters. Here is the van der Pol oscillator. To put it through the study, move the first cell's lines into
-# the definition cell above, or tag that cell `definition` (the gear in the right sidebar), and save.
+# the definition cell above, or tag that cell `definition` (right sidebar: the gear, Common Tools), and save.
 
 
 # %%

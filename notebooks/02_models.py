@@ -39,6 +39,7 @@ import torch
 
 import relalign as ra
 from relalign.data import sample_windows
+from relalign.engine.checks import check_jobs
 from relalign.models import MODELS, PAPER_MODELS, Forecaster, mlp, recurrent, transformer
 from relalign.study import Study, plots
 
@@ -56,7 +57,7 @@ plots.source(Forecaster)
 # Ten models combine three families of encoder and decoder with a choice of propagator. The eleventh is an echo-state
 # network. The cell below is a *definition*: the study trains exactly this table. Swap a part, say
 # `partial(NeuralODE, activation=torch.nn.GELU)` for `NeuralODE`, or drop a line, and save the notebook. Every later
-# notebook follows, from [03](03_training.ipynb) on, and only the models that changed are trained again.
+# notebook that has a `profile` follows, from [03](03_training.ipynb) on. Only the changed models are trained again.
 
 # %% tags=["definition"]
 from functools import partial
@@ -93,6 +94,7 @@ define.models(
 lorenz, L, H = ra.load_system("lorenz"), 32, 50
 windows, sizes = sample_windows(lorenz.test, L, H, N=200), {}
 for name in filter(MODELS.get, study.settings.models):
+    check_jobs([study.job(lorenz, name, 0, L=L, H=H, loss="mse")])  # names a part that does not fit
     model = ra.make_model(name, d=3, L=L, H=H).eval()
     sizes[name] = {"k": model.encode(windows.past[:2]).shape[1], "weights": sum(p.numel() for p in model.parameters())}
 pd.DataFrame(sizes).T
@@ -200,7 +202,7 @@ assert all(run.summary()["test_mse"] < 0.2 for name, run in runs.items() if MODE
 #
 # Any module with `encode` and `forward` will do. It may bring its own loss, and its own hyperparameters, which the
 # sweep tunes. This LSTM pays for large latents. To put it into the study's figures, move the next cell's lines into
-# the definition cell above, or tag that cell `definition` (the gear in the right sidebar), and save.
+# the definition cell above, or tag that cell `definition` (right sidebar: the gear, Common Tools), and save.
 #
 # To change one part only, write `ra.add_model("mine", like="koopman_mlp", propagator=MyPart)`.
 

@@ -53,7 +53,8 @@ print(study)
 # $$r(z) = (\cos(z, a_1), \dots, \cos(z, a_m)) .$$
 #
 # The cell below is a *definition*: every table and figure of the study is scored by it. Edit it, save the notebook,
-# and run notebooks [05](05_alignment.ipynb) to [07](07_figures.ipynb) again. Nothing is trained again.
+# and run notebooks [05](05_alignment.ipynb) to [07](07_figures.ipynb) again, each with your `profile`. Nothing is
+# trained again.
 #
 # The `reference` stands for the true system: `"state"` is a window's last state, `"delay:8"` its last eight, and
 # `"future"` the $H$ states that follow it. It is embedded like any latent.
@@ -218,8 +219,9 @@ ipywidgets.VBox([ipywidgets.HBox(controls), picture])
 # ## Your turn: another similarity, and other anchors
 #
 # The cosine sees only the direction of a latent. A Gaussian kernel sees distance, here on the scale of the mean
-# distance, and k-means spreads the anchors over the windows. To score the study this way, put these two functions
-# into the definition cell in place of `similarity` and `choose_anchors`. From a plugin, it would be `-p method rbf`.
+# distance, and k-means spreads the anchors over the windows. To score the study this way, copy these two functions
+# into the definition cell, and make its last line `method = define.method(normalize, kmeans, rbf)`. From a plugin, it
+# would be `-p method rbf`.
 
 
 # %%

@@ -236,6 +236,7 @@ study.save_figure(fig, "fig3_overview", ablation, label(focus))
 # %% [markdown]
 # ## Figure 4: the number of anchors
 #
+# Each anchor's column is standardised here, as in the paper's Appendix C, so the level differs from Figure 3's.
 # Lines are means over 30 draws of anchors, and bands one standard deviation ([notebook 06](06_ablations.ipynb)).
 
 # %% tags=["figure"]
@@ -248,7 +249,7 @@ ticks = [m for m in (1, 2, 4, 8, 16, 32, 80, 128, 512, 999) if ablation.K.max() 
 ax.set_xticks(ticks, ticks)
 ax.xaxis.set_minor_locator(NullLocator())
 ax.legend()
-study.save_figure(fig, "fig4_anchors", ablation, "30 draws")
+study.save_figure(fig, "fig4_anchors", ablation, "30 draws, each anchor standardised as in Appendix C")
 
 # %% [markdown]
 # ## Figure 5: training on the other systems

@@ -18,7 +18,6 @@ from relalign.data import systems
 from relalign.study import define
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
-TINY = {"systems": "hopf", "models": "mlp,esn", "seeds": 1, "trials": 1, "windows": 40, "anchors": 5, "device": "cpu"}
 torch.set_num_threads(1)
 plt.switch_backend("agg")
 
@@ -75,6 +74,7 @@ def notebook():
 class Lab:
     """A copy of the notebooks to edit, and to run cell by cell as JupyterLab would: with no command around them."""
 
+    TINY = {"systems": "hopf", "models": "mlp,esn", "seeds": 1, "trials": 1, "windows": 40, "anchors": 5}
     DEMONSTRATIONS = ("example.", "def aligned", "ipywidgets.Dropdown", "def rbf")
 
     def __init__(self, folder):
@@ -106,7 +106,10 @@ class Lab:
         return SimpleNamespace(**names)
 
     def train(self, **changes):
-        return self.run("03", **{name: value for name, value in (TINY | changes).items() if value is not None})
+        return self.run(
+            "03",
+            **{name: value for name, value in (self.TINY | {"device": "cpu"} | changes).items() if value is not None},
+        )
 
     def stored(self):
         return {path.name: path.stat().st_mtime_ns for path in self.out.glob("store/*")}

@@ -16,7 +16,6 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from conftest import TINY
 
 from relalign import cli
 from relalign.cli import compare_command, execute, runner
@@ -82,14 +81,14 @@ def test_the_wall_time_counts_the_runs_that_are_reused(lab, monkeypatch):
 
 
 def test_a_run_starts_by_saying_its_device_its_size_and_a_rough_time(lab):
-    said = Study("smoke", lab.out, TINY | {"max_epochs": 10**6}).check()
+    said = Study("smoke", lab.out, lab.TINY | {"max_epochs": 10**6, "device": "cpu"}).check()
     assert re.fullmatch(r"Training on the CPU, with 1 core.* 2 final runs of up to 8,000,000 steps.* hours, .*", said)
 
 
 def test_a_kernel_starts_under_a_long_temporary_path(tmp_path, monkeypatch):
     (long := tmp_path / ("x" * 100)).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(long))
-    monkeypatch.setattr(execute, "stop_children", lambda: None)
+    monkeypatch.setattr(execute, "stop_children", lambda **_: None)
     execute.execute(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("6 * 7")]), tmp_path / "a.ipynb", {})
     assert nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs[0].data["text/plain"] == "42"
 

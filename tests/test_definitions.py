@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY
 
 import relalign as ra
 from relalign.errors import InputError
@@ -203,7 +202,7 @@ def test_added_models_stand_apart_unless_they_join_a_family():
 )
 def test_a_bad_definition_is_one_line_before_any_training(lab, number, old, new, message):
     lab.edit(number, old, new)
-    changes = {k: v for k, v in TINY.items() if "hopff" not in new or k != "systems"}
+    changes = {k: v for k, v in lab.TINY.items() if "hopff" not in new or k != "systems"}
     with pytest.raises(InputError, match=message) as refusal:
         Study("smoke", lab.out, changes).check()
     assert len(refusal.value._render_traceback_()[0].splitlines()) == 1 and not lab.out.exists()

@@ -86,6 +86,8 @@ def test_a_definition_saved_later_does_not_turn_an_open_notebook_against_the_fol
     vars(ra.study.define.current).update(ours[0]), ra.relative.METHODS.update(ours[1])
     with pytest.raises(InputError, match="saved after this notebook had started"):
         still_open.table("runs")
+    with pytest.raises(InputError, match="run this notebook again"):
+        still_open.save_figure(plt.figure(), "mine", None)
     assert Results(lab.out).table("runs").alignment_true.equals(scores)
 
 
@@ -181,6 +183,9 @@ def test_merged_studies_equal_one_that_was_trained_together(lab, tmp_path):
 
 def test_the_published_study_keeps_its_own_method_and_is_never_stale(lab):
     before = Study().table("alignment")
+    assert "edited" not in repr(Study())
+    lab.define("02", "ra.add_model('mine', like='mlp')")
+    assert "does not follow your edited" in repr(Study())
     lab.edit("04", "return zscore(z)", "return z")
     lab.edit("01", '"rho": 28', '"rho": 20')
     assert (study := Study()).table("alignment").equals(before) and "does not follow your edited" in repr(study)

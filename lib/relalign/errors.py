@@ -63,7 +63,8 @@ def blame(what: str, advice: str = "") -> Iterator[None]:
         own = str(Path(__file__).parent)
         frames = traceback.extract_tb(error.__traceback__)
         users = [f for f in frames if not any(s in f.filename for s in (own, "-packages", "contextlib.py"))]
-        place = f" ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else ""
+        file = Path(users[-1].filename if users else "")  # IPython numbers the files of its cells
+        place = f" (line {users[-1].lineno} of {'its cell' if file.stem.isdigit() else file.name})" if users else ""
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise InputError(f"{what} fails with {cause}{place}{advice and '; ' + advice}") from error
 

@@ -18,6 +18,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from relalign.atomic import write_atomic
+from relalign.cli.kernels import Forking, short_temporary_path
 
 MAX_KERNELS = 4  # each takes up to 1 GB
 
@@ -28,8 +29,9 @@ class OwnKernel(AsyncKernelManager):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
-        self.sockets = tempfile.TemporaryDirectory()
-        if sys.platform != "win32" and len(os.fsencode(self.sockets.name)) < 90:  # needs no port, but a short path
+        self.provisioner = Forking(kernel_spec=self.kernel_spec_manager.get_kernel_spec("python3"), parent=self)
+        if short_temporary_path():  # a socket file needs no port
+            self.sockets = tempfile.TemporaryDirectory()
             self.transport, self.ip = "ipc", str(Path(self.sockets.name, "kernel"))
 
     async def interrupt_kernel(self) -> None:  # type: ignore[override]
@@ -48,7 +50,7 @@ def execute(notebook: Any, output: Path, parameters: dict, cwd: Path | None = No
                 kernel_manager_class=OwnKernel,
             )  # fmt: skip
         finally:
-            stop_children()
+            stop_children(spare_servers=True)
             if partial.exists():
                 executed = nbformat.read(partial, as_version=4)
                 executed.metadata.pop("jupytext", None)  # a copy is not half of a pair
@@ -72,9 +74,15 @@ def _use_one_core() -> None:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
-def stop_children() -> None:
+def stop_children(spare_servers: bool = False) -> None:
     """Kill the kernel and its workers. They write atomically, so this can happen at any moment."""
-    children = psutil.Process().children(recursive=True)
+    me = psutil.Process()
+    servers = [
+        p
+        for p in me.children()
+        if spare_servers and "multiprocessing" in " ".join(p.as_dict(["cmdline"])["cmdline"] or ())
+    ]
+    children = [child for child in me.children(recursive=True) if child not in servers]  # those fork the next kernel
     for child in children:
         with suppress(psutil.NoSuchProcess):
             child.kill()

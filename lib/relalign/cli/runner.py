@@ -30,6 +30,7 @@ def run(
 ) -> Results:
     """Without notebook 03 among them, the notebooks go on with the settings that the folder was trained with."""
     results, trains = Results(out or Path("runs", profile or "quick")), "03" in paths
+    results.root = results.root.absolute() if Path.cwd() == pairs.NOTEBOOKS else results.root  # see `Study`
     profile = profile or (None if trains else results.provenance().get("profile")) or "quick"
     check_folder(results, [f"notebooks/{path.name}" for path in paths.values()])
     notebooks = {number: pairs.read(path) for number, path in paths.items()}  # edits from now on do not count
@@ -94,8 +95,8 @@ def frozen_definitions() -> Iterator[None]:
 
 def redraw(out: Path) -> Results:
     """Draw the figures of the study in `out` again, or if there is none, the published ones."""
-    os.environ["MPLBACKEND"] = "agg"  # these notebooks are not kept, so they need no pictures of their own
     check_folder(results := Results(out), [])
+    os.environ["MPLBACKEND"] = "agg"  # these notebooks are not kept, so they need no pictures of their own
     files, paths = results.provenance()["files"], pairs.find()
     if SWEEP in files:
         Study(None, out).table("runs")

@@ -147,7 +147,13 @@ def load(plugins: Iterable[str] = ()) -> None:
     try:
         for current.running, source in cells.items():
             with redirect_stdout(io.StringIO()):
-                _run(source, f"<{current.running}>", shared, current.running, "it must import or define what it uses")
+                _run(
+                    source,
+                    f"<{current.running}>",
+                    shared,
+                    current.running,
+                    "mend it and save its notebook; it must import what it uses",
+                )
     finally:
         current.running = ""
     current.added_systems = [name for name, system in SYSTEMS.items() if systems.get(name) is not system]

@@ -14,6 +14,7 @@ from relalign.study.results import Results, dependents, remake, sha256, table_fi
 
 SWEEP = table_file("sweep")  # the first result of a training, on which all others rest
 AGAIN = "run this notebook again from its first cell"
+SAVED = f"a definition cell was saved after this notebook had started; {AGAIN}"
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Ledger:
         made = record["bases"][record["files"][file]["basis"]]
         training, scoring = training_changes(made, now), scoring_changes(made, now)
         if (training or scoring) and _missed_a_cell():
-            raise InputError(f"a definition cell was saved after this notebook had started; {AGAIN}")
+            raise InputError(SAVED)
         if training:
             fix = "run notebook 03 again, then those after it" if SWEEP in record["files"] else remake(file)
             raise InputError(f"{self.results.path(file)} was made with {' and '.join(training[:3])}; {fix}")
@@ -71,6 +72,11 @@ class Ledger:
         self.seen = {name: sha for name, sha in self.seen.items() if name in files}
         if not file.startswith("figures/"):
             self.seen[file] = sha256(content)
+
+    def check_figure(self) -> None:
+        self.check_inputs(self.results.provenance(), list(self.seen))
+        if _missed_a_cell():
+            raise InputError(SAVED)
 
     def check_inputs(self, record: dict, inputs: list[str]) -> None:
         """What is in this notebook's memory may have been overtaken by another notebook, or by a live edit."""

@@ -79,7 +79,7 @@ def _style(model: str) -> tuple[str, str]:
     i = ADDED.index(model)
     return ADDED_COLOURS[i] if i < len(ADDED_COLOURS) else to_hex(
         colorsys.hsv_to_rgb(i * 0.618 % 1, 0.6, 0.6)
-    ), "Xv<>*"[i % 5]
+    ), "v<>*h"[i % 5]
 
 
 def heatmap(ax: Any, table: pd.DataFrame, numbers: bool = False, **style: Any) -> Any:
@@ -157,7 +157,7 @@ def stamp(figure: Any, table: pd.DataFrame | None, basis: dict, note: str = "") 
         parts += [basis_label(basis), f"{seeds} seed{'s' * (seeds != 1)}"]
         if table.attrs.get("file") == "tables/runs.csv" and table.diverged.any():
             parts.append(f"{table.diverged.sum()} of {len(table)} final runs diverged (see Figure 7)")
-    text = textwrap.fill(" · ".join([*parts, *filter(None, [note])]), int(18 * figure.get_figwidth()))
+    text = textwrap.fill(" · ".join([*parts, *filter(None, [note])]), int(16 * figure.get_figwidth()))
     for old in [item for item in figure.texts if item.get_gid() == "stamp"]:
         old.remove()
     figure.text(1, -0.005, text, ha="right", va="top", fontsize=7.5, color="0.35", parse_math=False, gid="stamp")

@@ -44,7 +44,7 @@ def make_basis(profile: str, s: Settings, locate: Callable[[str], str]) -> dict:
 
     method = choose_method(s.method, s.reference)
     parts = {name: part for name, part in vars(method).items() if name != "reference"}
-    changed = [name for name, part in parts.items() if part is not getattr(relative.PAPER, name)]
+    changed = {name: part for name, part in parts.items() if part is not getattr(relative.PAPER, name)}
     reference = method.reference if isinstance(method.reference, str) else digest(method.reference)
     values = {k: v for k, v in vars(s).items() if k not in (*MACHINE, *GRID, *SCORING, "loss")}
     return {
@@ -53,13 +53,20 @@ def make_basis(profile: str, s: Settings, locate: Callable[[str], str]) -> dict:
         "scoring": {"method": digest(parts) if changed else "default", "reference": reference, "anchors": s.anchors},
         "labels": {
             "loss": loss_name(s),
-            "method": s.method if s.method != "default" else f"edited {', '.join(changed)}" if changed else "cosine",
+            "method": s.method if s.method != "default" else _edited(changed, digest(parts)) if changed else "cosine",
             "reference": reference if isinstance(method.reference, str) else "edited",
             "edited": edited,
         },
         "seeds": s.seeds,
         "library": _library(),
     }
+
+
+def _edited(parts: dict[str, Any], version: str) -> str:
+    """Such as "edited anchors, similarity (rbf) #3fa2". The hash tells two edits of one function apart."""
+    names = {part: getattr(function, "__name__", "") for part, function in parts.items()}
+    shown = [f"{part} ({name})" if name.isidentifier() and part not in name else part for part, name in names.items()]
+    return f"edited {', '.join(shown)} #{version[:4]}"
 
 
 def loss_name(s: Settings) -> str:

@@ -41,7 +41,9 @@ class Study:
     def __init__(
         self, profile: str | None = None, out: Any = None, changes: Mapping | None = None, *, fresh: bool = False
     ) -> None:
-        folder = Results(Path(out or (pairs.CHECKOUT or Path()) / "runs" / str(profile)))
+        home, place = pairs.CHECKOUT or Path(), Path(out or f"runs/{profile}")
+        in_lab = Path.cwd() == pairs.NOTEBOOKS and place.parts[:1] == ("runs",) and not place.exists()
+        folder = Results(home / place if in_lab or not out else place)  # JupyterLab works in notebooks/
         record = folder.provenance() if profile or out else {"files": {}}
         trained = SWEEP in record["files"] and profile in (None, record.get("profile"))
         self.live, self.changes = bool(profile or trained), dict(changes or {})
@@ -63,9 +65,12 @@ class Study:
 
     def __repr__(self) -> str:
         s, place = self.settings, f"Your study in {self.source.root}" if self.live else "The published study"
-        size = f"{len(s.systems)} systems x {len(s.models)} models x {s.seeds} seeds"
+        counts = {"system": len(s.systems), "model": len(s.models), "seed": s.seeds}
+        size = " x ".join(f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items())
         lines = [f"{place}: {size}, {plots.basis_label(self._shown())}"]
-        if not self.live and plots.basis_label(self._shown()) != plots.basis_label(self._basis()):
+        shown, now = self._shown(), self._basis()
+        edited = provenance.training_changes(shown, now) or provenance.scoring_changes(shown, now) or self._other_grid()
+        if edited and not self.live:
             lines.append('It does not follow your edited definitions; set profile = "quick" for a study that does.')
         return "\n".join(lines)
 
@@ -182,7 +187,7 @@ class Study:
     def save_figure(self, figure: Any, name: str, table: pd.DataFrame | None, note: str = "") -> None:
         """Say in the figure's corner what `table` was made from, and write a PNG and a PDF."""
         if self.live:
-            self._ledger.check_inputs(self.source.provenance(), list(self._ledger.seen))
+            self._ledger.check_figure()
         plots.stamp(figure, table, self._shown(table), note)
         if self.target:
             for suffix, content in plots.render(figure).items():
@@ -204,13 +209,19 @@ class Study:
     def _describe(self) -> dict:
         return provenance.study_record(self.profile, self.changes, self.settings)
 
+    def _other_grid(self) -> str:
+        """A system or model that the definition cells have gained or lost since the training."""
+        for kind in sorted({"systems", "models"} - self.changes.keys() - self._record.get("changes", {}).keys()):
+            defined = getattr(define.resolve(self.profile, {}), kind)
+            if new := sorted(set(defined) ^ set(self._record.get("parameters", {}).get(kind, defined))):
+                return f"{kind} ({new[0]})"
+        return ""
+
     def _read(self, file: str) -> bytes:
         if not self.live:
             return self.source.read(file)
-        for kind in {"systems", "models"} - self.changes.keys() if "definitions" in self._record else ():
-            defined, trained = getattr(define.resolve(self.profile, {}), kind), self._record["parameters"][kind]
-            if new := sorted(set(defined) ^ set(trained)):
-                raise InputError(f"{self.source.root} was trained with other {kind} ({new[0]}); run notebook 03 again")
+        if "definitions" in self._record and (other := self._other_grid()):
+            raise InputError(f"{self.source.root} was trained with other {other}; run notebook 03 again")
         if can_rescore(file) and self._ledger.stale_scores(file):
             check_reference(self.method, self.settings)
             rescore(self.source, self.method, self._basis(), self._describe())

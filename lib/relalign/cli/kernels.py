@@ -1,0 +1,72 @@
+"""Kernels forked from one process that has imported the large libraries, and so saves each a few seconds."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+from typing import Any
+
+from jupyter_client.provisioning import LocalProvisioner
+
+LIBRARIES = ["ipykernel.kernelapp", "torch", "pandas", "matplotlib.pyplot", "scipy.integrate", "scipy.stats", "numba"]
+
+
+def short_temporary_path() -> bool:
+    """The path of a socket file may have about 100 bytes."""
+    return sys.platform != "win32" and len(os.fsencode(tempfile.gettempdir())) < 60
+
+
+class Forking(LocalProvisioner):
+    """Only on Linux: elsewhere, a process that has loaded these libraries cannot safely be forked."""
+
+    async def launch_kernel(self, cmd: list[str], **options: Any) -> Any:
+        if sys.platform != "linux" or not short_temporary_path():
+            return await super().launch_kernel(cmd, **options)
+        self.process = Kernel(cmd[cmd.index("-f") :], options["env"], options.get("cwd") or os.getcwd())  # type: ignore[assignment]
+        self.pid = self.pgid = self.process.pid  # type: ignore[attr-defined]
+        return self.connection_info
+
+
+class Kernel:
+    """A forked kernel, with the methods of `subprocess.Popen` that Jupyter calls."""
+
+    stdin = stdout = stderr = None
+
+    def __init__(self, flags: list[str], environment: dict[str, str], folder: str) -> None:
+        (context := multiprocessing.get_context("forkserver")).set_forkserver_preload(LIBRARIES)
+        self.child = context.Process(target=_serve, args=(flags, dict(environment), folder))
+        self.child.start()
+        self.pid, self.wait, self.kill, self.terminate = (
+            self.child.pid,
+            self.child.join,
+            self.child.kill,
+            self.child.terminate,
+        )
+
+    def poll(self) -> int | None:
+        return self.child.exitcode
+
+    def send_signal(self, number: int) -> None:
+        if self.pid and self.poll() is None:
+            os.kill(self.pid, number)
+
+
+def _serve(flags: list[str], environment: dict[str, str], folder: str) -> None:
+    import matplotlib
+    import pandas
+    from ipykernel.kernelapp import IPKernelApp
+
+    def end_with_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os.killpg(0, signal.SIGKILL)
+
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    pandas.options.display.max_columns = 20  # these two libraries were imported before there was a kernel to detect
+    matplotlib.rcParams["backend"] = environment.get("MPLBACKEND") or "module://matplotlib_inline.backend_inline"
+    IPKernelApp.launch_instance(flags, parent_handle=os.getppid())
