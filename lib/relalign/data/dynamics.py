@@ -75,7 +75,7 @@ def integrate(
     field: Rule, start: Any, T: int, dt: float, method: str = "RK45", rtol: float = 1e-11, atol: float = 1e-12
 ) -> np.ndarray:
     """T states, dt apart: (d,) -> (T, d), or (d, n) -> (n, T, d)."""
-    from scipy.integrate import solve_ivp  # half a second that a notebook which only reads results need not wait
+    from scipy.integrate import solve_ivp
 
     start, times = np.asarray(start, dtype=float), dt * np.arange(T)
 
