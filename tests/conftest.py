@@ -14,6 +14,7 @@ import torch
 from filelock import FileLock
 
 from relalign import models, pairs, relative, training
+from relalign.cli import runner
 from relalign.data import systems
 from relalign.study import define
 
@@ -118,4 +119,5 @@ class Lab:
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     monkeypatch.setattr(pairs, "NOTEBOOKS", tmp_path / "notebooks")
+    monkeypatch.setattr(runner, "elsewhere", lambda function, *arguments: function(*arguments))
     return Lab(tmp_path)

@@ -206,3 +206,17 @@ def test_a_bad_definition_is_one_line_before_any_training(lab, number, old, new,
     with pytest.raises(InputError, match=message) as refusal:
         Study("smoke", lab.out, changes).check()
     assert len(refusal.value._render_traceback_()[0].splitlines()) == 1 and not lab.out.exists()
+
+
+def test_a_definition_that_the_next_notebook_would_not_get_is_refused_before_training(lab):
+    lab.edit(
+        "03", "return mse_loss(model(past), future)\n", "return mse_loss(model(past)[:, :steps], future[:, :steps])\n"
+    )
+    lab.edit("03", "define.training(loss, search)", "steps = 1\ndefine.training(loss, search)")
+    study = Study("smoke", lab.out, lab.TINY)
+    LOSSES["default"].__globals__["steps"] = 4  # as the sweep's cell does, in a kernel
+    with pytest.raises(InputError, match="the loss is no longer what the saved cells define"):
+        study.train([study.job(study.data["hopf"], "mlp", 0)])
+    lab.define("03", "define.training(loss, search)")
+    with pytest.raises(InputError, match="cell 2 of 03_training calls define.training, and so does .* cell 1"):
+        Study("smoke", lab.out)

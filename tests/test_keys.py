@@ -125,6 +125,7 @@ def test_a_digest_is_the_same_on_every_python():
         "__import__('torch').no_grad()(lambda x, gain=N: gain * x)",
         "__import__('functools').wraps(abs)(lambda x, gain=N: gain * x)",
         "__import__('numpy').random.default_rng(N)",
+        "__import__('torch').jit.CompilationUnit(f'def f(x):\\n  return {N} * x\\n').f",
         "[(0, 1), [0, 1]][N - 1]",
     ],
 )

@@ -223,3 +223,21 @@ def test_a_study_in_which_nothing_learns_says_so_and_is_drawn(lab, tmp_path, mon
     for number in ("04", "05", "06", "07"):
         lab.run(number)
     assert "No run learnt anything on noise" in capsys.readouterr().out and len(list(lab.out.glob("figures/*"))) == 8
+
+
+def test_a_stamp_counts_the_seeds_that_were_trained_and_unrelated_tables_stay(lab):
+    lab.train()
+    study = lab.run("05", seeds=5).study
+    assert stamp(study, "alignment").endswith("1 seed")
+    for name, value in [("a", 1), ("b", 2), ("a", 3)]:
+        study.save_table(name, pd.DataFrame({"x": [value]}))
+    assert study.table("b").x[0] == 2
+
+
+def test_scoring_by_another_plugin_keeps_the_record_of_the_first(lab, tmp_path):
+    (tmp_path / "a.py").write_text("import relalign as ra\nra.add_loss('l1', lambda m, x, y: (m(x) - y).abs().mean())")
+    (tmp_path / "b.py").write_text("import relalign as ra\nra.add_method('dot', similarity=lambda z, a: z @ a.T)")
+    lab.train(plugins=str(tmp_path / "a.py"), loss="l1")
+    Study("smoke", lab.out, {"plugins": str(tmp_path / "b.py"), "method": "dot"}).table("runs")
+    assert {"the plugin a.py", "the plugin b.py"} <= Results(lab.out).provenance()["definitions"].keys()
+    assert "loss: l1 · method: dot" in repr(study := Study("smoke", lab.out)) and len(study.settings.plugins) == 2

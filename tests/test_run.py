@@ -125,3 +125,38 @@ def test_another_kind_of_file_is_refused(tmp_path, content, message):
 def test_bad_input_names_the_fix(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+class Forgetful(torch.nn.Module):
+    def __init__(self, c):
+        super().__init__()
+        self.linear, self.c, self.steps = torch.nn.Linear(c.d, c.d), c, 0
+        self.mix = torch.tensor(np.random.default_rng(None if c.flaw == "draws" else 0).normal(size=c.d)).float()
+        if c.flaw == "fits":
+            self.fit = lambda past, future: setattr(self, "mix", future.mean((0, 1)))
+
+    def encode(self, past):
+        return self.linear(past[:, -1]) * self.mix
+
+    def forward(self, past):
+        return self.encode(past)[:, None].expand(-1, self.c.H, -1)
+
+    def loss(self, past, future):
+        self.steps += 1
+        noise = np.random.default_rng().normal() * (self.c.flaw == "noisy")
+        return (self(past) - future).square().mean() + noise + self.steps * (self.c.flaw == "counts")
+
+
+def test_a_model_with_state_that_a_file_would_lose_is_refused(tmp_path):
+    ra.add_model("mine", Forgetful, search={"flaw": ["none"], "dt": [0.1]})
+    for flaw in ("draws", "fits", "counts"):
+        with pytest.raises(InputError, match="rebuilt from its state_dict; .*register_buffer"):
+            ra.train("mine", lorenz(), flaw=flaw, **SMALL)
+    ra.train("mine", lorenz(), flaw="noisy", dt=0.5, **SMALL).save(tmp_path / "run")
+    assert (ra.load(tmp_path / "run").job.config.dt, ra.load(tmp_path / "run").job.data.dt) == (0.5, 0.01)
+
+
+def test_a_run_of_format_1_is_not_loaded_into_an_edited_model():
+    MODELS["koopman_gru"] = PAPER_MODELS["gru"]
+    runs = {run.job.model: run for run in map(ra.load, FORMAT_1.glob("study/store/*"))}
+    assert runs["koopman_gru"].job.builder is PAPER_MODELS["koopman_gru"]

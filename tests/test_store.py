@@ -14,6 +14,7 @@ from relalign.engine import grid, store
 from relalign.engine.keys import job_keys
 from relalign.errors import Interrupted, ResourceError
 from relalign.grid import Run, train
+from relalign.study.latents import Latents
 from relalign.study.results import Results
 from relalign.training import Trainer
 
@@ -74,7 +75,7 @@ def test_the_time_limit_saves_a_checkpoint_and_stops(tmp_path, monkeypatch):
 
 def test_results_stored_in_format_1_open_whole():
     results = Results(Path(__file__).parent / "format1")
-    latents = results.latents("lorenz")
+    latents = Latents.from_bytes(results.read("latents/lorenz.npz"))
     assert latents.past.shape == (10, 8, 3) and latents.true.shape == (10, 3) and len(latents.anchors) == 3
     assert set(latents.trained) == set(latents.untrained) == set(latents.further) == {("mlp", 0)}
     assert results.provenance()["parameters"]["L"] == 8

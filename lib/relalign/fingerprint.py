@@ -11,6 +11,7 @@ import importlib
 import inspect
 import linecache
 import logging
+import pickle
 import sys
 import sysconfig
 from bisect import bisect_left
@@ -205,8 +206,8 @@ def _state(value: Any) -> Any:
     """What pickling would keep of an object, or else its attributes."""
     try:
         recipe = value.__reduce_ex__(4)
-    except (TypeError, AttributeError, RuntimeError):
-        return getattr(value, "__dict__", None)
+    except (TypeError, AttributeError, RuntimeError, pickle.PickleError):
+        return [getattr(value, "__dict__", None), getattr(value, "code", None)]  # TorchScript has only its code
     return recipe if isinstance(recipe, str) else [list(x) if isinstance(x, Iterator) else x for x in recipe]
 
 

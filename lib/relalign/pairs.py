@@ -1,6 +1,7 @@
 """Finding and reading the paired notebooks."""
 
 import json
+import os
 import re
 import sys
 from functools import cache
@@ -12,6 +13,7 @@ from relalign.errors import InputError, check_choice
 PACKAGE = Path(__file__).resolve().parent
 CHECKOUT = None if (PACKAGE / "notebooks").is_dir() else PACKAGE.parents[1]  # None for an installed wheel
 NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
+FROZEN = "RELALIGN_CELLS"  # names a file with the definition cells as they were when a command started
 MAIN = ("01", "02", "03", "04", "05", "06", "07")
 
 
@@ -57,6 +59,8 @@ def read(path: Path) -> Any:
 
 def definition_cells() -> dict[str, str]:
     """The source of every cell tagged "definition", in order, under a name that says where it is."""
+    if FROZEN in os.environ:
+        return json.loads(Path(os.environ[FROZEN]).read_bytes())
     found: dict[str, str] = {}
     for path in find().values():
         texts = [file.read_text("utf-8") if file.exists() else "" for file in (path, path.with_suffix(".py"))]

@@ -148,8 +148,8 @@ class Scorer:
 def make_method(**parts: Any) -> Method:
     """The paper's method with some parts replaced, once it has scored a few made-up windows."""
     method = Method(**{name: part for name, part in parts.items() if part is not None})
-    x = torch.randn(100, 20, 3, generator=torch.Generator().manual_seed(0))
-    Scorer(Method(method.normalize, method.anchors, method.similarity), x, x, 7)(x[:, :2])
+    x = torch.randn(100, 2, 3, generator=torch.Generator().manual_seed(0))
+    Scorer(Method(method.normalize, similarity=method.similarity), x, x, 7)(x)  # anchors need real windows
     return method
 
 

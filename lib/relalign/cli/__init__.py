@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,11 @@ RESUME = "progress is saved, and the same command resumes"
 
 
 def run_study(args: argparse.Namespace) -> None:
-    from relalign.cli import publish, runner
+    from relalign.cli import runner
     from relalign.study.results import Results
 
+    if args.refresh or args.publish or args.publish_from:
+        from relalign.cli import publish
     if args.refresh:
         return publish.refresh(list(args.notebooks.values()))
     if args.redraw:
@@ -95,7 +97,7 @@ def run_command(args: argparse.Namespace) -> int:
     try:
         with ThreadPoolExecutor() as pool:  # in the main thread, papermill would take over the signals
             pool.submit(run_study, args).result()
-    except DeadKernelError:
+    except (DeadKernelError, BrokenExecutor):
         return fail(f"the notebook's kernel died, perhaps for lack of memory; {RESUME}", 1)
     except PapermillExecutionError as error:
         if error.ename == "TimeLimit":

@@ -6,11 +6,13 @@ import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from jupyter_client.provisioning import LocalProvisioner
 
-LIBRARIES = ["ipykernel.kernelapp", "torch", "pandas", "matplotlib.pyplot", "scipy.integrate", "scipy.stats", "numba"]
+LIBRARIES = ["ipykernel.kernelapp", "torch", "pandas", "matplotlib.pyplot", "scipy.integrate", "numba"]
 
 
 def short_temporary_path() -> bool:
@@ -18,14 +20,30 @@ def short_temporary_path() -> bool:
     return sys.platform != "win32" and len(os.fsencode(tempfile.gettempdir())) < 60
 
 
-class Forking(LocalProvisioner):
-    """Only on Linux: elsewhere, a process that has loaded these libraries cannot safely be forked."""
+def can_fork() -> bool:
+    """Only on Linux can a process that has loaded these libraries safely be forked."""
+    return sys.platform == "linux" and short_temporary_path()
 
+
+def server() -> Any:
+    (context := multiprocessing.get_context("forkserver")).set_forkserver_preload(LIBRARIES)
+    return context
+
+
+def elsewhere(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a forked process, so that the command itself never holds torch in memory."""
+    if not can_fork():
+        return function(*arguments)
+    with ProcessPoolExecutor(1, server(), initializer=_move_in, initargs=(dict(os.environ), os.getcwd())) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+class Forking(LocalProvisioner):
     async def launch_kernel(self, cmd: list[str], **options: Any) -> Any:
-        if sys.platform != "linux" or not short_temporary_path():
+        if not can_fork():
             return await super().launch_kernel(cmd, **options)
-        self.process = Kernel(cmd[cmd.index("-f") :], options["env"], options.get("cwd") or os.getcwd())  # type: ignore[assignment]
-        self.pid = self.pgid = self.process.pid  # type: ignore[attr-defined]
+        kernel: Any = Kernel(cmd[cmd.index("-f") :], options["env"], options.get("cwd") or os.getcwd())
+        self.process, self.pid, self.pgid = kernel, kernel.pid, kernel.pid
         return self.connection_info
 
 
@@ -35,8 +53,7 @@ class Kernel:
     stdin = stdout = stderr = None
 
     def __init__(self, flags: list[str], environment: dict[str, str], folder: str) -> None:
-        (context := multiprocessing.get_context("forkserver")).set_forkserver_preload(LIBRARIES)
-        self.child = context.Process(target=_serve, args=(flags, dict(environment), folder))
+        self.child = server().Process(target=_serve, args=(flags, dict(environment), folder))
         self.child.start()
         self.pid, self.wait, self.kill, self.terminate = (
             self.child.pid,
@@ -53,10 +70,8 @@ class Kernel:
             os.kill(self.pid, number)
 
 
-def _serve(flags: list[str], environment: dict[str, str], folder: str) -> None:
-    import matplotlib
-    import pandas
-    from ipykernel.kernelapp import IPKernelApp
+def _move_in(environment: dict[str, str], folder: str) -> None:
+    """Take on the caller's surroundings, and end, with all descendants, when the caller does."""
 
     def end_with_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
@@ -67,6 +82,14 @@ def _serve(flags: list[str], environment: dict[str, str], folder: str) -> None:
     os.environ.clear()
     os.environ.update(environment)
     threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _serve(flags: list[str], environment: dict[str, str], folder: str) -> None:
+    import matplotlib
+    import pandas
+    from ipykernel.kernelapp import IPKernelApp
+
+    _move_in(environment, folder)
     pandas.options.display.max_columns = 20  # these two libraries were imported before there was a kernel to detect
     matplotlib.rcParams["backend"] = environment.get("MPLBACKEND") or "module://matplotlib_inline.backend_inline"
     IPKernelApp.launch_instance(flags, parent_handle=os.getppid())

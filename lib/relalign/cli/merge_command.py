@@ -11,11 +11,9 @@ import pandas as pd
 from relalign import pairs
 from relalign.atomic import writing
 from relalign.errors import InputError
-from relalign.study.ledger import SWEEP, enter
+from relalign.study.ledger import enter
 from relalign.study.provenance import scoring_changes, training_changes
-from relalign.study.results import Results, dependents, parse_table, remake, table_bytes
-
-RUNS = "tables/runs.csv"
+from relalign.study.results import RUNS, SWEEP, Results, dependents, parse_table, remake, table_bytes
 
 
 def run(args: argparse.Namespace) -> None:

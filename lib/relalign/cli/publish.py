@@ -14,8 +14,7 @@ from relalign.cli.execute import execute_together
 from relalign.data.systems import BUILT_IN
 from relalign.errors import InputError
 from relalign.study.latents import Latents
-from relalign.study.ledger import SWEEP
-from relalign.study.results import Results, latents_file, published, sha256
+from relalign.study.results import SWEEP, Results, latents_file, published, sha256
 
 SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
 MAX_BYTES = 30_000_000
@@ -41,7 +40,9 @@ def publish(results: Results, notebooks: list[Path]) -> None:
     check_publishable(record["profile"], record["parameters"])
     contents = {name: results.read(name, record) for name in files}
     if trained:
-        contents[latents_file(SYSTEM)] = compact(results.latents(SYSTEM)).to_bytes(compressed=True)
+        contents[latents_file(SYSTEM)] = compact(Latents.from_bytes(results.read(latents_file(SYSTEM)))).to_bytes(
+            compressed=True
+        )
     earlier = target.provenance()
     entries = {name: record["files"][name] | {"sha256": sha256(content)} for name, content in contents.items()}
     for name, content in contents.items():

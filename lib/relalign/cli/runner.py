@@ -15,12 +15,9 @@ import filelock
 from relalign import pairs
 from relalign.atomic import writing
 from relalign.cli.execute import execute, execute_together
-from relalign.engine.workers import connect
+from relalign.cli.kernels import elsewhere
 from relalign.errors import InputError
-from relalign.study import Study, define
-from relalign.study.ledger import SWEEP
-from relalign.study.provenance import code_record
-from relalign.study.results import KINDS, Results
+from relalign.study.results import KINDS, RUNS, SWEEP, Results, code_record
 
 STAND_ALONE = {"01", "02", "08e", "09f", "11", "12", "13"}  # notebooks that read nothing from 03
 
@@ -35,27 +32,43 @@ def run(
     check_folder(results, [f"notebooks/{path.name}" for path in paths.values()])
     notebooks = {number: pairs.read(path) for number, path in paths.items()}  # edits from now on do not count
     with frozen_definitions():
-        study = Study(profile, results.root, changes, fresh=trains)
-        if check:
-            check(profile, vars(study.settings))
-        if trains:
-            print(study.check(), flush=True)
         reads = not trains and paths.keys() - STAND_ALONE
-        if reads and not results.path("tables/runs.csv").exists():
+        said, settings, inherited = elsewhere(look_ahead, profile, results.root.absolute(), changes, trains)
+        if check:
+            check(profile, settings)
+        print(said, end="\n" * bool(said), flush=True)
+        if reads and not results.path(RUNS).exists():
             raise InputError(f"{results.root} holds no finished training; run notebook 03 first, or add it to --only")
-        with connect(study.settings.device, 1, study.settings.scheduler), locked(results.root):
+        with locked(results.root):
             if reads:
-                study.table("runs")  # refuses a training of other settings, and scores it again if the method is new
+                elsewhere(bring_up_to_date, profile, results.root.absolute(), changes)
             for number, notebook in notebooks.items():
                 print(f"{paths[number].stem} ...", flush=True)
-                given = study.changes if number < "03" else changes  # these notebooks take nothing from the folder
+                given = inherited if number < "03" else changes  # these notebooks take nothing from the folder
                 parameters = {"profile": profile, "out": str(results.root), "changes": given}
                 seconds = execute_into(results, paths[number].name, notebook, parameters)
                 with results.editing() as record:
-                    entry = record["notebooks"].get(number, {"seconds": 0, "seeds": study.settings.seeds})
+                    entry = record["notebooks"].get(number, {"seconds": 0, "seeds": settings["seeds"]})
                     record["notebooks"][number] = entry | {"seconds": max(seconds, entry["seconds"])} | code_record()
                 print(f"{paths[number].stem} took {seconds:.0f} s", flush=True)
     return results
+
+
+def look_ahead(profile: str, out: Path, changes: dict, trains: bool) -> tuple[str, dict, dict]:
+    """Refuse what would fail later. Gives what there is to say, the settings, and all changes to the profile."""
+    from relalign.engine.workers import connect
+    from relalign.study import Study
+
+    s = (study := Study(profile, out, changes, fresh=trains)).settings
+    with connect(s.device, 1, s.scheduler):
+        return study.check() if trains else "", vars(s), study.changes
+
+
+def bring_up_to_date(profile: str | None, out: Path, changes: dict) -> None:
+    """Refuse a training of other settings, and score it again if the method is new."""
+    from relalign.study import Study
+
+    Study(profile, out, changes).table("runs")
 
 
 def execute_into(results: Results, name: str, notebook: Any, parameters: dict) -> float:
@@ -85,12 +98,12 @@ def check_folder(results: Results, files: list[str]) -> None:
 def frozen_definitions() -> Iterator[None]:
     """Every notebook of one command gets the definition cells as they were when it started."""
     with tempfile.TemporaryDirectory() as scratch:
-        (cells := Path(scratch, "cells.json")).write_text(json.dumps(define.saved_cells()))
-        os.environ[define.FROZEN] = str(cells)
+        (cells := Path(scratch, "cells.json")).write_text(json.dumps(pairs.definition_cells()))
+        os.environ[pairs.FROZEN] = str(cells)
         try:
             yield
         finally:
-            del os.environ[define.FROZEN]
+            del os.environ[pairs.FROZEN]
 
 
 def redraw(out: Path) -> Results:
@@ -99,7 +112,7 @@ def redraw(out: Path) -> Results:
     os.environ["MPLBACKEND"] = "agg"  # these notebooks are not kept, so they need no pictures of their own
     files, paths = results.provenance()["files"], pairs.find()
     if SWEEP in files:
-        Study(None, out).table("runs")
+        elsewhere(bring_up_to_date, None, out.absolute(), {})
         paths = {n: path for n, path in paths.items() if n == "07" or n in map(pairs.maker, files)}
     with locked(out), tempfile.TemporaryDirectory() as scratch:
         cut = {Path(scratch, path.name): figure_cells(path) for path in paths.values()}

@@ -1,5 +1,6 @@
 """Trying a job's definitions on one batch, so that a bad one is refused in one line before any training."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from relalign.training import Job, mse
 
 PARTS = 'parts map (B, L, d) -> (B, k) -> (B, H, k) -> (B, H, d), and only like="mlp" has H = 1 inside'
 WHOLE = "encode maps (B, L, d) to (B, k), and forward maps it to (B, H, d)"
+STATE = "keep all that it draws, fits or counts in parameters, or in tensors given to register_buffer"
 LOSS = "it must return one number as a tensor, such as (model(past) - future).abs().mean()"
 
 
@@ -55,8 +57,13 @@ def check_job(job: Job) -> None:
                     x = _call(f"{name}: the {role}", getattr(model.eval(), role), x, shape, PARTS)
             _call(f"{name}: encode", model.eval().encode, past, (B, -1), WHOLE)
             _call(f"{name}: forward", model, past, future.shape, WHOLE)
-        if not hasattr(model, "fit"):
+        if hasattr(model, "fit"):
+            fitted = sample_windows(job.data.train, c.L, c.H, job.windows // 2 + 1)
+            with blame(f"{name}: fit(past, future)"):
+                model.fit(fitted.past, fitted.future)
+        else:
             _check_loss(job, model.train(), past, future)
+        _check_state(job, model, past, future)
 
 
 def _call(what: str, function: Any, x: Tensor, shape: tuple[int, ...] | None, advice: str) -> Tensor:
@@ -85,3 +92,25 @@ def _check_loss(job: Job, model: Any, past: Tensor, future: Tensor) -> None:
         raise InputError(f"{what} is {loss.item()} on the first batch; guard its divisions, roots and logarithms")
     with blame(f"the gradient of {what}"):
         loss.backward()
+
+
+def _check_state(job: Job, model: Any, past: Tensor, future: Tensor) -> None:
+    """A run is stored, resumed and loaded through `state_dict`, so whatever else a model remembers would be lost."""
+    copies = [job.untrained_model() for _ in range(2)]
+    with blame(f"{job.model}: loading its state_dict into a new model", STATE):
+        for copy in copies:
+            copy.load_state_dict(model.state_dict())
+
+    def behaviour(net: Any) -> tuple[Tensor, Tensor]:
+        torch.default_generator.manual_seed(0)
+        with torch.no_grad():
+            forecast = net.eval()(past)
+        if hasattr(net, "fit"):
+            return forecast, torch.zeros(())
+        return forecast, net.train().loss(past, future) if hasattr(net, "loss") else job.loss(net.train(), past, future)
+
+    with blame(f"{job.model}: a new model with its state_dict", STATE):
+        (forecast, loss), (rebuilt, expected), (_, again) = map(behaviour, [model, *copies])
+    same = partial(torch.allclose, rtol=1e-6, atol=1e-9, equal_nan=True)
+    if not same(forecast, rebuilt) or same(expected, again) and not same(loss, expected):  # a loss may be noisy
+        raise InputError(f"{job.model} behaves otherwise when it is rebuilt from its state_dict; {STATE}")

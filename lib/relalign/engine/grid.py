@@ -33,6 +33,8 @@ def train(
     """One run per job, in order. Runs are kept in `folder`, if given. `workers=0` uses every core or GPU."""
     check_jobs(jobs)
     keys, scoring = job_keys(jobs, device), method or METHODS["default"]
+    for job in {(job.data, job.config.L, job.config.H): job for job in jobs}.values():
+        Run(job, {}, scoring).scorer  # noqa: B018 - refuses a method that cannot score these windows
     by_key = dict(zip(keys, jobs, strict=True))
     states = {key: store.load(Path(folder), key) if folder else None for key in by_key}
     available = count_devices(device)

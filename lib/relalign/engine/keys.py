@@ -11,7 +11,11 @@ from relalign.fingerprint import fingerprint
 from relalign.training import Job, Trainer
 
 
-def job_keys(jobs: list[Job], device: str) -> list[str]:
+def trainer_key(device: str) -> str:
+    return fingerprint([Trainer, fast.code(device), device, torch.get_default_dtype()])
+
+
+def job_keys(jobs: list[Job], device: str, trainer_key: Callable[[str], str] = trainer_key) -> list[str]:
     """The data, the settings, the kind of device, and the code of the model, its loss, the trainer and `fast`."""
     known: dict[tuple[int, int], str] = {}
 
@@ -27,7 +31,7 @@ def job_keys(jobs: list[Job], device: str) -> list[str]:
         settings = {name: value for name, value in job_settings(job).items() if name != "anchors"}
         return fingerprint([trainer, data, code, job.error, settings])[:32]
 
-    trainer = fingerprint([Trainer, fast.code(device), device, torch.get_default_dtype()])
+    trainer = trainer_key(device)
     return [key(job) for job in jobs]
 
 

@@ -17,7 +17,7 @@ from relalign.engine import store
 from relalign.engine.keys import job_settings
 from relalign.errors import InputError, blame, check_count
 from relalign.fingerprint import fingerprint
-from relalign.models import MODELS, OPTIONS, ORIGINS, Config
+from relalign.models import MODELS, OPTIONS, ORIGINS, PAPER_MODELS, Config
 from relalign.relative import METHODS, Method, Scorer
 from relalign.training import HISTORY, Job, State, best_epoch, part
 
@@ -120,7 +120,7 @@ class Run:
             tensors |= dict(zip(("mean", "std"), self._scaling(), strict=True))
         about = {"system": job.data.name, "dt": job.data.dt, "origin": ORIGINS.get(job.model, "")}
         tensors["probe"] = _probe(self)
-        store.write(Path(path).expanduser(), tensors, about | job_settings(job), self.key)
+        store.write(Path(path).expanduser(), tensors, job_settings(job) | about | {"own": job.config.own}, self.key)
 
     def _scaling(self) -> tuple[Tensor, Tensor]:
         data = self.job.data
@@ -178,11 +178,12 @@ def load(path: str | os.PathLike) -> Run:
         raise InputError(f"{path} holds the added model {name!r}; so that ra.add_model registers it, first {source}")
 
     training = {f.name: s[f.name] for f in fields(Job) if f.name in s and f.name != "model"}
-    described = {"system", "dt", "origin", "format", "model", "d", *training, *OPTIONS}
-    config = Config(s["d"], **{k: s[k] for k in OPTIONS}, own={k: v for k, v in s.items() if k not in described})
+    config = Config(s["d"], **{option: s[option] for option in OPTIONS}, own=s.get("own", {}))
     mean, std = (state.get(part, torch.empty(0)) for part in ("mean", "std"))
     none = torch.empty(0, 0, config.d)
     data = Dataset(s["system"], none, none, none, mean.float(), std.float(), s.get("dt", 1), "", mean - mean.float())
+    if s["format"] == 1 and name in PAPER_MODELS:  # nobody could edit these then
+        training["builder"] = PAPER_MODELS[name]
     run = Run(Job(data, name, config, **training), state, key=key)
     try:
         found = _probe(run)
@@ -191,7 +192,8 @@ def load(path: str | os.PathLike) -> Run:
     except (RuntimeError, AttributeError):  # other weights, or other hyperparameters
         same = False
     if not same:
-        raise InputError(f"{path} was trained with another definition of {name!r}; restore that one, then {source}")
+        other = f"another definition of {name!r} (an edit, or a variant that a notebook builds for itself)"
+        raise InputError(f"{path} was trained with {other}; restore an edit, then {source}")
     return run
 
 

@@ -15,19 +15,21 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import cloudpickle
 import torch
 
-from relalign.engine.keys import job_keys
+from relalign.engine.keys import job_keys, trainer_key
 from relalign.errors import InputError, ResourceError
-from relalign.fast import cuda, make_trainer
+from relalign.fast import cuda, guard, make_trainer
 from relalign.training import Job, State
 
 Work = dict[str, tuple[Job, State | None]]
 Update = tuple[str, State]
 _ONE_AT_A_TIME = threading.Lock()  # the threads of one worker would share torch's random generator
+_as_imported = cache(trainer_key)  # a worker's trainer never changes
 UNWATCHED = {  # Dask's monitors wake many times a second, and take that time from the cores that train
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
@@ -47,7 +49,7 @@ def train_slice(work: Work, device: str, seconds: float) -> dict[str, State]:
     states, stop = {}, time.monotonic() + seconds
     with one_thread(), torch.random.fork_rng(devices=[]):
         for key, (job, state) in work.items():
-            trainer = make_trainer(job)
+            guard.seal(trainer := make_trainer(job))
             if state is not None:
                 trainer.restore(state)
             trainer.advance()
@@ -164,7 +166,7 @@ def train_all(work: Work, client: Any, device: str, slice_length: Callable[[], f
 def _parcel(work: Work, device: str, seconds: float) -> bytes:
     try:
         return cloudpickle.dumps((work, device, seconds))
-    except (TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
+    except (TypeError, AttributeError, RuntimeError, pickle.PickleError) as error:
         raise CannotTravel(f"a definition cannot be sent to the workers ({error})") from error
 
 
@@ -177,7 +179,7 @@ def _on_worker(parcel: bytes) -> bytes:
             work, device, seconds = cloudpickle.loads(parcel)
         except (ImportError, AttributeError) as error:
             raise CannotTravel(f"a worker cannot load a definition ({error})") from None
-        if job_keys([job for job, _ in work.values()], device) != list(work):
+        if job_keys([job for job, _ in work.values()], device, _as_imported) != list(work):
             raise CannotTravel("the code in this process differs from what the workers import")
         states = train_slice(work, device, seconds)
     return cloudpickle.dumps((get_worker().address, states, [str(w.message) for w in caught]))

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from relalign.fingerprint import digest
+from relalign.models import PAPER_MODELS
 from relalign.models.esn import ESN
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
 from relalign.models.transformer import CausalTransformer, TransformerEncoder
-from relalign.training import Trainer
+from relalign.training import Trainer, mse
 
 Paths = Mapping[tuple[type, str], Callable[..., Any]]  # (class, method) -> path(module, *arguments)
 
@@ -93,6 +94,19 @@ def install(model: nn.Module, paths: Paths) -> None:
                 setattr(module, method, StandIn(module, method, path))
 
 
+def seal(trainer: Trainer) -> None:
+    """Check a model once for all, where no user's code runs while it trains. Nobody else may hold the trainer."""
+    job, modules = trainer.job, list(trainer.model.modules())
+    if (
+        job.builder is PAPER_MODELS.get(job.model)
+        and job.loss is mse
+        and not job.error
+        and step_digest() == PINS["step"]
+    ):
+        for stand_in in (value for m in modules for value in vars(m).values() if type(value) is StandIn):
+            stand_in.sealed = stand_in.untouched()
+
+
 class StandIn:
     """Takes the place of one method of one module, and calls the fast path or the textbook method."""
 
@@ -100,10 +114,11 @@ class StandIn:
         self.module, self.method, self.path = module, method, path
         self.modules = list(module.modules())
         self.members, self.weights = self.current_members(), list(module.parameters())
+        self.sealed = False
         self.tried: dict[torch.Size, int] = {}  # shapes of a window that the textbook accepts, and its result's ndim
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        if args and ordinary(args[0]) and self.untouched():
+        if args and ordinary(args[0]) and (self.sealed or self.untouched()):
             result = self.path(self.module, *args, **options)
             if result is not NotImplemented:
                 return result

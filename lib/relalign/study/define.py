@@ -1,9 +1,7 @@
 """What the definition cells of notebooks 01 to 04 call, and how they and plugins reach every other notebook."""
 
 import io
-import json
 import linecache
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
@@ -29,8 +27,6 @@ from relalign.relative import METHODS, PAPER, Method, make_method
 from relalign.study.settings import PROFILES, Settings, check_changes
 from relalign.training import LOSSES, Loss, mse
 
-FROZEN = "RELALIGN_CELLS"  # names a file with the cells as they were when a command started
-
 
 @dataclass
 class Definitions:
@@ -44,6 +40,7 @@ class Definitions:
     saved: dict[str, str] = field(default_factory=dict)  # the cells as they were on disk
     sources: dict[str, str] = field(default_factory=dict)  # the cells and plugins as they were run
     homes: dict[str, str] = field(default_factory=dict)  # the cell that calls each function below
+    edited: bool = False  # whether a live cell has said something else since
     running: str = ""  # the saved cell that is being run
 
 
@@ -126,21 +123,20 @@ def _usual(value: Any, usual: Any) -> Any:
 
 def _note_source(kind: str) -> None:
     if current.running:
-        current.homes[kind] = current.running
-    elif _kernel_names() is not None and kind in current.homes:  # the live cell, which may not be saved yet
-        text = "".join(linecache.getlines(sys._getframe(2).f_code.co_filename)).strip()
+        if (home := current.homes.setdefault(kind, current.running)) != current.running:
+            raise InputError(f"{current.running} calls define.{kind}, and so does {home}; make the edit in that one")
+        return
+    text = "".join(linecache.getlines(sys._getframe(2).f_code.co_filename)).strip()
+    current.edited |= text != current.saved.get(current.homes.get(kind, ""), "").strip()
+    if _kernel_names() is not None and kind in current.homes:  # the live cell, which may not be saved yet
         current.sources[current.homes[kind]] = text
-        if text not in (cell.strip() for cell in saved_cells().values()):
+        if text not in (cell.strip() for cell in pairs.definition_cells().values()):
             print("This edit holds in this notebook. Save it, and the others will follow.", file=sys.stderr)
-
-
-def saved_cells() -> dict[str, str]:
-    return json.loads(Path(os.environ[FROZEN]).read_bytes()) if FROZEN in os.environ else pairs.definition_cells()
 
 
 def load(plugins: Iterable[str] = ()) -> None:
     """Run every saved definition cell in order, then the plugins. A notebook can use the cells' names."""
-    cells, earlier = saved_cells(), vars(sys.modules.get("relalign_definitions", ModuleType("")))
+    cells, earlier = pairs.definition_cells(), vars(sys.modules.get("relalign_definitions", ModuleType("")))
     vars(current).update(vars(Definitions(saved=cells)))
     shared = _module("relalign_definitions", ra=relalign, np=np, torch=torch)
     systems, searches = dict(SYSTEMS), dict(SEARCHES)  # adding a system or a model makes a new entry here

@@ -9,10 +9,9 @@ from relalign import pairs
 from relalign.errors import InputError
 from relalign.fingerprint import digest
 from relalign.study import define
-from relalign.study.provenance import code_record, scoring_changes, training_changes
-from relalign.study.results import Results, dependents, remake, sha256, table_file
+from relalign.study.provenance import scoring_changes, training_changes
+from relalign.study.results import RUNS, SWEEP, Results, code_record, dependents, of_training, remake, sha256
 
-SWEEP = table_file("sweep")  # the first result of a training, on which all others rest
 AGAIN = "run this notebook again from its first cell"
 SAVED = f"a definition cell was saved after this notebook had started; {AGAIN}"
 
@@ -64,13 +63,14 @@ class Ledger:
                 self._start_training(record, content, now)
             if file == SWEEP or "profile" not in record:
                 record |= study()
-            entry = enter(record, now) | {"inputs": inputs} | ({"whole": True} if whole else {})
+            trained = {"seeds": record["parameters"].get("seeds")} if SWEEP in inputs or RUNS in inputs else {}
+            entry = enter(record, now | trained) | {"inputs": inputs} | ({"whole": True} if whole else {})
             if number := pairs.maker(file):
                 seconds = record["notebooks"].get(number, {}).get("seconds", 0) + self._lap()
                 record["notebooks"][number] = {"seconds": round(seconds, 1), "seeds": now["seeds"]} | code_record()
             self.results.write(record, file, content, **entry)
         self.seen = {name: sha for name, sha in self.seen.items() if name in files}
-        if not file.startswith("figures/"):
+        if of_training(file) or file in self.seen:  # these files hold together; others count only once they are read
             self.seen[file] = sha256(content)
 
     def check_figure(self) -> None:
@@ -121,5 +121,5 @@ def _missed_a_cell() -> bool:
     """Whether a definition cell was saved since this notebook started, in a form that it has not run."""
     known = define.current.saved, define.current.sources
     return any(
-        text.strip() not in (k.get(name, "").strip() for k in known) for name, text in define.saved_cells().items()
+        text.strip() not in (k.get(name, "").strip() for k in known) for name, text in pairs.definition_cells().items()
     )

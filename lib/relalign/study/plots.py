@@ -157,7 +157,9 @@ def stamp(figure: Any, table: pd.DataFrame | None, basis: dict, note: str = "") 
         parts += [basis_label(basis), f"{seeds} seed{'s' * (seeds != 1)}"]
         if table.attrs.get("file") == "tables/runs.csv" and table.diverged.any():
             parts.append(f"{table.diverged.sum()} of {len(table)} final runs diverged (see Figure 7)")
-    text = textwrap.fill(" · ".join([*parts, *filter(None, [note])]), int(16 * figure.get_figwidth()))
+    phrases = [phrase.replace(" ", "\0") for part in parts for phrase in part.split(" · ")]  # each stays on one line
+    text = textwrap.fill(" · ".join([*phrases, *filter(None, [note])]), int(16 * figure.get_figwidth()))
+    text = text.replace("\0", " ")
     for old in [item for item in figure.texts if item.get_gid() == "stamp"]:
         old.remove()
     figure.text(1, -0.005, text, ha="right", va="top", fontsize=7.5, color="0.35", parse_math=False, gid="stamp")

@@ -3,10 +3,8 @@
 import hashlib
 import os
 import platform
-import subprocess
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +13,7 @@ from typing import Any
 import psutil
 import torch
 
-from relalign import pairs, relative
+from relalign import relative
 from relalign.data import systems
 from relalign.data.readers import split_source
 from relalign.data.sources import is_system, split_options
@@ -24,6 +22,7 @@ from relalign.engine.workers import count_devices
 from relalign.fingerprint import digest
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS, family
 from relalign.study import define
+from relalign.study.results import code_record
 from relalign.study.search import search_space
 from relalign.study.settings import GRID, MACHINE, SCORING, Settings
 from relalign.training import LOSSES, Trainer, mse
@@ -133,22 +132,6 @@ def study_record(profile: str, changes: dict, s: Settings) -> dict:
             p: os.path.abspath(p) for p in (*s.plugins, *s.systems) if not is_system(p) and split_source(p)[0].exists()
         },
     }
-
-
-def code_record() -> dict:
-    return {"commit": _commit(), "finished": datetime.now(UTC).isoformat(timespec="seconds")}
-
-
-@cache
-def _commit() -> str | None:
-    """The commit of a checkout, marked "-dirty" if it has uncommitted changes."""
-    if pairs.CHECKOUT:
-        with suppress(OSError, subprocess.CalledProcessError):
-            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return subprocess.run(
-                command, cwd=pairs.CHECKOUT, capture_output=True, text=True, check=True
-            ).stdout.strip()
-    return None
 
 
 def machine_record(s: Settings) -> dict[str, Any]:

@@ -10,16 +10,13 @@ from relalign.engine import store
 from relalign.engine.run import score_epochs
 from relalign.errors import InputError
 from relalign.relative import Method, Scorer
-from relalign.study.ledger import SWEEP, enter
-from relalign.study.results import Results, dependents, latents_file, table_bytes, table_file
+from relalign.study.latents import Latents
+from relalign.study.ledger import enter
+from relalign.study.results import SWEEP, Results, dependents, latents_file, table_bytes, table_file
 from relalign.study.settings import SCORING
 from relalign.training import best_epoch
 
 TABLES = ("sweep", "runs", "history")
-
-
-def can_rescore(file: str) -> bool:
-    return file in map(table_file, TABLES) or file.startswith("latents/")
 
 
 def rescore(results: Results, method: Method, basis: dict, study: dict) -> None:
@@ -30,7 +27,7 @@ def rescore(results: Results, method: Method, basis: dict, study: dict) -> None:
         raise InputError(f"{results.root} cannot take another method, reference or anchors: {lack}; run notebook 03")
     files, curves = {}, {}
     for system in runs.system.unique():
-        latents = results.latents(system)
+        latents = Latents.from_bytes(results.read(latents_file(system)))
         scorer = Scorer(method, latents.past, latents.future, basis["scoring"]["anchors"])
         files[latents_file(system)] = replace(latents, anchors=scorer.anchors.numpy()).to_bytes()
         for table in (sweep, runs):
@@ -49,9 +46,11 @@ def rescore(results: Results, method: Method, basis: dict, study: dict) -> None:
         entries = {file: record["files"][file] for file in files}
         results.set_aside(record, {SWEEP} | dependents(record, SWEEP))
         record["notebooks"] = {number: entry for number, entry in record["notebooks"].items() if number <= "04"}
+        plugins = list(dict.fromkeys([*record["parameters"].get("plugins", ()), *study["parameters"]["plugins"]]))
         for part in ("changes", "parameters"):
-            record[part] |= {name: study[part][name] for name in (*SCORING, "plugins") if name in study[part]}
-        record |= {"definitions": study["definitions"], "paths": study["paths"] | record.get("paths", {})}
+            record[part] |= {name: study[part][name] for name in SCORING if name in study[part]}
+            record[part] |= {"plugins": plugins} if plugins else {}
+        record |= {part: record.get(part, {}) | study[part] for part in ("definitions", "paths")}
         for file, content in files.items():
             made = record["bases"][entries[file]["basis"]]
             labels = made["labels"] | {name: basis["labels"][name] for name in ("method", "reference")}

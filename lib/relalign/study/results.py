@@ -6,9 +6,12 @@ A file has a name such as "tables/runs.csv". Files that the list does not hold a
 import hashlib
 import io
 import json
+import subprocess
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
 from itertools import count
 from pathlib import Path
 from urllib.parse import quote
@@ -20,10 +23,10 @@ from relalign import pairs
 from relalign.atomic import write_atomic, writing
 from relalign.errors import InputError
 from relalign.study import format1
-from relalign.study.latents import Latents
 
 FORMAT = 2
 KINDS = ("tables", "latents", "figures", "notebooks")
+SWEEP, RUNS = "tables/sweep.csv", "tables/runs.csv"  # the first and the last file of a training
 TEXT = dict.fromkeys(("system", "model", "a", "b", "profile", "run"), str)  # a recording may be called "007" or "NA"
 
 
@@ -33,6 +36,10 @@ def table_file(name: str) -> str:
 
 def latents_file(system: str) -> str:
     return f"latents/{quote(system, safe='')}.npz"
+
+
+def of_training(file: str) -> bool:
+    return file in (SWEEP, RUNS, table_file("history")) or file.startswith("latents/")
 
 
 def table_bytes(table: pd.DataFrame) -> bytes:
@@ -115,9 +122,6 @@ class Results:
     def table(self, name: str) -> pd.DataFrame:
         return parse_table(self.read(table_file(name)))
 
-    def latents(self, system: str) -> Latents:
-        return Latents.from_bytes(self.read(latents_file(system)))
-
     def write(self, record: dict, file: str, content: bytes, **entry: object) -> None:
         """Call this while `editing`. Other numbers, what was made from them, and a user's edits are moved aside."""
         self.check_own(record, [file])
@@ -160,6 +164,22 @@ def dependents(record: dict, file: str) -> set[str]:
         waiting = {name for name, e in record["files"].items() if waiting & set(e.get("inputs", ()))} - found - {file}
         found |= waiting
     return found
+
+
+def code_record() -> dict:
+    return {"commit": _commit(), "finished": datetime.now(UTC).isoformat(timespec="seconds")}
+
+
+@cache
+def _commit() -> str | None:
+    """The commit of a checkout, marked "-dirty" if it has uncommitted changes."""
+    if pairs.CHECKOUT:
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(
+                command, cwd=pairs.CHECKOUT, capture_output=True, text=True, check=True
+            ).stdout.strip()
+    return None
 
 
 def published() -> Results:

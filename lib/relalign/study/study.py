@@ -1,7 +1,7 @@
 """`Study`, what a notebook works with: the settings of a study, its data, its training runs and its results."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,25 +10,34 @@ import pandas as pd
 
 from relalign import pairs
 from relalign.data import Dataset, window_starts
-from relalign.data.sources import load_source, source_name, split_options
-from relalign.data.systems import SYSTEMS
 from relalign.engine.checks import check_jobs
 from relalign.engine.grid import train
 from relalign.engine.keys import takes_loss
 from relalign.engine.run import Run
 from relalign.engine.single import TRAINING, check_reference, choose_method, make_job
 from relalign.errors import InputError, check_choice
+from relalign.fingerprint import digest
 from relalign.models import FAMILIES, MODELS, OPTIONS, SEARCHES, Config
-from relalign.relative import PAPER, Method, Scorer
+from relalign.relative import METHODS, PAPER, Method, Scorer
 from relalign.study import define, plots, provenance
+from relalign.study.datasets import Datasets
 from relalign.study.estimate import estimate
 from relalign.study.latents import Latents
-from relalign.study.ledger import SWEEP, Ledger
-from relalign.study.rescore import can_rescore, rescore
-from relalign.study.results import Results, latents_file, parse_table, published, table_bytes, table_file
+from relalign.study.ledger import Ledger
+from relalign.study.rescore import rescore
+from relalign.study.results import (
+    SWEEP,
+    Results,
+    latents_file,
+    of_training,
+    parse_table,
+    published,
+    table_bytes,
+    table_file,
+)
 from relalign.study.search import best_choices, search_space
 from relalign.study.settings import MACHINE, Settings
-from relalign.training import Job
+from relalign.training import LOSSES, Job
 
 
 class Study:
@@ -60,7 +69,11 @@ class Study:
         define.load(path for path in plugins if "plugins" in (changes or ()) or Path(path).exists())
         for model, family in self._record.get("families", {}).items():
             FAMILIES.setdefault(model, family)
-        self.data, self._ledger = _Data(self), Ledger(folder, self._basis)
+        self.data, self._ledger = (
+            Datasets(lambda: self.settings, self._locate, defined=self.live),
+            Ledger(folder, self._basis),
+        )
+        self._as_saved = self._defined()
         plots.use_style(self.settings.models)
 
     def __repr__(self) -> str:
@@ -158,6 +171,13 @@ class Study:
         """Finished runs, in the order of the jobs. A live study stores them, and reuses what it has stored."""
         if not self.live:
             return train(jobs, label=label)
+        if not define.current.edited and (
+            moved := [k for k, v in self._defined().items() if self._as_saved.get(k, v) != v]
+        ):
+            causes = "its cell is not saved, a later cell has reassigned a name that it uses, or using it changes it"
+            raise InputError(
+                f"the {moved[0]} is no longer what the saved cells define: {causes}; mend that, and run all"
+            )
         machine, start = (
             {name: getattr(self.settings, name) for name in MACHINE},
             time.monotonic() - time.process_time(),
@@ -199,6 +219,12 @@ class Study:
         entry = record["files"].get(file or (None if self.live else SWEEP))
         return record["bases"][entry["basis"]] if entry else self._basis()
 
+    def _defined(self) -> dict[str, str]:
+        """What other notebooks will get from the definition cells, and so what this one must train with."""
+        found = {"loss": LOSSES["default"], "method": METHODS["default"], "search space": define.current.search}
+        models = {f"model {name}": MODELS[name] for name in define.current.models + define.current.added_models}
+        return {name: digest(value) for name, value in (found | models).items()}
+
     def _basis(self) -> dict:
         return provenance.make_basis(self.profile, self.settings, self._locate)
 
@@ -222,7 +248,7 @@ class Study:
             return self.source.read(file)
         if "definitions" in self._record and (other := self._other_grid()):
             raise InputError(f"{self.source.root} was trained with other {other}; run notebook 03 again")
-        if can_rescore(file) and self._ledger.stale_scores(file):
+        if of_training(file) and self._ledger.stale_scores(file):
             check_reference(self.method, self.settings)
             rescore(self.source, self.method, self._basis(), self._describe())
         return self._ledger.read(file)
@@ -235,34 +261,3 @@ class Study:
         elif self.target:
             with self.target.editing() as record:
                 self.target.write(record, file, content, published=self._record.get("commit"))
-
-
-class _Data(Mapping[str, Dataset]):
-    """A study's data sets by name. Each is made when it is first used, and again if its definition changes."""
-
-    def __init__(self, study: Study) -> None:
-        self.study, self.made = study, dict[str, tuple[Any, Dataset]]()
-
-    def sources(self) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for source in self.study.settings.systems:
-            if found.setdefault(name := source_name(source), source) != source:
-                raise InputError(f"two systems are called {name!r}; rename one of the files")
-        return found
-
-    def __getitem__(self, name: str) -> Dataset:
-        source, s = self.sources()[name], self.study.settings
-        options = define.options(source) if self.study.live else {}
-        definition = options, SYSTEMS.get(split_options(source)[0])
-        if name not in self.made or self.made[name][0] != definition:
-            self.made[name] = definition, load_source(self.study._locate(source), s.L, s.H, **options)
-        return self.made[name][1]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.sources()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.sources())
-
-    def __len__(self) -> int:
-        return len(self.sources())
