@@ -184,3 +184,25 @@ def test_a_recording_and_a_plugin_reach_the_tables_and_figures(tmp_path):
     assert list(runs.model) == ["last_states", "esn"] * 2 and list(runs.system[1:3]) == ["my _data_", "henon"]
     assert runs.test_mse.notna().all() and len(list(out.glob("figures/fig[1-8]_*"))) == 16
     assert json.loads((out / "provenance.json").read_text())["parameters"]["seeds"] == 1
+
+
+def test_a_notebook_that_is_cut_short_on_disk_leaves_the_disks_own_error(tmp_path, monkeypatch):
+    def cut_short(notebook, path, *_, **__):
+        path.write_text('{"cells": [')
+        raise OSError(27, "File too large")
+
+    monkeypatch.setattr(execute.papermill, "execute_notebook", cut_short)
+    monkeypatch.setattr(execute, "stop_children", lambda **_: None)
+    with pytest.raises(OSError, match="File too large"):
+        execute.execute(None, tmp_path / "a.ipynb", {})
+
+
+def test_the_speed_notebook_runs_on_a_node_whose_gpus_are_a_clusters(lab, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    lab.run("13", until="## Comparing large", device="cuda", scheduler="tcp://127.0.0.1:1", **lab.TINY)
+    timed = pd.read_csv(lab.out / "tables" / "speed_grid.csv")
+    assert "CPU core" in timed.setup[0] and timed.runs.nunique() == 1
+    L, H, d, k, B = 8, 10, 2, 8, 16  # an MLP's six products, thrice; the first needs no gradient of its input
+    products = [L * d * 16, 16 * 16, 16 * k, k * 16, 16 * 16, 16 * H * d]
+    mflop = pd.read_csv(lab.out / "tables" / "speed_models.csv").mflop[0]
+    assert mflop == pytest.approx(2 * B * (3 * sum(products) - products[0]) / 1e6)

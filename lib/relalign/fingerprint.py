@@ -18,6 +18,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import takewhile
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -216,4 +217,11 @@ def _is_library(name: str) -> bool:
     if package in ("relalign", "__main__") or package not in sys.modules:
         return False
     file = getattr(sys.modules[package], "__file__", None) or ""
-    return package in sys.stdlib_module_names or file.startswith(LIBRARY_FOLDERS) or "-packages" in file
+    known = package in sys.stdlib_module_names or package in ("numpy", "scipy", "torch")  # wherever they are installed
+    return known or file.startswith(LIBRARY_FOLDERS) or "-packages" in file or _is_installed(package, file)
+
+
+@functools.cache
+def _is_installed(package: str, file: str) -> bool:
+    """For a library that pip has put elsewhere, as on many clusters."""
+    return bool(file) and any(Path(file).parent.parent.glob(f"{package}-*.dist-info"))

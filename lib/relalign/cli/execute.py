@@ -51,7 +51,7 @@ def execute(notebook: Any, output: Path, parameters: dict, cwd: Path | None = No
             )  # fmt: skip
         finally:
             stop_children(spare_servers=True)
-            if partial.exists():
+            with suppress(FileNotFoundError, nbformat.reader.NotJSONError):  # if papermill could not write it
                 executed = nbformat.read(partial, as_version=4)
                 executed.metadata.pop("jupytext", None)  # a copy is not half of a pair
                 write_atomic(output, nbformat.writes(executed).encode())
