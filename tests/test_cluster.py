@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -56,12 +57,15 @@ def test_local_workers_listen_on_loopback_run_the_code_of_this_process_and_end(m
         workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
         listening = [c for p in (me, *workers) for c in p.net_connections("tcp") if c.status == "LISTEN"]
         assert len(workers) == 2 and {c.laddr.ip for c in listening} == {"127.0.0.1"}
+        for worker in workers:
+            worker.send_signal(signal.SIGINT)  # as the stop button does
 
         monkeypatch.setattr(
             grid, "connect", lambda device, count, scheduler: nullcontext(client if count > 1 else None)
         )
         plain, l1 = train(jobs, workers=2)
         assert_same(l1.state, train(jobs[1:])[0].state)
+        assert set(client.run(os.getpid).values()) == {worker.pid for worker in workers}
         assert "trains alone" not in capsys.readouterr().err
         monkeypatch.setattr(Trainer, "loss", with_l1)  # the workers have imported the trainer without this
         patched, _ = train([job(), job(seed=1)], workers=2)

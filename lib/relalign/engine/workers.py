@@ -8,6 +8,7 @@ import ctypes
 import logging
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -16,6 +17,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from multiprocessing import resource_tracker
 from typing import Any
 
 import cloudpickle
@@ -105,9 +107,25 @@ def connect(device: str, workers: int, scheduler: str) -> Iterator[Any]:
             gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(workers)))).split(",")
             environments = [{"CUDA_VISIBLE_DEVICES": gpus[i] if device == "cuda" else ""} for i in range(workers)]
             nannies = {i: {"cls": Nanny, "options": options | {"env": env}} for i, env in enumerate(environments)}
-            cluster = SpecCluster(nannies, {"cls": Scheduler, "options": local}, silence_logs=logging.CRITICAL)
-            client = Client(stack.enter_context(cluster), set_as_default=False)
+            with _deaf_children():
+                cluster = SpecCluster(nannies, {"cls": Scheduler, "options": local}, silence_logs=logging.CRITICAL)
+                stack.enter_context(cluster)
+            client = Client(cluster, set_as_default=False)
         yield stack.enter_context(client)
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """The stop button signals the kernel's whole group. Workers started here ignore it, and are ended by the kernel."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # its first start would lift the mask
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def train_all(work: Work, client: Any, device: str, slice_length: Callable[[], float]) -> Iterator[Update]:
