@@ -29,6 +29,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 import json
+import zlib
 from dataclasses import replace
 
 import matplotlib.pyplot as plt
@@ -75,15 +76,15 @@ def search(model: str, w: int) -> dict[str, list]:
     if model == "esn":
         return {
             "k": [4 * w, 3 * w, 6 * w],
-            "radius": [0.9, 0.5, 0.7, 1.1],
-            "leak": [0.2, 0.1, 0.5, 0.9],
-            "ridge": [1e-8, 1e-10, 1e-6, 1e-4],
+            "radius": [0.9, 0.5, 0.7, 1.1, 0.3, 1.3],
+            "leak": [0.2, 0.1, 0.5, 0.9, 0.05, 0.02],
+            "ridge": [1e-8, 1e-10, 1e-6, 1e-4, 1e-2, 1.0, 1e-12, 1e-14],
         }
     return {
-        "width": [w, 3 * w // 4, 5 * w // 4],
-        "k": [w, w // 2, 3 * w // 4],
-        "dropout": [0.0, 0.0, 0.01, 0.05],
-        "lr": [1e-2, 3e-3, 6e-3, 2e-2],
+        "width": [w, 3 * w // 4, 5 * w // 4, w // 2, 3 * w // 2],
+        "k": [w, w // 2, 3 * w // 4, 5 * w // 4, 3 * w // 2],
+        "dropout": [0.0, 0.0, 0.0, 0.01, 0.0, 0.05],
+        "lr": [1e-2, 2e-2, 6e-3, 3e-3, 3e-2, 1.5e-2, 5e-2, 1e-3, 1e-1],
     }
 
 
@@ -140,29 +141,31 @@ assert example.summary()["test_mse"] < persistence / 4
 # %% [markdown]
 # ## The sweep
 #
-# Each model is tuned on each system by a Latin hypercube search. The first candidate takes the first value of every
-# list, and the others share out the values at random. A candidate gets a shortened run, with a seed that no final run
-# uses. The table `sweep` numbers the candidates in its column `trial`.
+# Each model is tuned on each system by a Latin hypercube search of its own. The first candidate takes the first value
+# of every list, and the others share out the values at random; a small sweep reaches only the start of a long list.
+# A candidate gets a shortened run, with a seed that no final run uses.
+# The table `sweep` numbers the candidates in its column `trial`.
 
 
 # %%
-def draw_candidates(model: str) -> list[dict]:
+def draw_candidates(system: str, model: str) -> list[dict]:
     """The ESN needs no gradients, so it can afford twice as many. An added model tries every value that it brings."""
     count = max([s.trials * (2 if model == "esn" else 1), *map(len, SEARCHES.get(model, {}).values())])
-    rng, candidates = np.random.default_rng(0), [{} for _ in range(count)]
+    rng, candidates = np.random.default_rng(zlib.crc32(f"{system} {model}".encode())), [{} for _ in range(count)]
     for name, values in study.search_space(model).items():
         for candidate, i in zip(candidates, [0, *rng.permutation(range(1, count))], strict=True):
             candidate[name] = values[i % len(values)]
     return candidates
 
 
-pd.DataFrame(draw_candidates("gru"))
+pd.DataFrame(draw_candidates("lorenz", "gru"))
 
 # %%
 if study.live:
     print(study.check())
     steps = max(1, round(s.trial_share * s.max_epochs * s.steps_per_epoch))
-    plan = [(data, m, i, c) for data in study.data.values() for m in s.models for i, c in enumerate(draw_candidates(m))]
+    cells = [(data, m) for data in study.data.values() for m in s.models]
+    plan = [(data, m, i, c) for data, m in cells for i, c in enumerate(draw_candidates(data.name, m))]
     tried = study.train(
         [study.job(d, m, 1000, max_epochs=1, steps_per_epoch=steps, **c) for d, m, _, c in plan], "sweep"
     )

@@ -147,6 +147,7 @@ SYSTEMS = {
 }
 BUILT_IN = tuple(SYSTEMS)
 PAPER_SYSTEMS = BUILT_IN[:7]
+PENDULUM, CHAOTIC = "double_pendulum", "double_pendulum_chaotic"
 
 
 def find_system(name: str, **options: Any) -> System:

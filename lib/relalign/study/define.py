@@ -18,7 +18,7 @@ import torch
 import relalign
 from relalign import pairs
 from relalign.data.sources import is_system, split_list, split_options
-from relalign.data.systems import PAPER_SYSTEMS, SYSTEMS, find_system
+from relalign.data.systems import CHAOTIC, PAPER_SYSTEMS, PENDULUM, SYSTEMS, find_system
 from relalign.engine.single import choose_device
 from relalign.errors import InputError, blame, check_choice, check_new_name
 from relalign.fingerprint import fingerprint
@@ -91,6 +91,7 @@ def resolve(profile: str, changes: Mapping[str, Any]) -> Settings:
     """A profile's settings, with the systems and models that the cells define, and some changes."""
     changes, s = check_changes(profile, changes), PROFILES[profile]
     systems = [name for name in current.systems if not s.systems or name in s.systems or name not in PAPER_SYSTEMS]
+    systems += [CHAOTIC] * (profile == "paper" and PENDULUM in systems)  # the paper can be read either way
     lists = {
         "systems": (systems or list(current.systems)[:1]) + current.added_systems,
         "models": current.models + current.added_models,

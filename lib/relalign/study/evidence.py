@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 
 from relalign.data import Dataset, sample_windows
-from relalign.data.systems import load_system
+from relalign.data.systems import CHAOTIC, PENDULUM, load_system
 from relalign.relative import zscore
 from relalign.study import define
 from relalign.study.controls import linear_mse, persistence_mse, r_squared
@@ -13,8 +13,6 @@ from relalign.study.latents import Latents
 from relalign.study.search import best_choices
 from relalign.study.study import Study
 from relalign.training import Job
-
-PENDULUM, CHAOTIC = "double_pendulum", "double_pendulum_chaotic"
 
 
 def all_systems(study: Study) -> tuple[dict[str, Latents], pd.DataFrame, pd.DataFrame]:

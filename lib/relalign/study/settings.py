@@ -19,14 +19,14 @@ class Settings:
     H: int = 50
     windows: int = 1000  # test windows on which models are compared
     anchors: int = 80
-    batch: int = 256
-    steps_per_epoch: int = 24  # at this batch size, one pass over the windows of 20 trajectories
-    max_epochs: int = 60
+    batch: int = 32
+    steps_per_epoch: int = 64
+    max_epochs: int = 64
     patience: int = 20
-    trials: int = 8  # of the sweep, per system and model; the ESN gets twice as many
+    trials: int = 12  # of the sweep, per system and model; the ESN gets twice as many
     trial_share: float = 0.25  # the length of a trial, as a share of a final run
-    width: int = 64  # the size around which the sweep searches
-    layers: int = 2
+    width: int = 32  # the size around which the sweep searches
+    layers: int = 1
     solver: str = "fixed"
     loss: str = "default"  # as notebook 03 defines it; or "mse", or a name given to add_loss
     method: str = "default"  # as notebook 04 defines it; or "cosine", or a name given to add_method
@@ -42,7 +42,7 @@ MACHINE = ("device", "workers", "scheduler", "checkpoint_seconds")  # where and 
 GRID = ("systems", "models", "seeds", "plugins")  # which runs there are, not how each is trained
 SCORING = ("method", "reference", "anchors")  # a change of these retrains nothing
 PAPER = Settings()
-QUICK = replace(PAPER, seeds=2, L=32, batch=32, steps_per_epoch=64, max_epochs=8, trials=4, width=32, layers=1)
+QUICK = replace(PAPER, seeds=2, L=32, max_epochs=8, trials=4)
 SMOKE = replace(
     QUICK, systems=("lorenz", "logistic_map"), L=8, H=10, windows=200, anchors=20, batch=16, steps_per_epoch=8,
     max_epochs=2, trials=2, width=8, workers=1,
