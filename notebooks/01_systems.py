@@ -170,6 +170,37 @@ assert exponents["double_pendulum"].max() < 0.1  # as written, it is chaotic fro
 assert exponents["double_pendulum_chaotic"].max() > 1
 
 # %% [markdown]
+# ## Two more that are tamer than they sound
+#
+# The skew product couples two chaotic "founders", with jittered parameters. The paper's recipe starts them at nominal
+# states and drops 50 steps. Rössler's nominal state is next to a fixed point, which it leaves too slowly for 500 steps
+# to show, and the study's jittered Chen system settles on a cycle. The study keeps that draw, of seed 0. Beside it is
+# the first seed whose two founders are both chaotic, after a long warm-up.
+
+# %%
+draws = {"skew_product": (0, 50), "skew_product(seed=3, warmup=3000)": (3, 3000)}
+fig, axes = plt.subplots(2, 2, figsize=(8, 3.6), sharex=True)
+for column, (name, (seed, warmup)) in zip(axes.T, draws.items(), strict=True):
+    data = ra.load_system("skew_product", seed, warmup=warmup, n=2)
+    x = (data.train * data.std + data.mean).numpy()
+    field, _ = dynamics.draw_skew_product(np.random.default_rng(seed))
+    exponents[name] = lyapunov(field, x[:1, -1].T.astype(float), duration=25)
+    column[0].plot(x[..., 0].T, lw=0.8)
+    column[1].plot(x[..., 3].T, lw=0.8)
+    column[0].set(title=f"seed {seed}, {warmup} steps of warm-up: {field.__doc__}", ylabel="driver's x", ylim=(-22, 22))
+    column[1].set(xlabel="step", ylabel="response's x")
+assert exponents["skew_product"] < 0.2 and exponents[name] > 0.4
+
+# %% [markdown]
+# The logistic map at $r = 3.57$ is just past the onset of chaos. Its exponent is the mean of $\ln |r (1 - 2x)|$ along
+# an orbit, and its state hops from one side of the mean to the other at every step.
+
+# %%
+orbit = dynamics.iterate(dynamics.logistic_map, 0.3, 5000)[1000:, 0]
+exponents["logistic_map"] = np.log(np.abs(3.57 * (1 - 2 * orbit)))
+assert 0 < exponents["logistic_map"].mean() < 0.02 and (np.diff(orbit > orbit.mean())).all()
+
+# %% [markdown]
 # ## Does the pendulum keep its energy?
 #
 # $$E = \omega_1^2 + \tfrac12 \omega_2^2 + \omega_1 \omega_2 \cos(\theta_1 - \theta_2) + 2g (1 - \cos\theta_1)
@@ -215,8 +246,9 @@ study.table("systems").drop(columns="profile").assign(value=lambda t: t.value.ma
 # %% [markdown]
 # ## What it shows
 #
-# Lorenz is as chaotic as the paper says. The pendulum, released as the paper releases it, is not chaotic at all, and
-# the Hopf system has no cycle. [The protocol](../docs/protocol.md) lists every such point.
+# Lorenz is as chaotic as the paper says. The pendulum, released as the paper releases it, is not chaotic at all, nor
+# is the skew product; the logistic map barely is, and the Hopf system has no cycle.
+# [The protocol](../docs/protocol.md) lists every such point.
 #
 # ## Your turn: another system
 #

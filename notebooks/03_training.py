@@ -172,11 +172,24 @@ if study.live:
     rows = [r.summary() | {"trial": i} | c for r, (*_, i, c) in zip(tried, plan, strict=True)]
     table = pd.DataFrame(rows).drop(columns=["seed", "epochs", "best_epoch", "test_mse"])
     study.save_table("sweep", table.assign(choices=[json.dumps(c) for *_, c in plan], run=[r.key for r in tried]))
+    candidates = {(d.name, m, i): r.latents.numpy() for r, (d, m, i, _) in zip(tried, plan, strict=True)}
     del tried
 
 sweep, focus = study.table("sweep"), study.focus
 print(f"{len(sweep)} candidates, of which {sweep.diverged.sum()} diverged. The best on {focus}, by validation error:")
 pd.DataFrame([study.tuned(focus, m) for m in s.models], index=s.models)
+
+# %% [markdown]
+# A best value at an end of its range suggests that a better one lies beyond. Sizes are capped by the profile, and
+# dropout cannot fall below 0, so it is the rates and the ESN's settings that should seldom be there.
+
+# %%
+ends = []
+for (system, model), own in sweep.groupby(["system", "model"], sort=False):
+    for name, value in study.tuned(system, model).items():
+        if isinstance(value, int | float) and pd.api.types.is_numeric_dtype(own[name]):
+            ends.append([name, *np.isclose(value, [own[name].min(), own[name].max()], atol=0), True])
+pd.DataFrame(ends, columns=["setting", "lowest", "highest", "cells"]).groupby("setting", sort=False).sum()
 
 # %% [markdown]
 # ## The final runs
@@ -187,13 +200,27 @@ pd.DataFrame([study.tuned(focus, m) for m in s.models], index=s.models)
 
 
 # %%
+def along_paths(data: Dataset, count: int = 3, points: int = 100) -> Tensor:
+    """(count, points, L, d): successive windows of a few test trajectories; every third, if the motion is slow."""
+    lengths = data.test.isfinite().all(-1).sum(1)
+    longest = lengths.argsort(descending=True, stable=True)[:count]
+    x = data.test[longest[lengths[longest] >= s.L + s.H]]
+    x = x[:, : x.isfinite().all(-1).sum(1).min()]
+    stride = 3 if (x[:, 3:] - x[:, :-3]).square().mean() < 0.2 else 1
+    return x.unfold(1, s.L, stride)[:, :points].transpose(2, 3)
+
+
 def collect_latents(data: Dataset, runs: list[Run]) -> Latents:
-    """On the evaluation windows; and on further ones, which notebook 06 needs as anchors."""
+    """On the evaluation windows. For the first seed also on paths to draw, and on windows that 06 needs as anchors."""
     latents, more, T = Latents.of(runs), sample_windows(data.test, s.L, s.H, 2 * s.windows), data.test.shape[1]
     further = more.past[~np.isin(more.trial * T + more.time, latents.trial * T + latents.time)]
-    for run in runs:
-        if data.name == focus and run.job.seed == 0 and not run.diverged and len(further):
-            latents.further[run.job.model, 0] = in_batches(run.model().encode, further).float().numpy()
+    paths = along_paths(data)
+    for run in (run for run in runs if run.job.seed == 0 and not run.diverged):
+        name, encode = (run.job.model, 0), run.model().encode
+        latents.paths[name] = in_batches(encode, paths.flatten(0, 1)).unflatten(0, paths.shape[:2]).float().numpy()
+        if data.name == focus and len(further):
+            latents.further[name] = in_batches(encode, further).float().numpy()
+    latents.candidates = {(model, i): z for (system, model, i), z in candidates.items() if system == data.name}
     return latents
 
 
@@ -254,6 +281,17 @@ share = (100 * runs.test_mse / runs.persistence_mse).groupby([runs.model, runs.s
 print(f"runs that beat persistence: {(runs.test_mse < runs.persistence_mse).sum()} of {len(runs)}")
 print(f"medians under a quarter of persistence: {(share < 25).sum()} of {len(share)}")
 share.unstack().reindex(index=runs.model.unique(), columns=runs.system.unique()).round(2)
+
+# %% [markdown]
+# The authors' public code logs validation errors on five of the systems. Their lowest, among the models that forecast
+# freely, is set beside our best median over seeds. The splits and the budgets differ, and on the wake theirs overlap.
+
+# %%
+LOGGED = {"lorenz": 3.2e-3, "limit_cycle": 9.3e-5, "hopf": 2.7e-5, "logistic_map": 1.1e-4, "cylinder_wake": 2.2e-3}
+medians = runs[runs.model != "esn"].groupby(["system", "model"]).val_mse.median()
+for system in (name for name in LOGGED if name in medians):
+    best = medians[system].sort_values().head(1)
+    print(f"{system}: theirs {LOGGED[system]:.1e}, ours by gradient {best.item():.1e} ({best.index[0]})")
 
 # %% [markdown]
 # ## Your turn: a loss that rewards alignment

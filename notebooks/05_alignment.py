@@ -29,6 +29,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 from collections.abc import Callable
+from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -71,8 +72,8 @@ pairs.head(3).round(3)
 # %% [markdown]
 # ## The heatmap
 #
-# A cell is the mean over all pairs of runs of two models. The diagonal is therefore not 1: it compares different
-# seeds of one model. A cell with no pair (one seed, or only diverged runs) stays empty.
+# A cell is the mean over all pairs of runs of two models. The diagonal compares different seeds of one model, so it is
+# not 1, and another model may well score higher. A cell with no pair (one seed, or only diverged runs) stays empty.
 
 
 # %%
@@ -90,54 +91,62 @@ _ = ax.set_title(f"{plots.label(study.focus)}, from the latents of {seeds} seeds
 # %% [markdown]
 # ## One picture for all models
 #
-# Figure 1 lays all models over each other, first as absolute latents and then as relative embeddings. The contrast
-# means something only if both get the same treatment: z-score the features, give each model the same overall size,
-# pad with zeros to one width, and project all models on the same principal components.
+# Figure 1 follows three test trajectories through every model, first as absolute latents and then as relative
+# embeddings. Features are z-scored, and all models get the same overall size. Absolute latents share no basis, so each
+# is shown in its own principal axes. Relative embeddings share the anchors, so one set of axes serves them all.
 
 
 # %%
-def overlay(spaces: list[np.ndarray]) -> np.ndarray:
-    """Spaces (N, k), of any widths -> (models, N, 3)."""
-    width = max(3, *(z.shape[1] for z in spaces))
-    scaled = [zscore(torch.tensor(z).double()).numpy() / np.sqrt(z.shape[1]) for z in spaces]
-    x = np.vstack([np.pad(z, ((0, 0), (0, width - z.shape[1]))) for z in scaled])
-    axes = np.linalg.eigh(x.T @ x)[1][:, ::-1][:, :3]
-    return (x @ axes).reshape(len(spaces), -1, 3)
+def principal(spaces: list[np.ndarray]) -> np.ndarray:
+    """Spaces (N, k) of one width -> (spaces, N, 3), on their common principal axes."""
+    x = np.vstack([zscore(torch.tensor(z).double()).numpy() / np.sqrt(z.shape[1]) for z in spaces])
+    x = np.pad(x, ((0, 0), (0, max(0, 3 - x.shape[1]))))
+    return (x @ np.linalg.eigh(x.T @ x)[1][:, ::-1][:, :3]).reshape(len(spaces), -1, 3)
 
 
-def project(latents: Latents, points: int = 200) -> pd.DataFrame:
-    """Coordinates of some windows, for the first seed of each model that did not diverge."""
-    absolute, frames = {}, [pd.DataFrame(columns=["model", "space"])]
-    for (model, _), z in latents.trained.items():
-        absolute.setdefault(model, z)
-    embed = study.scorer(latents).embed
-    relative = {model: embed(z).numpy() for model, z in absolute.items()}
-    for kind, spaces in {"absolute": absolute, "relative": relative}.items() if absolute else ():
-        for model, xyz in zip(spaces, overlay(list(spaces.values())), strict=True):
-            shown = xyz[:: max(1, len(xyz) // points)].round(3)
-            frames.append(pd.DataFrame(shown, columns=["c1", "c2", "c3"]).assign(model=model, space=kind))
-    return pd.concat(frames).reindex(columns=["model", "space", "c1", "c2", "c3"])
+def project(latents: Latents) -> pd.DataFrame:
+    """Coordinates along the paths, for each model's first seed. Format 1 has no paths, so its windows stand in."""
+    first, frames = {m: z for (m, seed), z in latents.trained.items() if seed == 0}, []
+    if paths := {m: z for (m, _), z in latents.paths.items()}:
+        count, steps, _ = next(iter(paths.values())).shape
+        trajectory, rows = np.arange(count).repeat(steps), slice(len(latents.past), None)
+        first = {m: np.vstack([z, paths[m].reshape(-1, z.shape[1])]) for m, z in first.items()}
+    else:
+        rows = np.isin(latents.trial, np.unique(latents.trial)[:3])
+        trajectory = latents.trial[rows]
+    if first:
+        relative = principal([study.scorer(latents).embed(z).numpy() for z in first.values()])
+        for kind, spaces in {"absolute": [principal([z])[0] for z in first.values()], "relative": relative}.items():
+            for model, xyz in zip(first, spaces, strict=True):
+                frame = pd.DataFrame(xyz[rows].round(3), columns=["c1", "c2", "c3"])
+                frames.append(frame.assign(model=model, space=kind, trajectory=trajectory))
+    return pd.concat(frames or [pd.DataFrame()]).reindex(columns=["model", "space", "c1", "c2", "c3", "trajectory"])
 
 
 coordinates = project(latents)
 fig, axes = plt.subplots(1, 2, figsize=(8, 4))
 for ax, kind in zip(axes, ["absolute", "relative"], strict=True):
-    shown = coordinates[coordinates.space == kind]
-    ax.scatter(shown.c1, shown.c2, c=[plots.colour(model) for model in shown.model], s=4, alpha=0.7)
+    for (model, _), path in coordinates[coordinates.space == kind].groupby(["model", "trajectory"]):
+        ax.plot(path.c1, path.c2, color=plots.colour(model), lw=0.7)
     ax.set(title=f"{kind} embeddings", xlabel="component 1", ylabel="component 2")
 plots.model_legend(fig, models)
 
 # %% [markdown]
 # ## All systems
+#
+# The table `alignment` also scores the same runs before training, in its column `untrained`.
 
 
 # %%
-def thinned_trajectories(latents: Latents) -> pd.DataFrame:
-    """Up to 20 training trajectories, in up to 250 points and three channels each."""
-    x = latents.trajectories[:20, :2000, :3]
-    steps = np.arange(0, x.shape[1], max(1, x.shape[1] // 250) | 1)  # an odd stride keeps an alternation
-    frames = [pd.DataFrame(t[steps].round(2)).add_prefix("x").assign(trajectory=i, step=steps) for i, t in enumerate(x)]
-    return pd.concat(frames).dropna()
+def heatmap_cells(latents: Latents) -> pd.DataFrame:
+    before = replace(latents, trained={run: latents.untrained[run] for run in latents.trained})
+    return average_seeds(score_pairs(latents)).assign(untrained=average_seeds(score_pairs(before)).score)
+
+
+def first_trajectories(latents: Latents) -> pd.DataFrame:
+    """Up to 20 training trajectories, with up to 2,000 steps and three channels each."""
+    frames = [pd.DataFrame(x.round(2)).add_prefix("x") for x in latents.trajectories[:20, :2000, :3]]
+    return pd.concat(frame.assign(trajectory=i, step=frame.index) for i, frame in enumerate(frames)).dropna()
 
 
 if study.live:
@@ -146,9 +155,9 @@ if study.live:
     def for_all(recipe: Callable[[Latents], pd.DataFrame]) -> pd.DataFrame:
         return pd.concat({name: recipe(own) for name, own in everything.items()}, names=["system"]).reset_index(level=0)
 
-    study.save_table("alignment", for_all(lambda latents: average_seeds(score_pairs(latents))))
+    study.save_table("alignment", for_all(heatmap_cells))
     study.save_table("embeddings", for_all(project))
-    study.save_table("trajectories", for_all(thinned_trajectories))
+    study.save_table("trajectories", for_all(first_trajectories))
 
 cells = study.table("alignment")
 kin = cells.a.map(family) == cells.b.map(family)

@@ -29,6 +29,7 @@ pair = ["mlp", "gru"]  # the two models to compare; any that was not run is repl
 
 # %% tags=["setup"]
 from dataclasses import replace
+from itertools import combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -38,6 +39,7 @@ from torch import Tensor
 import relalign as ra
 from relalign.relative import PAPER, Scorer, alignment, zscore
 from relalign.study import Study, plots
+from relalign.study.measures import describer
 
 study = Study(profile, out, changes)
 print(study)
@@ -121,6 +123,40 @@ _ = ax.set_title(" against ".join(map(plots.label, ablation[["a", "b"]].iloc[0])
 
 # %%
 ablation.pivot_table(index="K", columns="anchors", values="score", aggfunc=["mean", "std"]).round(2) + 0.0
+
+# %% [markdown]
+# ## All pairs of models
+#
+# Figure 4 repeats this for every pair of the first seed's models, trained and untrained. To save time, a score here is
+# the mean over 250 of the windows, and the anchors come from all of them.
+
+
+# %%
+def ablate_all(spaces: dict[str, np.ndarray], disjoint: bool, draws: int = 30) -> pd.DataFrame:
+    """For each pair and m, the mean and the deviation of the draws."""
+    rng, rows, described = np.random.default_rng(0), [], describer(list(spaces.values()), scorer)
+    for m in [m for m in COUNTS if m <= N]:
+        scores = {"shared": [], "disjoint": []}
+        for order in (rng.permutation(N) for _ in range(draws if m < 500 else 5)):  # large draws hardly differ
+            scores["shared"].append(alignment(r := described(order[:m]), r).numpy())
+            if disjoint and 2 * m <= N:
+                scores["disjoint"].append(alignment(r, described(order[m : 2 * m])).numpy())
+        for kind, found in ((kind, np.array(found)) for kind, found in scores.items() if found):
+            for (i, a), (j, b) in combinations(enumerate(spaces), 2):
+                rows.append([a, b, m, kind, found[:, i, j].mean(), found[:, i, j].std(ddof=1)])
+    return pd.DataFrame(rows, columns=["a", "b", "K", "anchors", "score", "sd"])
+
+
+if study.live:
+    after = {m: z for (m, seed), z in latents.trained.items() if seed == 0}
+    before = {m: latents.untrained[m, 0] for m in after}
+    if len(after) < 2:
+        after = before = {a: z1[:N], b: z2[:N]}
+    both = [ablate_all(after, True).assign(trained=True), ablate_all(before, False).assign(trained=False)]
+    study.save_table("anchor_pairs", pd.concat(both[: 1 + (before is not after)]).assign(system=study.focus, seed=0))
+shared = study.table("anchor_pairs").query("system == @study.focus and anchors == 'shared' and trained")
+print("The deviation of a single draw, as a median over the pairs:")
+print(*(f"{m}: {sd:.3f}" for m, sd in shared.query("K in (2, 8, 16, 80)").groupby("K").sd.median().items()), sep=", ")
 
 # %% [markdown]
 # A disjoint score near 0 shows that the anchors must be shared. It does not show that a shared score is more than

@@ -21,7 +21,7 @@
 #
 # Each is drawn from the tables of notebooks 03 to 06, so nothing here trains. A family of models has one hue, and a
 # propagator one shade and marker, in every figure. [Notebook 08](08_claims.ipynb) says which of the paper's claims
-# they support.
+# they support. A folder of format 1 lacks the paths and the untrained scores, and is drawn without them.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -33,10 +33,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgba
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.patches import ConnectionPatch
+from matplotlib.ticker import MaxNLocator, NullLocator
 
+from relalign.models import family
 from relalign.relative import PAPER, alignment
 from relalign.study import Study, plots
 from relalign.study.plots import colour, key, label, marker, principal_plane
@@ -50,18 +50,14 @@ ALIGNMENT = f"alignment with {study.reference}"
 # %% [markdown]
 # ## Figure 1: trajectories, embeddings and alignment
 #
-# Rows 2 and 3 overlay all models under the same treatment ([notebook 05](05_alignment.ipynb)). The diagonal of a
-# heatmap compares different seeds of one model. All heatmaps share one colour scale.
+# Rows 2 and 3 follow three test trajectories through every model ([notebook 05](05_alignment.ipynb)). The heatmaps
+# share one scale, the logarithm of 1 − alignment, and outline the families. A diagonal compares seeds of one model.
 
 
 # %% tags=["figure"]
-def heatmap(ax: Axes, system: str, lowest: float, numbers: bool = False) -> None:
-    cells = scores[scores.system == system].pivot(index="a", columns="b", values="score")
-    plots.heatmap(ax, cells.reindex(index=models, columns=models), numbers, vmin=lowest, vmax=1)
-
-
-def lowest_score(systems: list[str]) -> float:
-    return np.floor(20 * min([0.95, *scores.score[scores.system.isin(systems)]])) / 20
+def cells(system: str, column: str = "score") -> pd.DataFrame:
+    own = scores[scores.system == system]
+    return own.pivot(index="a", columns="b", values=column).reindex(index=models, columns=models)
 
 
 def state_axes(fig: plt.Figure, place: object, solid: bool) -> Axes:
@@ -73,269 +69,282 @@ def state_axes(fig: plt.Figure, place: object, solid: bool) -> Axes:
         ax.margins(0)
     else:
         ax.set_box_aspect(1)
+        ax.spines[:].set_visible(False)
     return ax
 
 
 shown = [system for system in systems if system != "logistic_map"] or systems
 trajectories, embeddings = study.table("trajectories"), study.table("embeddings")
-fig = plt.figure(figsize=(max(6, 1.6 * len(shown) + 1.6), 8.8))
+fig = plt.figure(figsize=(max(6, 1.6 * len(shown) + 1.8), 8.6))
 grid, maps = fig.add_gridspec(4, len(shown)), []
 for column, system in enumerate(shown):
     paths = trajectories[trajectories.system == system].dropna(axis=1)
     channels = list(paths.filter(regex=r"^x\d"))
-    solid = len(channels) == 3
-    ax = state_axes(fig, grid[0, column], solid)
+    ax = state_axes(fig, grid[0, column], solid=len(channels) == 3)
     ax.set_title(label(system))
     for i, path in paths.groupby("trajectory"):
         coordinates = path[channels if len(channels) > 1 else ["step", *channels]].to_numpy()
-        ax.plot(*coordinates.T, color=str(0.7 * i / (paths.trajectory.max() + 1)), lw=0.5)
+        ax.plot(*coordinates.T, color=str(0.7 * i / (paths.trajectory.max() + 1)), lw=0.4)
     for row, kind in enumerate(["absolute", "relative"], 1):
-        points = embeddings[(embeddings.system == system) & (embeddings.space == kind)].sample(frac=1, random_state=0)
-        xyz, flat = (
-            points[["c1", "c2", "c3"][: 2 + solid]].to_numpy().T,
-            {"depthshade": False} if solid else {},
-        )
-        ax = state_axes(fig, grid[row, column], solid)
-        ax.scatter(*xyz, c=[colour(m) for m in points.model], s=2, lw=0, alpha=0.8, rasterized=True, **flat)
+        ax = state_axes(fig, grid[row, column], solid=False)
+        own = embeddings[(embeddings.system == system) & (embeddings.space == kind)]
+        style = {"lw": 0.55, "alpha": 0.8} if "trajectory" in own else {"ls": "", "marker": ".", "ms": 1}
+        for (model, *_), path in own.groupby(list(own.filter(["model", "trajectory"])), sort=False):
+            ax.plot(path.c1, path.c2, color=colour(model), **style)
     maps.append(fig.add_subplot(grid[3, column]))
-    heatmap(maps[-1], system, lowest_score(shown))
-    maps[-1].tick_params(labelleft=column == 0)
+    plots.alignment_map(maps[-1], cells(system), scores.score[scores.system.isin(shown)])
+    maps[-1].tick_params(labelleft=column == 0, labelsize=7)
 for ax, name in zip(fig.axes, ["training\ntrajectories", "absolute\nembeddings", "relative\nembeddings"], strict=False):
     ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
-fig.colorbar(maps[-1].images[0], cax=maps[-1].inset_axes((1.06, 0, 0.06, 1)), label="alignment")
+plots.alignment_bar(maps[-1])
 plots.model_legend(fig, models, ncols=6 if len(shown) > 3 else 3)
 study.save_figure(fig, "fig1_alignment", runs)
 
 # %% [markdown]
 # ## Figure 2: alignment and error
 #
-# In (a) each line is one seed. It starts faint at the untrained network, darkens with the epochs and ends in a
-# marker at the epoch that was kept. In (b) each point is a candidate of the sweep. A small panel shows one
-# model's candidates, on axes of its own, with their rank correlation $\rho$; the paper's claim is
-# that $\rho$ is negative.
+# In (a) each line is one seed, from the untrained network (an open circle) to the epoch that was kept. In (b) each
+# point is a candidate of the sweep. Panel (c) has the rank correlation within each model's candidates, if there are
+# eight or more; the paper's claim is that it is negative. Errors far below all others get a strip of their own.
 
 
 # %% tags=["figure"]
-def training_paths(ax: Axes, system: str) -> None:
-    final = runs[runs.system == system]
-    for (model, _), log in history[history.system == system].groupby(["model", "seed"], sort=False):
-        xy = log[["alignment_true", "test_mse"]].replace(np.inf, np.nan).dropna().to_numpy()
-        shades = [to_rgba(colour(model), alpha) for alpha in np.linspace(0.15, 0.8, max(1, len(xy) - 1))]
-        ax.add_collection(LineCollection(np.stack([xy[:-1], xy[1:]], 1), colors=shades, linewidths=0.8))
-    points(ax, final, "test_mse")
-    ax.axhline(final.untrained_mse.iloc[0], color="0.3", ls="--", lw=0.9)
-    ax.autoscale()
-    ax.set(title=label(system) + " (true state: only a sign)" * (system == "logistic_map" and study.method == PAPER))
+def path(ax: Axes, xy: np.ndarray, model: str, lw: float = 0.7) -> None:
+    if len(xy := xy[np.isfinite(xy).all(1)]):
+        ax.plot(*xy.T, color=colour(model), lw=lw, alpha=0.6, ls=":" if len(xy) == 2 else "-")
+        ax.plot(*xy[0], "o", color=colour(model), mfc="w", ms=3.5, mew=0.8)
+        ax.plot(*xy[-1], marker(model), color=colour(model), mec="w", mew=0.3, ms=5.5, zorder=3)
 
 
-def points(ax: Axes, table: pd.DataFrame, error: str) -> None:
-    for model, own in table[~table.diverged].groupby("model", sort=False):
-        style = {
-            "color": colour(model),
-            "marker": marker(model),
-            "s": 24,
-            "edgecolors": "w",
-            "linewidths": 0.3,
-        }
-        ax.scatter(own.alignment_true, own[error], zorder=3, **style)
-    if (failed := table[table.diverged]).size:
-        ax.scatter(failed.alignment_true, failed[error], marker="x", color="red", s=24, zorder=4)
-    ax.set_yscale("log")
+def logs(system: str) -> pd.DataFrame:
+    """The epochs up to the one that was kept, of the runs that did not diverge."""
+    own = history.merge(runs[(runs.system == system) & ~runs.diverged][["system", "model", "seed", "best_epoch"]])
+    return own[own.epoch <= own.best_epoch].dropna(subset="alignment_true")
 
 
-def candidates_of_one_model(ax: Axes, system: str, model: str) -> None:
-    candidates = sweep[(sweep.system == system) & (sweep.model == model)]
-    points(ax, candidates, "val_mse")
-    ranks = candidates.loc[~candidates.diverged, ["alignment_true", "val_mse"]].rank()
-    ax.set_xlabel(f"ρ = {ranks.corr().iloc[0, 1]:+z.1f}" if len(ranks) > 2 else "", labelpad=1, fontsize=8)
-    ax.margins(0.2)
-    ax.minorticks_off()
-    ax.set(xticks=[], yticks=[])
+def baselines(ax: Axes, system: str) -> None:
+    first = runs[runs.system == system].iloc[0]
+    ax.axhline(first.untrained_mse, color="0.3", ls="--", lw=0.9)
+    ax.axhline(first.linear_mse, color="0.3", ls="-.", lw=0.9)
 
 
-untrained = key("untrained error (20 seeds)", "--")
-diverged = key("diverged", color="red", marker="x")
-legend_extras = [diverged] if runs.diverged.any() or sweep.diverged.any() else []
+def candidates(ax: Axes, system: str, sizes: object = 22) -> None:
+    own = sweep[sweep.system == system].assign(size=sizes)
+    for model, rows in own[~own.diverged].groupby("model", sort=False):
+        style = {"color": colour(model), "marker": marker(model), "edgecolors": "w", "linewidths": 0.3}
+        ax.scatter(rows.alignment_true, rows.val_mse, rows["size"], alpha=0.85, **style)
 
-fig = plt.figure(figsize=(11, 4.6))
-grid = fig.add_gridspec(1, 3, width_ratios=[1.15, 1, 0.9])
-left, middle = fig.add_subplot(grid[0]), fig.add_subplot(grid[1])
-training_paths(left, focus)
-left.set(xlabel=ALIGNMENT, ylabel="test MSE", title=f"(a) {label(focus)}: during training")
-points(middle, sweep[sweep.system == focus], "val_mse")
-middle.set(xlabel=ALIGNMENT, ylabel="validation MSE", title="(b) the candidates of the sweep")
-for model, place in zip(models, grid[2].subgridspec(max(4, -(-len(models) // 3)), 3), strict=False):
-    inset = fig.add_subplot(place)
-    candidates_of_one_model(inset, focus, model)
-    inset.set_title(label(model), fontsize=8, pad=2)
-plots.model_legend(fig, models, [untrained, *legend_extras], ncols=7)
+
+def errors_of(table: pd.DataFrame, system: str, column: str) -> tuple[pd.Series, pd.Series]:
+    """Of the models that are trained by gradient, and of the ESN."""
+    own = table[(table.system == system) & np.isfinite(table[column])]
+    return own[column][own.model != "esn"], own[column][own.model == "esn"]
+
+
+KEYS = [key("untrained", marker="o", mfc="w"), key("untrained error", "--"), key("linear forecast", "-.")]
+fig = plt.figure(figsize=(11, 4.8))
+grid, tried = fig.add_gridspec(1, 3, width_ratios=[1.2, 1.2, 0.6]), sweep[~sweep.diverged]
+main, esn = errors_of(own := logs(focus), focus, "test_mse")
+for ax in (axes := plots.broken_log(fig, grid[0], main, [*esn, runs[runs.system == focus].linear_mse.iloc[0]])):
+    for (model, _), log in own.groupby(["model", "seed"], sort=False):
+        path(ax, log[["alignment_true", "test_mse"]].to_numpy(), model)
+    baselines(ax, focus)
+axes[0].set(title=f"(a) {label(focus)}: during training", ylabel="test MSE")
+axes[-1].set(xlabel=ALIGNMENT)
+for ax in (axes := plots.broken_log(fig, grid[1], *errors_of(tried, focus, "val_mse"))):
+    candidates(ax, focus)
+axes[0].set(title="(b) the candidates of the sweep", ylabel="validation MSE")
+axes[-1].set(xlabel=ALIGNMENT)
+ax = fig.add_subplot(grid[2], xlim=(-1, 1), ylim=(len(models) - 0.5, -0.5), title="(c) within a model")
+for model, rows in tried[tried.system == focus].groupby("model"):
+    rho = rows[["alignment_true", "val_mse"]].corr("spearman", min_periods=8).iloc[0, 1]
+    ax.barh(models.index(model), np.nan_to_num(rho), 0.65, color=colour(model))
+    ax.text(0.05, models.index(model), f"only {len(rows)}" * (len(rows) < 8), size=7, va="center", color="0.4")
+ax.axvline(0, color="0.3", lw=0.8)
+ax.set(yticks=range(len(models)), yticklabels=[*map(label, models)], xlabel="rank correlation of\nalignment and error")
+plots.model_legend(fig, models, KEYS, ncols=7)
 study.save_figure(fig, "fig2_alignment_and_error", runs)
 
 # %% [markdown]
 # ## Figure 3: the method at a glance
 #
-# The clouds are the latents of two trained models, coloured by the first channel of the last state.
-
+# The clouds are the latents of the two models whose alignment is the median of all pairs. Grey lines join a few
+# windows in one model to the same windows in the other.
 
 # %% tags=["figure"]
-latents, ablation = study.latents(focus), study.table("anchors").query("system == @focus")
-pair, window = list(ablation[["a", "b"]].iloc[0]), latents.past.reshape(len(latents.past), -1)
-absolute = [latents.trained.get((name, 0), window if name == "raw window" else latents.state) for name in pair]
-relative = [study.scorer(latents).embed(z) for z in absolute]
-L, H = runs.L[0], runs.H[0]
+latents = study.latents(focus)
+scorer, spaces = study.scorer(latents), {m: z for (m, seed), z in latents.trained.items() if seed == 0}
+spaces |= (
+    {"true state": latents.state, "raw window": latents.past.reshape(len(latents.past), -1)} if len(spaces) < 2 else {}
+)
+upper = np.transpose(np.triu_indices(len(spaces), 1))
+pair = [list(spaces)[i] for i in upper[scorer.matrix(spaces.values())[*upper.T].argsort()[len(upper) // 2]]]
+relative, L, H = [scorer.embed(spaces[name]) for name in pair], runs.L[0], runs.H[0]
 
 fig = plt.figure(figsize=(9.5, 6.2))
 top, bottom = fig.subfigures(2, 1, height_ratios=[1, 2.7])
 first, chain, last = top.subplots(1, 3, width_ratios=[1, 3.2, 0.7])
-for ax, steps, title in [
-    (first, range(L), f"past: L = {L} states"),
-    (last, range(L, L + H), f"future: H = {H}"),
-]:
+for ax, steps, title in [(first, range(L), f"past: L = {L} states"), (last, range(L, L + H), f"future: H = {H}")]:
     ax.plot(steps, latents.trajectories[0, steps, :3], color="0.3", lw=1)
     ax.set(title=title, xticks=[], yticks=[])
 last.sharey(first)
 chain.set(xlim=(0, 10), ylim=(0, 1))
 chain.set_axis_off()
 arrow = {"arrowstyle": "-|>", "color": "0.2", "lw": 1.2}
-for x, text in [
-    (1.6, r"encoder $\phi$"),
-    (3.75, "$z$"),
-    (5.9, r"propagator $\mathcal{P}$"),
-    (8.5, r"decoder $\psi$"),
-]:
+for x, text in [(1.6, r"encoder $\phi$"), (3.75, "$z$"), (5.9, r"propagator $\mathcal{P}$"), (8.5, r"decoder $\psi$")]:
     box = {"boxstyle": "round,pad=0.6", "fc": "#fdf0b8" if text == "$z$" else "0.93", "ec": "0.3"}
     chain.text(x, 0.62, text, ha="center", va="center", bbox=box, fontsize=10)
 for start, end in [(0, 0.7), (2.55, 3.4), (4.1, 4.75), (7.05, 7.6), (9.45, 10)]:
     chain.annotate("", (end, 0.62), (start, 0.62), arrowprops=arrow)
 chain.annotate(
-    "the latents of many windows",
-    (3.75, 0.44),
-    (3.75, 0.05),
-    ha="center",
-    arrowprops=arrow | {"arrowstyle": "<|-"},
+    "many windows' latents", (3.75, 0.44), (3.75, 0.05), ha="center", arrowprops=arrow | {"arrowstyle": "<|-"}
 )
 
 axes = bottom.subplot_mosaic("ABE\nCDE", width_ratios=[1, 1, 1.25])
 axes["D"].sharex(axes["B"])
 axes["D"].sharey(axes["B"])
-planes = [*map(principal_plane, absolute), *np.split(principal_plane(np.vstack(relative)), 2)]
+planes = [*(principal_plane(spaces[name]) for name in pair), *np.split(principal_plane(np.vstack(relative)), 2)]
 for name, xy in zip("ACBD", planes, strict=True):
-    axes[name].scatter(*xy.T, c=latents.state[:, 0], s=4, lw=0, cmap="viridis", rasterized=True)
-    axes[name].scatter(*xy[latents.anchors].T, s=11, facecolors="none", edgecolors="k", linewidths=0.5)
+    dots = axes[name].scatter(*xy.T, c=latents.state[:, 0], s=4, lw=0, cmap="viridis", rasterized=True)
+    axes[name].scatter(*xy[latents.anchors].T, s=11, facecolors="none", edgecolors="k", linewidths=0.4)
     axes[name].set(xticks=[], yticks=[])
+for row in latents.state[:, 0].argsort()[np.linspace(0, len(latents.past) - 1, 9).astype(int)[1:-1]]:
+    for (a, b), (one, other) in zip(["AC", "BD"], [planes[:2], planes[2:]], strict=True):
+        ends = one[row], other[row], axes[a].transData, axes[b].transData
+        bottom.add_artist(ConnectionPatch(*ends, color="0.35", lw=0.6, arrowstyle="-", in_layout=False))
+bottom.colorbar(dots, ax=[axes["B"], axes["D"]], label="first channel of the last state", aspect=35)
 axes["A"].set(ylabel=label(pair[0]), title="1. absolute: $z$, in its own axes")
 axes["C"].set(ylabel=label(pair[1]))
-axes["B"].set_title("2. relative: $r$, similarity to anchors (○)")
+axes["B"].set_title("2. relative: similarity to anchors (○)")
 cosines = alignment(*relative, by_row=True).numpy()
 axes["E"].hist(cosines, bins=np.linspace(min(0, cosines.min()), 1 + 1e-9, 41), color="0.65")
 axes["E"].axvline(cosines.mean(), color="C3", label=rf"mean: $\alpha_{{\cos}}$ = {cosines.mean():.2f}")
-axes["E"].set(title="3. similarity", xlabel=r"$\cos(r^{(1)}, r^{(2)})$ of a window", ylabel="windows")
+axes["E"].set(title="3. alignment", xlabel=r"$\cos(r^{(1)}, r^{(2)})$ of a window", ylabel="windows")
 axes["E"].legend(loc="upper left")
-study.save_figure(fig, "fig3_overview", ablation, label(focus))
+study.save_figure(fig, "fig3_overview", runs.query("seed == 0"), f"{label(focus)}: the pair of median alignment")
 
 # %% [markdown]
 # ## Figure 4: the number of anchors
 #
-# Each anchor's column is standardised here, as in the paper's Appendix C, so the level differs from Figure 3's.
-# Lines are means over 30 draws of anchors, and bands one standard deviation ([notebook 06](06_ablations.ipynb)).
+# Each anchor's column is standardised here, as in the paper's Appendix C, so the level differs from Figure 3's. A
+# faint line is one pair of models, and a heavy one the mean over pairs ([notebook 06](06_ablations.ipynb)).
 
 # %% tags=["figure"]
-fig, ax = plt.subplots(figsize=(6.5, 3.4))
-plots.bands(ax, ablation.assign(anchors=ablation.anchors + " anchors"), x="K", y="score", by="anchors")
-ax.axvline(len(latents.anchors), color="0.3", ls="--", lw=0.9, label=f"the study's {len(latents.anchors)}")
-ax.set(xscale="log", xlabel="number of anchors", ylabel="alignment")
-ax.set_title(f"{label(focus)}: {label(pair[0])} against {label(pair[1])}")
-ticks = [m for m in (1, 2, 4, 8, 16, 32, 80, 128, 512, 999) if ablation.K.max() >= m]
-ax.set_xticks(ticks, ticks)
-ax.xaxis.set_minor_locator(NullLocator())
-ax.legend()
-study.save_figure(fig, "fig4_anchors", ablation, "30 draws, each anchor standardised as in Appendix C")
+single = study.table("anchors").query("system == @focus")
+curves = (
+    single.groupby(["a", "b", "K", "anchors"], as_index=False).score.agg(score="mean", sd="std").assign(trained=True)
+)
+if study.has("tables/anchor_pairs.csv"):
+    curves = pd.concat([study.table("anchor_pairs").query("system == @focus"), curves[curves.anchors == "chosen"]])
+fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.6), sharex=True)
+for (kind, trained), own in curves.groupby(["anchors", "trained"]):
+    ink = {"shared": "C0" if trained else "0.2", "disjoint": "C1"}.get(kind, "C2")
+    style = {"color": ink, "ls": "-" if trained else "--", "lw": 2, "zorder": 3}
+    left.plot(own.groupby("K").score.mean(), label=f"{kind} anchors" + ", untrained" * (not trained), **style)
+    right.plot(own.groupby("K").sd.median(), **style)
+    for ax, column in [(left, "score"), (right, "sd")] * bool(trained):
+        ax.plot(own.pivot(index="K", columns=["a", "b"], values=column), color=ink, lw=0.4, alpha=0.2)
+left.set(xscale="log", ylabel="alignment: the mean of the draws", title=f"(a) {label(focus)}: the score")
+right.set(ylabel="deviation of a single draw", title="(b) how far one draw strays", ylim=(0, None))
+ticks = [m for m in (1, 2, 4, 8, 16, 32, 80, 200, 999) if curves.K.max() >= m]
+for ax in (left, right):
+    ax.axvline(len(latents.anchors), color="0.3", ls=":", lw=1, label=f"the study's {len(latents.anchors)}")
+    ax.set(xticks=ticks, xticklabels=ticks, xlabel="number of anchors")
+    ax.xaxis.set_minor_locator(NullLocator())
+right.legend(*left.get_legend_handles_labels(), loc="upper right", frameon=True, edgecolor="none", framealpha=1)
+study.save_figure(fig, "fig4_anchors", single, "each anchor standardised as in Appendix C")
 
 # %% [markdown]
 # ## Figure 5: training on the other systems
 #
-# The logistic map has one channel, so the cosine between two of its states is $\pm 1$: by the paper's method,
-# alignment with it measures only on which side of the mean the last state lies.
+# A line is the mean of a family's runs, geometric for the error; a run that stopped early stays at its best epoch. The
+# logistic map has one channel, so the cosine between two states is $\pm 1$, and its sign alternates at every step.
 
 # %% tags=["figure"]
 others = [system for system in systems if system != focus] or systems
-fig, axes = plots.panels(len(others), columns=3, size=(3.4, 3))
-for ax, system in zip(axes, others, strict=True):
-    training_paths(ax, system)
-    ax.set(xlabel=ALIGNMENT, ylabel="test MSE")
-    ax.xaxis.set_major_locator(MaxNLocator(5))
-plots.model_legend(fig, models, [untrained, *legend_extras], ncols=6 if len(others) > 2 else 3)
+fig, grid = plots.grid(len(others), columns=4 if len(others) > 6 else 3, size=(3.1, 3.1))
+leaders = runs.model.groupby(runs.model.map(family), sort=False).first()
+for place, system in zip(grid, others, strict=True):
+    own, means = logs(system).assign(error=lambda t: np.log(t.test_mse.clip(1e-30))), {}
+    for name, rows in own.groupby(own.model.map(family), sort=False):
+        x, y = (rows.pivot(index="epoch", columns=["model", "seed"], values=c) for c in ("alignment_true", "error"))
+        means[leaders[name]] = np.c_[x.ffill().mean(axis=1), np.exp(y.ffill().mean(axis=1))]
+    main = [y for model, xy in means.items() if model != "esn" for y in xy[:, 1]]
+    low = [*means.get("esn", np.empty((0, 2)))[:, 1], runs[runs.system == system].linear_mse.iloc[0]]
+    for ax in (axes := plots.broken_log(fig, place, main, low)):
+        for model, xy in means.items():
+            path(ax, xy, model, lw=1.6)
+        baselines(ax, system)
+        ax.xaxis.set_major_locator(MaxNLocator(4))
+    axes[0].set(title=label(system), ylabel="test MSE")
+    axes[-1].set_xlabel(
+        "alignment with the parity" if system == "logistic_map" and study.method == PAPER else ALIGNMENT
+    )
+names = [
+    key(label(m) + " family" * (sum(family(m) == f for f in map(family, models)) > 1), "-", colour(m)) for m in leaders
+]
+plots.model_legend(fig, [], [*names, *KEYS], ncols=7 if len(others) > 2 else 3)
 study.save_figure(fig, "fig5_training_paths", runs)
 
 # %% [markdown]
-# ## Figure 6: the sweep, model by model
+# ## Figure 6: the sweep
 #
-# The panels of a row share their axes. With few candidates in a panel, $\rho$ is a rough guide at best.
+# Each point is a candidate. A larger one has a higher learning rate; the ESN has none.
 
 # %% tags=["figure"]
-size = (max(6, 0.92 * len(models) + 1), 1.25 * len(systems) + 1)
-fig, axes = plt.subplots(len(systems), len(models), figsize=size, sharex="row", sharey="row", squeeze=False)
-for row, system in zip(axes, systems, strict=True):
-    for ax, model in zip(row, models, strict=True):
-        candidates_of_one_model(ax, system, model)
-    row[0].set_ylabel(label(system))
-    row[0].xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], min_n_ticks=2))
-    row[0].yaxis.set_major_locator(LogLocator(numticks=4))
-for ax, model in zip(axes[0], models, strict=True):
-    ax.set_title(label(model).replace(" ", "\n"), fontsize=9)
-for ax in axes.flat:
-    ax.tick_params(labelsize=7, length=2, pad=1)
-    ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("0.", "."))
-fig.supxlabel(ALIGNMENT, fontsize=10)
-fig.supylabel("validation MSE of a candidate", fontsize=10)
-study.save_figure(fig, "fig6_sweep", runs, "red crosses: diverged candidates" * bool(sweep.diverged.any()))
+fig, grid = plots.grid(len(systems), columns=4, size=(3, 3.1))
+rates = sweep.get("lr", sweep.val_mse * np.nan)
+for place, system in zip(grid, systems, strict=True):
+    for ax in (axes := plots.broken_log(fig, place, *errors_of(tried, system, "val_mse"))):
+        candidates(ax, system, 200 * rates.fillna(0.005).clip(1e-4, 0.3) ** 0.5)
+        ax.xaxis.set_major_locator(MaxNLocator(4))
+    lost = sweep[sweep.system == system].diverged.sum()
+    axes[0].set(title=label(system) + f" ({lost} diverged)" * bool(lost), ylabel="validation MSE")
+    axes[-1].set_xlabel(ALIGNMENT)
+levels = np.unique(rates.dropna().quantile([0, 0.5, 1], "nearest").dropna())
+sizes = [key(f"rate {r:g}", marker="o", ms=(200 * r**0.5) ** 0.5, mew=0) for r in levels]
+plots.model_legend(fig, models, sizes, ncols=7 if len(systems) > 3 else 4)
+study.save_figure(fig, "fig6_sweep", runs, "the sweep has one seed of its own")
 
 # %% [markdown]
 # ## Figure 7: test errors
 #
-# Boxes span the quartiles over seeds, and whiskers 1.5 times that range. A diverged run is a red cross, at the error
-# of its best epoch, and is not part of its box.
+# A dot is a seed, and a dash the median. A diverged run is a red cross, at the error of its best epoch.
 
 # %% tags=["figure"]
-fig, axes = plots.panels(len(systems), columns=4, size=(2.7, 3.4))
-lines = {"medianprops": {"color": "#ff7f0e", "lw": 1.4}, "flierprops": {"ms": 3}}
-mean = {"marker": "^", "mfc": "#2ca02c", "mec": "w", "mew": 0.3, "ms": 4}
-for ax, system in zip(axes, systems, strict=True):
+fig, grid = plots.grid(len(systems), columns=4, size=(2.7, 3.5))
+for place, system in zip(grid, systems, strict=True):
     own = runs[runs.system == system]
-    errors = [own.test_mse[(own.model == model) & ~own.diverged] for model in models]
-    drawn = ax.boxplot(
-        errors,
-        positions=range(len(models)),
-        widths=0.7,
-        patch_artist=True,
-        showmeans=True,
-        meanprops=mean,
-        **lines,
-    )
-    for box, model in zip(drawn["boxes"], models, strict=True):
-        box.set(facecolor=to_rgba(colour(model), 0.55), edgecolor=colour(model))
-    ax.plot([models.index(m) for m in own.model[own.diverged]], own.test_mse[own.diverged], "x", color="red")
-    ax.axhline(own.persistence_mse.iloc[0], color="0.3", ls=":")
-    ax.set_xticks(range(len(models)), map(label, models), rotation=90)
-    ax.set(yscale="log", title=label(system))
-    ax.grid(axis="y", color="0.92")
-fig.supylabel("test MSE", fontsize=10)
-keys = [key("median", "-", color="#ff7f0e"), key("mean", **mean | {"ms": 7}), key("persistence", ":")]
-plots.model_legend(fig, [], [*keys, *legend_extras])
+    (main, esn), first = errors_of(own, system, "test_mse"), own.iloc[0]
+    for ax in (axes := plots.broken_log(fig, place, [*main, first.persistence_mse], [*esn, first.linear_mse])):
+        for model, rows in own.groupby("model"):
+            x = models.index(model) + 0.5 * ((rows.seed + 0.5) / len(rows) - 0.5)
+            ax.plot(x[~rows.diverged], rows.test_mse[~rows.diverged], marker(model), color=colour(model), ms=3.5)
+            ax.plot(x[rows.diverged], rows.test_mse[rows.diverged], "x", color="red")
+        ax.plot(own.test_mse.mask(own.diverged).groupby(own.model).median()[models].to_numpy(), "k_", ms=10, mew=0.9)
+        ax.axhline(first.persistence_mse, color="0.3", ls=":")
+        ax.axhline(first.linear_mse, color="0.3", ls="-.", lw=0.9)
+        ax.grid(axis="y", color="0.92")
+    axes[0].set(title=label(system), ylabel="test MSE")
+    axes[-1].set_xticks(range(len(models)), map(label, models), rotation=90)
+keys = [key("median", marker="_", ms=10, color="k"), key("persistence", ":"), KEYS[-1]]
+plots.model_legend(fig, [], keys + [key("diverged", color="red", marker="x")] * bool(runs.diverged.any()))
 study.save_figure(fig, "fig7_test_errors", runs)
 
 # %% [markdown]
 # ## Figure 8: the logistic map
 #
-# Its heatmap, with the numbers. A study without the logistic map shows its last system here.
+# Its heatmap, beside that of the same networks before training. A study without it shows its last system here.
 
 # %% tags=["figure"]
 system = "logistic_map" if "logistic_map" in systems else systems[-1]
-fig, ax = plt.subplots(figsize=(6.6, 5.6))
-heatmap(ax, system, lowest_score([system]), numbers=True)
-fig.colorbar(ax.images[0], label="alignment (diagonal: between seeds)", shrink=0.8)
-ax.set_title(label(system))
-study.save_figure(fig, "fig8_logistic_map", runs)
+twins = {name: cells(system, c) for name, c in {"trained": "score", "untrained": "untrained"}.items() if c in scores}
+fig, axes = plt.subplots(1, len(twins), figsize=(2 + 4.4 * len(twins), 5.6), sharey=True, squeeze=False)
+for ax, (name, table) in zip(axes[0], twins.items(), strict=True):
+    plots.alignment_map(ax, table, pd.concat(twins).stack(), numbers=True)
+    ax.set_title(f"{label(system)}, {name}")
+plots.alignment_bar(ax)
+study.save_figure(fig, "fig8_logistic_map", runs, "diagonal: between seeds")
 
 # %% [markdown]
 # ## Your turn: another figure

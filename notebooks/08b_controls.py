@@ -24,7 +24,7 @@
 # | measure | its yardsticks |
 # |---|---|
 # | alignment with the true system | the **untrained network**, and the **raw window** taken as a latent |
-# | alignment with other models | the **ceiling**: the same model under other seeds |
+# | alignment with other models | the **same model under other seeds** (the column `ceiling`; it is no bound) |
 # | test error | **persistence**, which repeats the last state, and a **linear forecast** from the window |
 
 # %% tags=["parameters"]
@@ -113,7 +113,7 @@ means.round(3).assign(**means.filter(like="_mse").map("{:.1e}".format))
 # %% tags=["figure"]
 STYLES = {
     "alignment_untrained": {"label": "untrained", "marker": "x", "ls": "", "color": "0.2", "mew": 1},
-    "ceiling": {"label": "ceiling", "marker": "_", "ls": "", "color": "0.2", "ms": 9, "mew": 1.3},
+    "ceiling": {"label": "its own other seeds", "marker": "_", "ls": "", "color": "0.2", "ms": 9, "mew": 1.3},
     "alignment_raw": {"label": "raw window", "ls": "-.", "color": "0.45"},
     "persistence_mse": {"label": "persistence", "ls": ":", "color": "0.2"},
     "linear_mse": {"label": "linear forecast", "ls": "--", "color": "0.45"},
@@ -161,12 +161,12 @@ print(f"  {(controls.test_mse < controls.linear_mse).sum()} beat the linear fore
 if len(gap := (controls.ceiling - controls.alignment_others).dropna()):
     print(f"{(gap > 0).sum()} of {len(gap)} align better with their own other seeds than with other models.")
 else:
-    print("A gap to the ceiling needs two models and two seeds.")
+    print("That comparison needs two models and two seeds.")
 
 # %% [markdown]
 # Training deserves credit only for the distance between a point and its cross, and the architecture only for that
 # between the cross and the raw window's line. Where alignment is low and the probe's $R^2$ is near 1, the state is
-# there, in another geometry. A gap below the ceiling is a difference between models that seeds alone do not explain.
+# there, in another geometry. A point below its dash is a difference between models that seeds alone do not explain.
 # Where the linear forecast wins, the task does not call for a nonlinear model, and says little about what one learns.
 #
 # ## Your turn: probe for something else

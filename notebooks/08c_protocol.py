@@ -31,14 +31,12 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 # %% tags=["setup"]
 import textwrap
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 import relalign as ra
@@ -50,6 +48,7 @@ from relalign.relative import PAPER, Scorer
 from relalign.study import Study, plots
 from relalign.study.controls import interval_text, verdict
 from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs, probe
+from relalign.study.forcing import Forced, forced_mse, twins
 from relalign.study.latents import Latents
 from relalign.training import Job
 
@@ -66,36 +65,8 @@ print(study)
 #
 # To measure what that changes, the paper's transformer gets one more input.
 
-
 # %%
-class Forced(nn.Module):
-    def __init__(self, c: Config) -> None:
-        super().__init__()
-        self.base, self.feed, self.H = PAPER_MODELS["transformer"](c), nn.Linear(c.d, c.width), c.H
-
-    def encode(self, past: Tensor) -> Tensor:  # (B, L, d) -> (B, k)
-        return self.base.encode(past)
-
-    def next_states(self, z: Tensor, previous: Tensor) -> Tensor:  # (B, k), (B, h, d) -> (B, h, d)
-        net = self.base.propagator
-        x = net.embed(z)[:, None] + net.position[: previous.shape[1]] + self.feed(previous)
-        for block in net.blocks:
-            x = block(x)
-        return self.base.decoder(net.project(x))
-
-    def forced(self, past: Tensor, future: Tensor) -> Tensor:  # given the true states
-        return self.next_states(self.base.dropout(self.encode(past)), torch.cat([past[:, -1:], future[:, :-1]], 1))
-
-    def forward(self, past: Tensor) -> Tensor:  # fed its own forecasts
-        z, states = self.encode(past), past[:, -1:]
-        for _ in range(self.H):
-            states = torch.cat([states, self.next_states(z, states)[:, -1:]], 1)
-        return states[:, 1:]
-
-
-def forced_mse(model: Forced, past: Tensor, future: Tensor) -> Tensor:
-    return mse_loss(model.forced(past, future), future)
-
+plots.source(Forced, forced_mse)
 
 # %% [markdown]
 # The free and the forced twin share their initial weights, settings, batches and budget. Both are the paper's
@@ -105,11 +76,6 @@ def forced_mse(model: Forced, past: Tensor, future: Tensor) -> Tensor:
 
 
 # %%
-def twins(job: Job) -> tuple[Job, Job]:
-    free = replace(job, builder=PAPER_MODELS["transformer"], loss="mse")
-    return free, replace(job, builder=Forced, loss=forced_mse, error=forced_mse)
-
-
 def free_mse(run: Run) -> float:
     """The test error when the model is fed its own forecasts."""
     windows = sample_windows(run.job.data.test, run.job.config.L, run.job.config.H, run.job.windows)
@@ -164,7 +130,7 @@ def forcing_rows(runs: list[Run], latents: Latents, scorer: Scorer) -> Iterator[
     for run in (run for run in runs if not run.diverged):
         seed, error = run.job.seed, {"test_mse": run.summary()["test_mse"]}
         measures = geometry(run.latents, run.job.model, seed, latents, scorer)
-        if run.job.builder is Forced:
+        if run.job.error:
             yield "teacher-forced", "forecasts freely", seed, measures | {"test_mse": free_mse(run)}
             yield "teacher-forced", "given the true states", seed, error
         else:
@@ -192,17 +158,19 @@ if study.live:
     jobs = [twin for job in final_jobs(study, focus, "transformer") for twin in twins(job)]
     trained = study.train(jobs, "teacher forcing")  # as a rule the free twins are final runs, and already stored
     with one_thread():
-        found = {"forcing": list(forcing_rows(trained, latents, study.scorer(latents))), "esn": [], "pendulum": []}
+        found = {("forcing", focus): list(forcing_rows(trained, latents, study.scorer(latents)))}
         for name, own in everything.items():
-            found["esn"] += esn_rows(name, final_jobs(study, name, "esn"), own, study.scorer(own))
-            if condition := {PENDULUM: "as written", CHAOTIC: "chaotic"}.get(name):
-                found["pendulum"] += pendulum_rows(condition, runs[runs.system == name], own, study.scorer(own))
-    keys = ["experiment", "case", "condition", "seed"]
-    rows = [dict(zip(keys, [name, *key], strict=True)) | row for name in found for *key, row in found[name]]
-    measures = ["test_mse", "probe", "alignment_true", "alignment_families"]
-    study.save_table("protocol", pd.DataFrame(rows, columns=keys + measures), whole=True)
+            found["esn", name] = list(esn_rows(name, final_jobs(study, name, "esn"), own, study.scorer(own)))
+            if swing := {PENDULUM: "as written", CHAOTIC: "chaotic"}.get(name):
+                found["pendulum", name] = list(pendulum_rows(swing, runs[runs.system == name], own, study.scorer(own)))
+    keys = ["experiment", "system", "case", "condition", "seed"]
+    rows = [dict(zip(keys, [*name, *key], strict=True)) | row for name in found for *key, row in found[name]]
+    columns = ["experiment", *keys[2:], "test_mse", "probe", "alignment_true", "alignment_families", "system"]
+    study.save_table("protocol", pd.DataFrame(rows, columns=columns))
 
-protocol = study.table("protocol").drop(columns="profile")
+protocol = (
+    study.table("protocol").query("experiment != 'forcing' or system == @focus").drop(columns=["profile", "system"])
+)
 for name in sorted({"forcing", "esn", "pendulum"} - set(protocol.experiment)):
     print(f"no {name} experiment: its model or system was not run, or diverged")
 print(f"Means over seeds, and the number of runs that did not diverge. Teacher forcing is on {focus}.")
@@ -216,7 +184,7 @@ def draw_protocol(protocol: pd.DataFrame, reference: str) -> plt.Figure:
     titles = {"forcing": "Teacher forcing", "esn": "The ESN's latent", "pendulum": "The pendulum"}
     labels = {"test_mse": "test MSE", "probe": "probe R²", "alignment_families": "alignment with other families"}
     labels["alignment_true"] = textwrap.fill(f"alignment with {reference}", 36)
-    experiments = dict(list(protocol.groupby("experiment", sort=False)))
+    experiments = {name: protocol[protocol.experiment == name] for name in titles if name in set(protocol.experiment)}
     heights = [1 + 0.22 * rows.case.nunique() for rows in experiments.values()] or [1]
     fig = plt.figure(figsize=(9, sum(heights) + 0.2))
     strips = fig.subfigures(len(heights), 1, height_ratios=heights, squeeze=False).flat
@@ -244,6 +212,7 @@ def draw_protocol(protocol: pd.DataFrame, reference: str) -> plt.Figure:
 
 
 protocol, note = study.table("protocol"), "a point per seed · teacher forcing: the paper's transformer, on the MSE"
+protocol = protocol[(protocol.experiment != "forcing") | (protocol.get("system", study.focus) == study.focus)]
 study.save_figure(draw_protocol(protocol, study.reference), "protocol", protocol, note)
 
 # %% [markdown]
@@ -278,8 +247,9 @@ report("The chaotic pendulum against the regular one:", under("chaotic"), under(
 # %% [markdown]
 # A model that is given the true states solves an easier task, one step ahead, so its error cannot be ranked beside
 # those of free forecasts. The ESN's two latents come from one model: whatever separates them belongs to the
-# measurement, and says nothing about forecasting. The chaotic pendulum borrows its settings, so some of its error
-# may be a lack of tuning.
+# measurement, and says nothing about forecasting. Outside the `paper` profile the chaotic pendulum borrows its
+# settings, so some of its error may be a lack of tuning. [Notebook 08g](08g_differences.ipynb) shows which claims
+# teacher forcing turns.
 #
 # ## Your turn: between the last state and the average
 #

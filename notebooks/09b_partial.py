@@ -143,9 +143,9 @@ def score_partial(runs: list[Run], twins: list[Run]) -> list[dict]:
         "_window": recovery([w.past.flatten(1) for w in seen], states, scorer),
     }
     linear = linear_mse(job.data, job.config.L, job.config.H, job.windows)
-    for run, twin, ceiling in zip(runs, twins, variants.seed_ceilings(runs, scorer), strict=True):
+    for run, twin, seeds in zip(runs, twins, variants.among_seeds(runs, scorer), strict=True):
         row = variants.identify(run) | {"persistence_mse": persistence_mse(seen[2]), "linear_mse": linear}
-        row |= {"test_mse": run.summary()["test_mse"], "alignment_seeds": ceiling}
+        row |= {"test_mse": run.summary()["test_mse"], "alignment_seeds": seeds}
         spaces = shared | {
             "": recovered(run.model(), seen, run.latents),
             "_untrained": recovered(run.job.untrained_model().eval(), seen, run.untrained),

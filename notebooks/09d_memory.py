@@ -118,7 +118,7 @@ def measure_memory(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame, pd.Data
     pasts, lags = [w.past for w in variants.windows_of(job.data, job)], np.arange(job.config.L)
     sample, P_state = pasts[0][:: max(1, len(pasts[0]) // 128)], probe_lags([x[:, -1] for x in pasts], pasts)
     shown = np.unique(np.geomspace(1, len(lags), 24).round().astype(int) - 1)
-    for run, ceiling in zip(runs, variants.seed_ceilings(runs, scorer), strict=True):
+    for run, seeds in zip(runs, variants.among_seeds(runs, scorer), strict=True):
         model, row = run.model(), variants.identify(run)
         P = probe_lags([*(in_batches(model.encode, x).float() for x in pasts[:2]), run.latents], pasts)
         S, S_untrained = (sensitivity(net.encode, sample) for net in (model, run.job.untrained_model().eval()))
@@ -126,7 +126,7 @@ def measure_memory(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame, pd.Data
         r = {"alignment_true": scorer.embed(run.latents), "stand_in": stand_in(S, scorer)}
         r |= {"alignment_untrained": scorer.embed(run.untrained), "stand_in_untrained": stand_in(S_untrained, scorer)}
         scores |= {name: float(alignment(embedding, scorer.truth)) for name, embedding in r.items()}
-        rows.append(row | scores | {"alignment_window": scorer(pasts[2]), "alignment_seeds": ceiling})
+        rows.append(row | scores | {"alignment_window": scorer(pasts[2]), "alignment_seeds": seeds})
         curves += [row | {"lag": i, "probe": P[i], "sensitivity": S[i], "probe_state": P_state[i]} for i in shown]
         for other, r_other, P_other in [] if run.diverged else kept[run.job.seed]:
             both = [float(alignment(r[name], r_other[name])) for name in ("alignment_true", "stand_in")]
@@ -176,8 +176,8 @@ for i, (system, rows) in enumerate(converged(memory).groupby("system", sort=Fals
     for (a, b), pair in own.groupby(["a", "b"]):
         for column, matrix in cells.items():
             matrix.loc[a, b] = matrix.loc[b, a] = pair[column].mean()
-    for model, ceiling in rows.groupby("model").alignment_seeds.mean().items():
-        cells["alignment"].loc[model, model] = ceiling
+    for model, seeds in rows.groupby("model").alignment_seeds.mean().items():
+        cells["alignment"].loc[model, model] = seeds
     for ax, matrix, title in zip(maps, cells.values(), ("measured", "memory stand-ins"), strict=True):
         image = plots.heatmap(ax, matrix, vmin=pd.concat(cells).fillna(0.99).min(axis=None), vmax=1, aspect="auto")
         ax.set_title(f"{plots.label(system)}: {title}")

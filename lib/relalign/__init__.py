@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from relalign.data.systems import add_flow, add_map, load_system
-    from relalign.engine.run import load
+    from relalign.engine.run import load, pretrained
     from relalign.engine.single import train
     from relalign.models import add_model, make_model
     from relalign.relative import add_method, alignment_score, relative_embedding, score
@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "add_flow", "add_loss", "add_map", "add_method", "add_model", "alignment_score", "compare", "load", "load_system",
-    "make_model", "relative_embedding", "score", "train",
+    "make_model", "pretrained", "relative_embedding", "score", "train",
 ]  # fmt: skip
 _HOMES = {
     "data.systems": ("add_flow", "add_map", "load_system"),
-    "engine.run": ("load",),
+    "engine.run": ("load", "pretrained"),
     "engine.single": ("train",),
     "models": ("add_model", "make_model"),
     "relative": ("add_method", "alignment_score", "relative_embedding", "score"),

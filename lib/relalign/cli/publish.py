@@ -12,9 +12,10 @@ from relalign import pairs
 from relalign.atomic import write_atomic
 from relalign.cli.execute import execute_together
 from relalign.data.systems import BUILT_IN
+from relalign.engine.run import load
 from relalign.errors import InputError
 from relalign.study.latents import Latents
-from relalign.study.results import SWEEP, Results, latents_file, published, sha256
+from relalign.study.results import RUNS, SWEEP, Results, latents_file, published, sha256
 
 SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
 MAX_BYTES = 30_000_000
@@ -43,6 +44,7 @@ def publish(results: Results, notebooks: list[Path]) -> None:
         contents[latents_file(SYSTEM)] = compact(Latents.from_bytes(results.read(latents_file(SYSTEM)))).to_bytes(
             compressed=True
         )
+        publish_weights(results, record, target.root / "weights")
     earlier = target.provenance()
     entries = {name: record["files"][name] | {"sha256": sha256(content)} for name, content in contents.items()}
     for name, content in contents.items():
@@ -57,11 +59,26 @@ def publish(results: Results, notebooks: list[Path]) -> None:
     refresh(notebooks)
 
 
+def publish_weights(results: Results, record: dict, folder: Path) -> None:
+    """The first seed of each unedited model, for `ra.pretrained`. Those of an earlier study never stay behind."""
+    runs, definitions = results.table("runs"), record["bases"][record["files"][RUNS]["basis"]]["definitions"]
+    for old in folder.glob("*.safetensors"):
+        old.unlink()
+    for row in runs[(runs.system == SYSTEM) & (runs.seed == 0) & ~runs.diverged].to_dict("records"):
+        if not (path := results.root / "store" / f"{row.get('run')}.safetensors").exists():
+            print(f"{results.root / 'store'} lacks {row['model']}, so its weights are not published")
+        elif definitions[f"model {row['model']}"] == "default":
+            run = load(path)
+            kept = {name: tensor for name, tensor in run.state.items() if not name.startswith("epoch.")}
+            dataclasses.replace(run, state=kept).save(folder / f"{SYSTEM}.{row['model']}.safetensors")
+
+
 def compact(latents: Latents) -> Latents:
     def half(runs: dict) -> dict:
         return {run: z.astype(np.float16) for run, z in runs.items() if run[1] < SEEDS}
 
-    return dataclasses.replace(latents, trained=half(latents.trained), further=half(latents.further), untrained={})
+    kept: dict = {name: half(getattr(latents, name)) for name in ("trained", "further", "paths")}
+    return dataclasses.replace(latents, untrained={}, errors={}, candidates={}, **kept)
 
 
 def refresh(paths: list[Path]) -> None:

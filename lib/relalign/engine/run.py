@@ -12,10 +12,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from relalign import pairs
 from relalign.data import Dataset, in_batches, sample_windows
 from relalign.engine import store
 from relalign.engine.keys import job_settings
-from relalign.errors import InputError, blame, check_count
+from relalign.errors import InputError, blame, check_choice, check_count
 from relalign.fingerprint import fingerprint
 from relalign.models import MODELS, OPTIONS, ORIGINS, PAPER_MODELS, Config
 from relalign.relative import METHODS, Method, Scorer
@@ -163,6 +164,19 @@ def _scorer(data: Dataset, shape: tuple[int, int, int], m: int, method: Method, 
 
 def load(path: str | os.PathLike) -> Run:
     """Open a file written by `Run.save`, or one of a study's store. An added model must be registered first."""
+    return _open(path)
+
+
+def pretrained(system: str, model: str) -> Run:
+    """The first seed's run of the published study, with the paper's model whatever has been edited since."""
+    folder = pairs.CHECKOUT / "figures" / "weights" if pairs.CHECKOUT else pairs.PACKAGE / "weights"
+    published = [path.name.split(".")[:2] for path in sorted(folder.glob("*.safetensors"))]
+    check_choice("system with published weights", system, list(dict.fromkeys(name for name, _ in published)))
+    check_choice("model with published weights", model, [name for own, name in published if own == system])
+    return _open(folder / f"{system}.{model}.safetensors", unedited=True)
+
+
+def _open(path: str | os.PathLike, unedited: bool = False) -> Run:
     if not (file := Path(path).expanduser()).is_file():
         raise InputError(f"{path}: no such file; check the path")
     try:
@@ -182,7 +196,7 @@ def load(path: str | os.PathLike) -> Run:
     mean, std = (state.get(part, torch.empty(0)) for part in ("mean", "std"))
     none = torch.empty(0, 0, config.d)
     data = Dataset(s["system"], none, none, none, mean.float(), std.float(), s.get("dt", 1), "", mean - mean.float())
-    if s["format"] == 1 and name in PAPER_MODELS:  # nobody could edit these then
+    if (unedited or s["format"] == 1) and name in PAPER_MODELS:  # in format 1, nobody could edit these
         training["builder"] = PAPER_MODELS[name]
     run = Run(Job(data, name, config, **training), state, key=key)
     try:

@@ -1,4 +1,4 @@
-"""What the definition cells of notebooks 01 to 04 call, and how they and plugins reach every other notebook."""
+"""What the definition cells of notebooks 01 to 04 and 08 call, and how they and plugins reach every other notebook."""
 
 import io
 import linecache
@@ -37,6 +37,7 @@ class Definitions:
     added_systems: list[str] = field(default_factory=list)  # by add_flow or add_map in a definition cell
     added_models: list[str] = field(default_factory=list)
     search: Callable[[str, int], dict] | None = None
+    claims: dict[str, Any] = field(default_factory=dict)
     saved: dict[str, str] = field(default_factory=dict)  # the cells as they were on disk
     sources: dict[str, str] = field(default_factory=dict)  # the cells and plugins as they were run
     homes: dict[str, str] = field(default_factory=dict)  # the cell that calls each function below
@@ -85,6 +86,12 @@ def method(normalize: Any = None, anchors: Any = None, similarity: Any = None, r
     METHODS["default"] = make_method(**{name: _usual(part, getattr(PAPER, name)) for name, part in parts.items()})
     _note_source("method")
     return METHODS["default"]
+
+
+def claims(table: Mapping[str, Any]) -> None:
+    """Set the claims that are judged, by name."""
+    current.claims = dict(table)
+    _note_source("claims")
 
 
 def resolve(profile: str, changes: Mapping[str, Any]) -> Settings:

@@ -16,13 +16,14 @@ from relalign.training import Job
 
 
 def all_systems(study: Study) -> tuple[dict[str, Latents], pd.DataFrame, pd.DataFrame]:
-    """A live study's latents by system, runs and history. The chaotic pendulum is added beside the regular one.
+    """A live study's latents by system, runs and history.
 
-    Its runs are trained by the first notebook that asks, and come from the store after that.
+    Outside the paper profile, whose grid has it, the chaotic pendulum is added beside the regular one. Its runs are
+    trained by the first notebook that asks, and come from the store after that.
     """
     runs, history, s = study.table("runs"), study.table("history"), study.settings
     latents = {system: study.latents(system) for system in runs.system.unique()}
-    if PENDULUM not in latents or CHAOTIC in latents:
+    if PENDULUM not in latents or CHAOTIC in set(runs.system) or study.profile == "paper":
         return latents, runs, history
     added = study.train(final_jobs(study, CHAOTIC, *runs.model.unique()), "chaotic pendulum")
     data = added[0].job.data

@@ -2,14 +2,17 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 
-from relalign.data import sample_windows
+from relalign.data import Windows, in_batches, sample_windows
 from relalign.engine.run import Run
 from relalign.errors import InputError
+from relalign.fast import make_trainer
+from relalign.training import part
 
 FORMAT = 2
 ByRun = dict[tuple[str, int], np.ndarray]  # (model, seed) -> (N, k)
@@ -27,7 +30,10 @@ class Latents:
     trained: ByRun = field(default_factory=dict)  # diverged runs are left out
     untrained: ByRun = field(default_factory=dict)
     further: ByRun = field(default_factory=dict)  # on other test windows, for disjoint anchors
-    future: np.ndarray | None = None  # (N, H, d) what follows each window; format 1 lacks it
+    future: np.ndarray | None = None  # (N, H, d) what follows each window; format 1 lacks it, and all below
+    errors: ByRun = field(default_factory=dict)  # (N,) the error of the forecast from each window
+    candidates: ByRun = field(default_factory=dict)  # of the sweep, by model and number
+    paths: ByRun = field(default_factory=dict)  # (3, steps, k) along three test trajectories, to draw
 
     @property
     def state(self) -> np.ndarray:  # (N, d) the last observed state
@@ -43,7 +49,16 @@ class Latents:
         past, trial, time, anchors = (x.numpy() for x in (w.past, w.trial, w.time, runs[0].scorer.anchors))
         trained = {(run.job.model, run.job.seed): run.latents.numpy() for run in runs if not run.diverged}
         untrained = {(run.job.model, run.job.seed): run.untrained.numpy() for run in runs}
-        return cls(past, trial, time, anchors, job.data.train.numpy(), trained, untrained, future=w.future.numpy())
+        errors = {(run.job.model, run.job.seed): window_errors(run, w) for run in runs if not run.diverged}
+        training, future = job.data.train.numpy(), w.future.numpy()
+        return cls(past, trial, time, anchors, training, trained, untrained, future=future, errors=errors)
+
+    def on(self, rows: np.ndarray, anchors: np.ndarray) -> "Latents":
+        """The same for some of the windows."""
+        parts = {name: getattr(self, name) for name in ("trained", "untrained", "errors", "candidates")}
+        cut: dict[str, Any] = {name: {run: z[rows] for run, z in own.items()} for name, own in parts.items()}
+        cut |= {name: x[rows] for name in ("past", "future", "trial", "time") if (x := getattr(self, name)) is not None}
+        return replace(self, anchors=anchors, **cut)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Latents":
@@ -69,3 +84,14 @@ class Latents:
                 arrays[name] = value
         (np.savez_compressed if compressed else np.savez)(buffer := io.BytesIO(), allow_pickle=False, **arrays)
         return buffer.getvalue()
+
+
+@torch.no_grad()
+def window_errors(run: Run, w: Windows) -> np.ndarray:
+    """(N,). A job's own measure of error gives one number, so there the windows of a trajectory share theirs."""
+    model = make_trainer(replace(run.job, windows=2)).model.eval()
+    model.load_state_dict(part(run.state, "best."))
+    if not run.job.error:
+        return (in_batches(model, w.past) - w.future).square().mean((1, 2)).float().numpy()
+    chunks = [(w.past[w.trial == i], w.future[w.trial == i]) for i in w.trial.unique()]
+    return torch.cat([run.job.error(model, past, future).expand(len(past)) for past, future in chunks]).numpy()

@@ -5,14 +5,16 @@ import inspect
 import io
 import textwrap
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.colors import to_hex
+from matplotlib.colors import FuncNorm, to_hex
 from matplotlib.lines import Line2D
 
+from relalign.models import family
 from relalign.study.settings import PAPER
 
 # A hue per family, after Okabe and Ito. From dark to light: own propagator, (autoregressive,) Koopman, ODE.
@@ -96,6 +98,51 @@ def heatmap(ax: Any, table: pd.DataFrame, numbers: bool = False, **style: Any) -
     return image
 
 
+def alignment_map(ax: Any, table: pd.DataFrame, scale: pd.Series, numbers: bool = False) -> None:
+    """Models against models, coloured by log(1 - alignment) over the range of `scale`, with the families outlined."""
+    gaps = (1 - scale.dropna()).clip(1e-4)
+    both_ways = (lambda a: -np.log(np.clip(1 - a, 1e-9, None))), (lambda x: 1 - np.exp(-x))
+    heatmap(ax, table, numbers, norm=FuncNorm(both_ways, 1 - max([0.1, *gaps]), 1 - min([0.01, *gaps])))
+    start = -0.5
+    for size in (len(list(members)) for _, members in groupby(table.index, family)):
+        ax.add_patch(plt.Rectangle((start, start), size, size, fill=False, ec="k", lw=0.9, clip_on=False))
+        start += size
+
+
+def alignment_bar(ax: Any) -> None:
+    image = ax.images[0]
+    ticks = [a for a in (0, 0.5, 0.8, 0.9, 0.97, 0.99, 0.999) if image.norm.vmin <= a <= image.norm.vmax]
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.05, 1)), label="alignment", ticks=ticks, format="%g")
+
+
+def broken_log(figure: Any, place: Any, main: Any, more: Any) -> list:
+    """Axes with a logarithmic y. Those of `more` that lie far below `main` get a strip under it, as a second one."""
+    main, more = (x[np.isfinite(x) & (x > 0)] for x in (np.array(main, float), np.array(more, float)))
+    both = np.r_[main, more] if len(main) + len(more) else np.ones(1)
+    if not len(main) or both.min() > main.min() / 100:
+        return [figure.add_subplot(place, yscale="log", ylim=(both.min() / 2, both.max() * 2))]
+    upper, lower = place.subgridspec(2, 1, height_ratios=[4, 1], hspace=0)
+    top = figure.add_subplot(upper, yscale="log", ylim=(main.min() / 2, both.max() * 2))
+    far = both[both < main.min() / 2]
+    limits = far.min() / 6, min(main.min() / 2, far.max() * 6)
+    strip = figure.add_subplot(lower, yscale="log", ylim=limits, sharex=top, facecolor="0.95")
+    strip.yaxis.get_major_locator().set_params(numticks=3)
+    strip.minorticks_off()
+    top.tick_params(bottom=False, labelbottom=False)
+    top.spines.bottom.set_visible(False)
+    for ax, y in ((top, 0), (strip, 1)):
+        ax.plot(0, y, marker=[(-1, -0.4), (1, 0.4)], color="k", ms=9, mew=0.8, transform=ax.transAxes, clip_on=False)
+    return [top, strip]
+
+
+def grid(count: int, columns: int, size: tuple[float, float]) -> tuple[Any, list]:
+    """A figure with `count` places of the given size, row by row."""
+    rows = max(1, -(-count // (columns := max(1, min(count, columns)))))
+    figure = plt.figure(figsize=(max(6, columns * size[0]), rows * size[1] + 0.5))
+    places = figure.add_gridspec(rows, columns)
+    return figure, [places[i] for i in range(count)]
+
+
 def bands(ax: Any, table: pd.DataFrame, x: str, y: str, by: str) -> None:
     """For each group, the mean of y at each x, within one standard deviation."""
     for name, rows in table.groupby(by, sort=False):
@@ -126,13 +173,11 @@ def principal_plane(x: np.ndarray) -> np.ndarray:
 
 def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **options: Any) -> tuple[Any, list]:
     """A figure with `count` axes of the given size, filled row by row."""
-    columns = max(1, min(count, columns))
-    rows = max(1, -(-count // columns))
-    figsize = (max(6, columns * size[0]), rows * size[1] + 0.5)
-    figure, grid = plt.subplots(rows, columns, figsize=figsize, squeeze=False, **options)
-    for spare in grid.flat[count:]:
+    figure, places = grid(count, columns, size)
+    axes = places[0].get_gridspec().subplots(squeeze=False, **options) if places else np.empty(0)
+    for spare in axes.flat[count:]:
         spare.remove()
-    return figure, list(grid.flat[:count])
+    return figure, list(axes.flat[:count])
 
 
 def basis_label(basis: dict) -> str:

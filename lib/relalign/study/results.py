@@ -27,7 +27,9 @@ from relalign.study import format1
 FORMAT = 2
 KINDS = ("tables", "latents", "figures", "notebooks")
 SWEEP, RUNS = "tables/sweep.csv", "tables/runs.csv"  # the first and the last file of a training
-TEXT = dict.fromkeys(("system", "model", "a", "b", "profile", "run"), str)  # a recording may be called "007" or "NA"
+TEXT = dict.fromkeys(
+    ("system", "model", "a", "b", "profile", "run", "version"), str
+)  # a recording may be called "007" or "NA"
 
 
 def table_file(name: str) -> str:

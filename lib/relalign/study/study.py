@@ -192,6 +192,10 @@ class Study:
         table.attrs["file"] = table_file(name)
         return table
 
+    def has(self, file: str) -> bool:
+        """Whether the study holds a file, such as "tables/claims.csv". One of format 1 lacks some."""
+        return file in self.source.provenance()["files"] and self.source.path(file).exists()
+
     def save_table(self, name: str, table: pd.DataFrame, whole: bool = False) -> None:
         """`whole` marks a table whose rows depend on other systems, so that a merge does not join it."""
         if self.live:

@@ -61,7 +61,7 @@ def squared_errors(run: Run, past: Tensor, future: Tensor) -> np.ndarray:
     return (in_batches(run.model(), past) - future).square().mean(1).double().numpy()
 
 
-def seed_ceilings(runs: list[Run], scorer: Scorer) -> list[float]:
+def among_seeds(runs: list[Run], scorer: Scorer) -> list[float]:
     """Each run's mean alignment with the other seeds of its model."""
     kept = [run for run in runs if not run.diverged]
     rows = zip(kept, scorer.matrix(run.latents for run in kept), strict=True)
@@ -81,10 +81,10 @@ def score_runs(runs: list[Run], clean: Dataset) -> pd.DataFrame:
         "persistence_mse": persistence_mse(replace(truth, past=seen.past)),
         "linear_mse": np.square(linear - truth.future.flatten(1).numpy()).mean(),
     }
-    for run, ceiling in zip(runs, seed_ceilings(runs, scorer), strict=True):
+    for run, seeds in zip(runs, among_seeds(runs, scorer), strict=True):
         error = run.summary()["test_mse"] if job.data is clean else squared_errors(run, seen.past, truth.future).mean()
         scores = {"alignment_true": scorer(run.latents), "alignment_untrained": scorer(run.untrained)}
-        rows.append(identify(run) | {"test_mse": error} | scores | {"alignment_seeds": ceiling} | controls)
+        rows.append(identify(run) | {"test_mse": error} | scores | {"alignment_seeds": seeds} | controls)
     return pd.DataFrame(rows)
 
 
@@ -138,16 +138,16 @@ def draw_scores(error: Any, alignment: Any, rows: pd.DataFrame, x: str, referenc
 
 
 def draw_sweep(table: pd.DataFrame, x: str, xlabel: str, reference: str) -> Any:
-    """Error, alignment and the seed-to-seed ceiling at each level of `x`. The levels are spaced evenly."""
+    """Error, alignment and the alignment between seeds at each level of `x`. The levels are spaced evenly."""
     fig, axes = plots.panels(3 * table.system.nunique(), 3, (3.1, 2.9))
     for i, (system, rows) in enumerate(table.groupby("system", sort=False)):
-        (error, alignment, ceiling), (levels, place) = axes[3 * i : 3 * i + 3], np.unique(rows[x], return_inverse=True)
+        (error, alignment, seeds), (levels, place) = axes[3 * i : 3 * i + 3], np.unique(rows[x], return_inverse=True)
         keys = draw_scores(error, alignment, rows := rows.assign(place=place), "place", reference, dodge=0.3)
         for model, own in rows.groupby("model", sort=False):
             style = {"color": plots.colour(model), "marker": plots.marker(model), "ms": 4}
-            ceiling.plot(own.groupby("place").alignment_seeds.mean(), **style)
-        ceiling.set(ylabel="alignment between seeds" + " (needs two)" * (rows.seed.nunique() < 2))
-        for ax in (error, alignment, ceiling):
+            seeds.plot(own.groupby("place").alignment_seeds.mean(), **style)
+        seeds.set(ylabel="alignment between seeds" + " (needs two)" * (rows.seed.nunique() < 2))
+        for ax in (error, alignment, seeds):
             ax.set_xticks(range(len(levels)), [f"{level:g}" for level in levels])
             ax.set(xlabel=xlabel, title=plots.label(system))
     plots.model_legend(fig, table.model.unique(), keys, ncols=5)
