@@ -241,8 +241,8 @@ define.claims(CLAIMS)
 # is decided.
 
 # %%
-tables, focus = [study.table(name) for name in ("runs", "history", "sweep")], study.focus
-runs, history, sweep = (table[table.system == focus] for table in tables)
+focus = study.focus
+runs, history, sweep = (t[t.system == focus] for t in map(study.table, ("runs", "history", "sweep")))
 few = study.latents(focus), study.method, (runs[runs.seed < 2], history, sweep[:0])
 shown = ["claim", "statistic", "rule", "estimate", "low", "high", "verdict"]
 judge(ON_FAMILIES, weigh(ON_FAMILIES, *few, halves=4).assign(system=focus))[shown].round(2)
@@ -255,10 +255,11 @@ judge(ON_FAMILIES, weigh(ON_FAMILIES, *few, halves=4).assign(system=focus))[show
 # A merged study that lacks some latents is judged on the evidence that its parts recorded.
 
 # %%
-if study.live and all(study.has(latents_file(name)) for name in tables[0].system.unique()):
+names = study.table("runs").system.unique()
+if study.live and all(study.has(latents_file(name)) for name in names):
     (everything, runs, history), evidence, matched = all_systems(study), [], []
     for name, latents in everything.items():
-        own = [table[table.system == name] for table in (runs, history, tables[2])]
+        own = [table[table.system == name] for table in (runs, history, study.table("sweep"))]
         halves = 3 if study.profile == "smoke" else 30
         evidence.append(weigh(CLAIMS, latents, study.method, own, halves).assign(system=name))
         pairs = pair_table(latents, study.scorer(latents), own[0]).assign(system=name)
@@ -272,7 +273,7 @@ if study.live:
     evidence = study.table("claim_evidence")
     defined = {(name, i, digest(p.values)) for name, claim in CLAIMS.items() for i, p in enumerate(claim.parts)}
     edited = set(evidence[["claim", "part", "version"]].itertuples(index=False)) - defined
-    if edited or set(tables[0].system) - set(evidence.system):
+    if edited or set(names) - set(evidence.system):
         raise InputError("the recorded evidence is not of these claims and systems; run 08 on each part, and merge")
     study.save_table("claim_parts", parts := judge(CLAIMS, evidence), whole=True)
     study.save_table("claims", verdicts(parts), whole=True)

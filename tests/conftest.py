@@ -76,7 +76,7 @@ class Lab:
     """A copy of the notebooks to edit, and to run cell by cell as JupyterLab would: with no command around them."""
 
     TINY = {"systems": "hopf", "models": "mlp,esn", "seeds": 1, "trials": 1, "windows": 40, "anchors": 5}
-    DEMONSTRATIONS = ("example.", "def aligned", "ipywidgets.Dropdown", "def rbf")
+    DEMONSTRATIONS = ("example.", "def aligned", "ipywidgets.Dropdown", "def rbf", "few = ")
 
     def __init__(self, folder):
         self.notebooks, self.out = folder / "notebooks", folder / "study"

@@ -12,6 +12,7 @@ import pytest
 import relalign as ra
 from relalign import pairs
 from relalign.models import BUILT_IN
+from relalign.study import Study
 
 COLUMNS = "system model seed epochs val_mse test_mse persistence_mse alignment_true alignment_untrained"
 
@@ -77,4 +78,20 @@ def test_the_heatmap_and_the_ablation_follow_from_the_latents(smoke):
     )
     assert abs(means["disjoint", 128]) < 0.05
     relative = table(smoke, "embeddings").query("system == 'lorenz' and space == 'relative'")
-    assert relative.groupby("model").c1.mean().abs().max() < 0.01 and relative.c1.var() > relative.c2.var()
+    lines = relative.query("model == 'esn'").groupby("trajectory").c1
+    assert lines.ngroups == 3 and lines.diff().abs().median() < 0.1 * relative.c1.std()  # successive windows
+    pair = table(smoke, "anchor_pairs").query("a == 'mlp' and b == 'gru' and anchors == 'shared' and K == 128")
+    assert pair.score[pair.trained].item() == pytest.approx(means["shared", 128], abs=0.01)
+    with np.load(smoke / "latents" / "lorenz.npz") as file:
+        before = score(file["untrained/gru/0"], file["untrained/gru/1"], anchors)
+    untrained = table(smoke, "alignment").query("system == 'lorenz'").set_index(["a", "b"]).untrained
+    assert untrained["gru", "gru"] == pytest.approx(before, abs=1e-5)
+
+
+def test_each_cell_has_candidates_of_its_own_and_the_first_is_the_default(notebook):
+    draw = notebook("03").draw_candidates
+    draw.__globals__.update(study=(study := Study("paper", "unused", fresh=True)), s=study.settings)
+    cells = [draw(system, model) for system in ("lorenz", "hopf") for model in ("mlp", "gru")]
+    assert all(len(c) == 12 and c[0] == {"width": 32, "k": 32, "dropout": 0, "lr": 1e-2} for c in cells)
+    assert len({json.dumps(c) for c in cells}) == 4 and max(c["ridge"] for c in draw("lorenz", "esn")) == 1
+    assert study.settings.systems[7:] == ("double_pendulum_chaotic",)

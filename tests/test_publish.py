@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import relalign as ra
 from relalign.cli import publish
+from relalign.data import sample_windows
 from relalign.errors import InputError
+from relalign.models import BUILT_IN, MODELS
 from relalign.study import Study, plots
 from relalign.study import study as study_module
 from relalign.study.results import Results
@@ -41,6 +44,8 @@ def test_publishing_replaces_what_was_run_and_refreshes_the_notebooks(lab, targe
     assert labels[0].startswith("quick profile · L = 8") and labels[1].startswith("paper profile · L = 144")
     assert target.provenance()["commit"] == study.source.provenance()["commit"] and "paths" not in target.provenance()
     np.testing.assert_allclose(*(s.latents("lorenz").trained["mlp", 0] for s in (study, shown)), rtol=1e-3, atol=1e-6)
+    saved = ra.load(target.root / "weights" / "lorenz.mlp.safetensors")
+    assert saved.summary()["test_mse"] == pytest.approx(shown.table("runs").test_mse[0], rel=1e-5)
     [cell] = nbformat.read(path, as_version=4).cells
     assert cell.execution_count == 1 and [o.data["text/plain"] for o in cell.outputs] == ["'system'"]
 
@@ -49,3 +54,16 @@ def test_an_unfinished_run_is_not_published(lab, target):
     with pytest.raises(InputError, match="lacks notebooks 06,07"):
         publish.publish(Results(lab.out), [])
     assert not target.path("tables/runs.csv").exists()
+
+
+def test_the_pretrained_models_give_the_published_errors_whatever_was_edited(monkeypatch):
+    rows, data = Study().table("runs").query("system == 'lorenz' and seed == 0"), ra.load_system("lorenz")
+    monkeypatch.setitem(MODELS, "gru", MODELS["mlp"])
+    w = sample_windows(data.test, rows.L.iloc[0], rows.H.iloc[0])
+    assert tuple(rows.model) == BUILT_IN
+    for row in rows.itertuples():
+        forecast = ra.pretrained("lorenz", row.model).forecast(w.past.double() * data.std + data.mean)
+        error = ((forecast - data.mean) / data.std - w.future).square().mean()
+        assert error == pytest.approx(row.test_mse, rel=0.02, abs=1e-8)
+    with pytest.raises(InputError, match="choose from lorenz"):
+        ra.pretrained("hopf", "gru")

@@ -1,4 +1,4 @@
-"""The tables of notebooks 08 to 08e, recomputed from a smoke study's latents and runs without the library's score."""
+"""The tables of notebooks 08 to 08g, recomputed from a smoke study's latents and runs without the library's score."""
 
 from itertools import combinations, product
 
@@ -9,6 +9,9 @@ import torch
 from scipy import stats
 
 import relalign as ra
+from relalign.cli.merge_command import merge
+from relalign.errors import InputError
+from relalign.study.results import Results, table_bytes, table_file
 
 FAMILIES = {
     "mlp": ["mlp", "koopman_mlp", "node_mlp"],
@@ -49,10 +52,14 @@ def score(a, b, anchors):
     return (relative(a, anchors) * relative(b, anchors)).sum(1).mean()
 
 
-def check_part(smoke, claim, values):
-    [row] = table(smoke, "claim_parts", claim=claim, system="lorenz").itertuples()
-    interval = stats.ttest_1samp(values, 0).confidence_interval()
-    assert [row.estimate, row.low, row.high] == pytest.approx([np.mean(values), *interval], abs=1e-4)
+def check_part(smoke, claim, values, part=0):
+    """The interval holds the spread over seeds, and more."""
+    [weighed] = table(smoke, "claim_evidence", claim=claim, system="lorenz", part=part).itertuples()
+    assert [weighed.estimate, weighed.se_seeds] == pytest.approx([np.mean(values), stats.sem(values)], abs=2e-3)
+    row = table(smoke, "claim_parts", claim=claim, system="lorenz").iloc[part]
+    half = stats.t.ppf((1 + row.level) / 2, weighed.df) * np.hypot(weighed.se_seeds, weighed.se_test)
+    assert weighed.se_test > 0 and [row.estimate - row.low, row.high - row.estimate] == pytest.approx([half] * 2, 1e-3)
+    return row
 
 
 def test_claims_on_families_follow_from_the_latents(smoke):
@@ -61,9 +68,12 @@ def test_claims_on_families_follow_from_the_latents(smoke):
     def mean(z, pairs):
         return np.mean([score(z[a], z[b], arrays["anchors"]) for a, b in pairs if a in z and b in z])
 
-    check_part(smoke, "rnns_align", [mean(z, combinations(FAMILIES["gru"], 2)) for z in spaces])
-    mlps, others = FAMILIES["mlp"], [*FAMILIES["gru"], *FAMILIES["transformer"], "esn"]
-    check_part(smoke, "mlps_cluster", [mean(z, combinations(mlps, 2)) - mean(z, product(mlps, others)) for z in spaces])
+    row = check_part(smoke, "rnns_align", [mean(z, combinations(FAMILIES["gru"], 2)) for z in spaces], part=1)
+    before = [{m: arrays[f"untrained/{m}/{seed}"] for m in z} for seed, z in enumerate(spaces)]
+    assert row.untrained == pytest.approx(np.mean([mean(z, combinations(FAMILIES["gru"], 2)) for z in before]), 1e-4)
+    mlps, others = FAMILIES["mlp"], [FAMILIES["gru"], FAMILIES["transformer"], ["esn"]]
+    gaps = [[mean(z, combinations(mlps, 2)) - mean(z, product(mlps, other)) for z in spaces] for other in others]
+    assert check_part(smoke, "mlps_cluster", min(gaps, key=np.mean)).level == 0.975
 
 
 def test_claims_on_training_follow_from_the_latents_and_errors(smoke):
@@ -86,7 +96,7 @@ def test_matching_is_the_rank_of_the_right_window_and_decides_its_claim(smoke):
     beaten = [(stats.rankdata(s, axis=1).diagonal() - 1).mean() / (len(s) - 1) for s in scores]
     matching = table(smoke, "matching", system="lorenz")
     assert matching.relative.iloc[0] == pytest.approx(np.mean(beaten), abs=1e-4)
-    check_part(smoke, "relative_better", matching.relative - matching.absolute)
+    check_part(smoke, "relative_better", np.log2((1 - matching.relative) / (1 - matching.rotated)), part=1)
 
 
 def test_every_claim_has_the_verdict_of_its_parts(smoke, notebook):
@@ -122,7 +132,9 @@ def test_the_controls_of_one_run(smoke):
 
 def test_the_free_twin_is_the_studys_transformer_and_true_states_help_the_forced_one(smoke):
     columns, final = ["seed", "test_mse", "alignment_true"], table(smoke, "runs", system="lorenz", model="transformer")
-    np.testing.assert_allclose(table(smoke, "protocol", case="trained freely")[columns], final[columns], rtol=1e-5)
+    np.testing.assert_allclose(
+        table(smoke, "protocol", case="trained freely", system="lorenz")[columns], final[columns], rtol=1e-5
+    )
     errors = table(smoke, "protocol", case="teacher-forced").pivot(index="seed", columns="condition", values="test_mse")
     assert tuple(errors.index) == SEEDS and (errors["given the true states"] < errors["forecasts freely"]).all()
 
@@ -157,3 +169,50 @@ def test_the_calibration_finds_every_copy_and_few_false_alarms(smoke):
     assert len(copies) == len(independent) == 12 and (copies.significant == 1).all()
     assert independent.significant.mean() < 0.2 and min(copies.covered.mean(), independent.covered.mean()) > 0.8
     assert (copies.score.to_numpy() > 1.5 * independent.score.to_numpy()).all()
+
+
+def test_folds_keep_every_forecast_and_move_the_score_but_not_the_whitened_one(smoke):
+    folds, runs = table(smoke, "folds"), table(smoke, "runs", system="lorenz", diverged=False)
+    scores, whitened = (
+        folds.pivot(index=["model", "seed"], columns="fold", values=c) for c in ("alignment", "whitened")
+    )
+    np.testing.assert_allclose(
+        scores["none"], runs.set_index(["model", "seed"]).alignment_true[scores.index], atol=1e-3
+    )
+    assert (
+        folds.forecast_change.max() < 1e-5 and scores.toward.median() > scores["none"].median() > scores.away.median()
+    )
+    assert (whitened.toward - whitened.away).abs().median() < 1e-5 < (whitened.bent - whitened["none"]).abs().median()
+    arrays, (first, _) = lorenz(smoke)
+    before = [arrays[f"untrained/{model}/0"] for model in first]
+    [row] = table(smoke, "score_controls", spaces="untrained", seed=0).itertuples()
+    assert row.between == pytest.approx(np.mean([score(*p, arrays["anchors"]) for p in combinations(before, 2)]), 1e-4)
+
+
+def test_each_condition_changes_only_its_own_runs_and_the_first_is_the_study(smoke):
+    errors = table(smoke, "difference_runs").pivot(index=["model", "seed"], columns="condition", values="test_mse")
+    forced = errors.index.get_level_values("model").isin(FAMILIES["transformer"])
+    assert list(errors["teacher forcing"] != errors["the study"]) == list(forced)
+    assert (errors["8 steps"] != errors["the study"]).sum() == len(errors) - 2  # the ESN takes no steps
+    here, there = table(smoke, "difference_parts", condition="the study"), table(smoke, "claim_parts", system="lorenz")
+    both = here.merge(there, on=["claim", "statistic"])
+    assert len(both) == len(here) > 10
+    np.testing.assert_allclose(both.estimate_x, both.estimate_y, atol=1e-4)
+
+
+def test_parts_that_kept_only_their_tables_merge_into_the_same_verdicts(smoke, lab, tmp_path):
+    record = Results(smoke).provenance()
+    for system in ("lorenz", "logistic_map"):
+        with (part := Results(tmp_path / system)).editing() as own:
+            own |= record | {"files": {}, "parameters": record["parameters"] | {"systems": [system]}}
+            for name in ("sweep", "history", "runs", "claim_evidence", "chaotic_runs"):
+                rows, entry = Results(smoke).table(name).query("system == @system"), record["files"][table_file(name)]
+                part.write(
+                    own, table_file(name), table_bytes(rows), **{k: v for k, v in entry.items() if k != "sha256"}
+                )
+    merge([tmp_path / "lorenz", tmp_path / "logistic_map"], lab.out)
+    lab.run("08", until="draw_verdicts(claims")
+    pd.testing.assert_frame_equal(table(lab.out, "claims"), table(smoke, "claims"))
+    lab.edit("08", 'return between(e, "gru", "gru")', 'return between(e, "gru", "mlp")')
+    with pytest.raises(InputError, match="not of these claims"):
+        lab.run("08")
