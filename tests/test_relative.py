@@ -78,3 +78,18 @@ def test_tensors_stay_tensors_and_keep_their_gradient():
 def test_bad_input_is_named(other, anchors, message):
     with pytest.raises(InputError, match=message):
         ra.alignment_score(SQUARE, other, anchors)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e19, 1e30])
+def test_float32_gives_the_same_embedding_at_any_scale(scale):
+    z = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+    scaled = ra.relative_embedding(z * np.float32(scale), range(5))
+    np.testing.assert_allclose(scaled, ra.relative_embedding(z, range(5)), atol=1e-5)
+
+
+def test_units_that_differ_only_in_their_last_bit_count_as_constant():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(100, 3))
+    a, b = (np.c_[z, 1 - 2.0**-24 * rng.integers(2, size=(100, 8))].astype(np.float32) for _ in range(2))
+    scorer = ra.relative.Scorer(ra.relative.PAPER, z[:, None], None, 10)
+    assert [ra.alignment_score(a, b, range(10)), scorer(a, b), scorer(a)] == pytest.approx([1, 1, 1])

@@ -20,9 +20,18 @@ from relalign.errors import InputError, blame, check_choice, check_new_name
 def zscore(z: Tensor) -> Tensor:
     """Give each column mean 0 and deviation 1. A constant column becomes 0."""
     z = z - z[:1]  # makes a constant column exactly 0, whatever the rounding of its mean
+    largest = z.detach().abs().amax(0)
+    z = z / torch.where(largest > 0, largest, 1)  # so that no square overflows or vanishes
     z = z - z.mean(0)
     variance = z.square().mean(0)
     return z / torch.where(variance > 0, variance, 1).sqrt()
+
+
+def settled(z: Tensor) -> Tensor:
+    """A float32 unit that varies only in its last bits, as a saturated one does, becomes constant."""
+    low, high = z.detach().aminmax(dim=0)
+    flat = (high - low <= 5e-7 * high.abs()) & (z.dtype == torch.float32)
+    return torch.where(flat, high, z) if flat.any() else z
 
 
 def unit(z: Tensor) -> Tensor:
@@ -128,7 +137,7 @@ class Scorer:
             return torch.full((len(z), len(rows)), torch.nan, dtype=torch.float64)
         advice = "normalize(z) keeps the N rows, and similarity(z, a) maps (N, k) and (m, k) to (N, m)"
         with blame("the method", advice):
-            r = embed(z.to(torch.float64, copy=True), rows, self.method, standardize).double()
+            r = embed(settled(z).to(torch.float64, copy=True), rows, self.method, standardize).double()
         if r.shape != (len(z), len(rows)):
             raise InputError(f"the method gives {tuple(r.shape)}, not {(len(z), len(rows))}; {advice}")
         if not r.isfinite().all():
@@ -209,7 +218,7 @@ def _as_latents(z: Any, name: str) -> Tensor:
     if not z.isfinite().all():
         row = int((~z.isfinite()).nonzero()[0, 0])
         raise InputError(f"{name} has a NaN or an infinity in row {row}; drop that row from every space")
-    return z if z.dtype in (torch.float32, torch.float64) else z.float()
+    return settled(z if z.dtype in (torch.float32, torch.float64) else z.float())
 
 
 def _as_anchors(anchors: Any, N: int) -> Tensor:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from relalign.relative import PAPER, Method, Scorer, alignment, zscore
+from relalign.relative import PAPER, Method, Scorer, alignment, settled, zscore
 from relalign.study.latents import Latents
 
 MOST = 250  # windows that are scored by the measures whose cost is high
@@ -89,7 +89,7 @@ def matchings(spaces: list[np.ndarray], scorer: Scorer) -> list[dict[str, float]
         return []
     rows, views, scores = thinned(others), [], []
     for z in spaces:
-        scaled = zscore(torch.as_tensor(z).double())
+        scaled = zscore(settled(torch.as_tensor(z)).double())
         principal = scaled @ torch.linalg.eigh(scaled.T @ scaled).eigenvectors.flip(1)
         views.append((scorer.embed(z)[rows], principal[rows], principal[scorer.anchors]))
     for (r1, x, x_anchors), (r2, y, y_anchors) in combinations(views, 2):
