@@ -29,6 +29,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 import json
+import sys
 import zlib
 from dataclasses import replace
 
@@ -39,10 +40,12 @@ import torch
 
 import relalign as ra
 from relalign.data import Dataset, in_batches, sample_windows
+from relalign.engine.workers import one_thread
+from relalign.fast import make_trainer
 from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, SEARCHES, Config
 from relalign.study import Study, plots
-from relalign.study.controls import linear_mse, persistence_mse
+from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
 from relalign.study.latents import Latents
 from relalign.training import Job, batches, learning_rate
 
@@ -207,7 +210,7 @@ def along_paths(data: Dataset, count: int = 3, points: int = 100) -> Tensor:
     x = data.test[longest[lengths[longest] >= s.L + s.H]]
     x = x[:, : x.isfinite().all(-1).sum(1).min()]
     stride = 3 if (x[:, 3:] - x[:, :-3]).square().mean() < 0.2 else 1
-    return x.unfold(1, s.L, stride)[:, :points].transpose(2, 3)
+    return x.unfold(1, s.L, stride)[:, -points:].transpose(2, 3)
 
 
 def collect_latents(data: Dataset, runs: list[Run]) -> Latents:
@@ -227,7 +230,7 @@ def collect_latents(data: Dataset, runs: list[Run]) -> Latents:
 def baselines(data: Dataset, runs: list[Run], seeds: int = 20) -> dict[str, float]:
     """Three errors to beat. The untrained one is a mean over seeds, taking the architectures in turn."""
     windows, jobs = sample_windows(data.test, s.L, s.H, s.windows), [r.job for r in runs if r.job.seed == 0]
-    models = (replace(jobs[seed % len(jobs)], seed=seed).untrained_model().eval() for seed in range(seeds))
+    models = (make_trainer(replace(jobs[i % len(jobs)], seed=i, windows=2)).model.eval() for i in range(seeds))
     return {
         "persistence_mse": persistence_mse(windows),
         "linear_mse": linear_mse(data, s.L, s.H, s.windows),
@@ -245,8 +248,10 @@ if study.live:
     sizes = {"L": s.L, "H": s.H, "batch": s.batch, "max_steps": s.max_epochs * s.steps_per_epoch}
     for name, data in study.data.items():
         own = [run for run in final if run.job.data is data]
-        study.save_latents(name, collect_latents(data, own))
-        shared = baselines(data, own) | sizes
+        with one_thread():  # these models are too small to gain from more
+            study.save_latents(name, collect_latents(data, own))
+            shared = baselines(data, own) | sizes
+        shared |= {"delays": data.delays, "outside": outside_share(data)} if data.recorded else {}
         rows += [run.summary() | shared | tuned[name, run.job.model] for run in own]
     logs = {(r.job.data.name, r.job.model, r.job.seed): r.history.set_index("epoch") for r in final}
     study.save_table("history", pd.concat(logs, names=["system", "model", "seed"]).reset_index())
@@ -256,6 +261,8 @@ runs, history = study.table("runs"), study.table("history")
 print(f"{len(runs)} final runs, of which {runs.diverged.sum()} diverged")
 for row in runs[runs.diverged].itertuples():
     print(f"  diverged: {row.model} on {row.system}, seed {row.seed}")
+for line in caveats(runs):
+    print(line, file=sys.stderr)
 
 # %% [markdown]
 # ## Did they learn?

@@ -29,6 +29,8 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
+import textwrap
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -45,7 +47,11 @@ study = Study(profile, out, changes)
 print(study)
 runs, history, sweep, scores = (study.table(name) for name in ("runs", "history", "sweep", "alignment"))
 systems, models, focus = list(runs.system.unique()), list(runs.model.unique()), study.focus
-ALIGNMENT = f"alignment with {study.reference}"
+
+
+def named(system: str) -> str:
+    return textwrap.fill(f"alignment with {study.reference_of(system)}", 36)
+
 
 # %% [markdown]
 # ## Figure 1: trajectories, embeddings and alignment
@@ -105,7 +111,7 @@ study.save_figure(fig, "fig1_alignment", runs)
 #
 # In (a) each line is one seed, from the untrained network (an open circle) to the epoch that was kept. In (b) each
 # point is a candidate of the sweep. Panel (c) has the rank correlation within each model's candidates, if there are
-# eight or more; the paper's claim is that it is negative. Errors far below all others get a strip of their own.
+# eight or more; the paper's claim is that it is negative. The grey strip squeezes errors far below all others.
 
 
 # %% tags=["figure"]
@@ -122,10 +128,11 @@ def logs(system: str) -> pd.DataFrame:
     return own[own.epoch <= own.best_epoch].dropna(subset="alignment_true")
 
 
-def baselines(ax: Axes, system: str) -> None:
+def baselines(ax: Axes, system: str) -> float:
     first = runs[runs.system == system].iloc[0]
     ax.axhline(first.untrained_mse, color="0.3", ls="--", lw=0.9)
     ax.axhline(first.linear_mse, color="0.3", ls="-.", lw=0.9)
+    return first.linear_mse
 
 
 def candidates(ax: Axes, system: str, sizes: object = 22) -> None:
@@ -133,6 +140,8 @@ def candidates(ax: Axes, system: str, sizes: object = 22) -> None:
     for model, rows in own[~own.diverged].groupby("model", sort=False):
         style = {"color": colour(model), "marker": marker(model), "edgecolors": "w", "linewidths": 0.3}
         ax.scatter(rows.alignment_true, rows.val_mse, rows["size"], alpha=0.85, **style)
+    plots.broken_log(ax, *errors_of(own[~own.diverged], system, "val_mse"))
+    ax.set(xlabel=named(system), ylabel="validation MSE")
 
 
 def errors_of(table: pd.DataFrame, system: str, column: str) -> tuple[pd.Series, pd.Series]:
@@ -142,26 +151,22 @@ def errors_of(table: pd.DataFrame, system: str, column: str) -> tuple[pd.Series,
 
 
 KEYS = [key("untrained", marker="o", mfc="w"), key("untrained error", "--"), key("linear forecast", "-.")]
-fig = plt.figure(figsize=(11, 4.8))
-grid, tried = fig.add_gridspec(1, 3, width_ratios=[1.2, 1.2, 0.6]), sweep[~sweep.diverged]
-main, esn = errors_of(own := logs(focus), focus, "test_mse")
-for ax in (axes := plots.broken_log(fig, grid[0], main, [*esn, runs[runs.system == focus].linear_mse.iloc[0]])):
-    for (model, _), log in own.groupby(["model", "seed"], sort=False):
-        path(ax, log[["alignment_true", "test_mse"]].to_numpy(), model)
-    baselines(ax, focus)
-axes[0].set(title=f"(a) {label(focus)}: during training", ylabel="test MSE")
-axes[-1].set(xlabel=ALIGNMENT)
-for ax in (axes := plots.broken_log(fig, grid[1], *errors_of(tried, focus, "val_mse"))):
-    candidates(ax, focus)
-axes[0].set(title="(b) the candidates of the sweep", ylabel="validation MSE")
-axes[-1].set(xlabel=ALIGNMENT)
-ax = fig.add_subplot(grid[2], xlim=(-1, 1), ylim=(len(models) - 0.5, -0.5), title="(c) within a model")
-for model, rows in tried[tried.system == focus].groupby("model"):
-    rho = rows[["alignment_true", "val_mse"]].corr("spearman", min_periods=8).iloc[0, 1]
-    ax.barh(models.index(model), np.nan_to_num(rho), 0.65, color=colour(model))
-    ax.text(0.05, models.index(model), f"only {len(rows)}" * (len(rows) < 8), size=7, va="center", color="0.4")
-ax.axvline(0, color="0.3", lw=0.8)
-ax.set(yticks=range(len(models)), yticklabels=[*map(label, models)], xlabel="rank correlation of\nalignment and error")
+tried, own = sweep[~sweep.diverged], logs(focus)
+within = tried[tried.system == focus].groupby("model")[["alignment_true", "val_mse"]]
+rho = pd.Series({model: rows.corr("spearman", min_periods=8).iloc[0, 1] for model, rows in within}, dtype=float)
+widths = [2, 2, 1] if rho.count() >= min(3, len(models)) else [2, 2]
+fig, (left, middle, *right) = plt.subplots(1, len(widths), figsize=(11, 4.8), width_ratios=widths)
+for (model, _), log in own.groupby(["model", "seed"], sort=False):
+    path(left, log[["alignment_true", "test_mse"]].to_numpy(), model)
+main, esn = errors_of(own, focus, "test_mse")
+plots.broken_log(left, main, [*esn, baselines(left, focus)])
+left.set(title=f"(a) {label(focus)}: during training", xlabel=named(focus), ylabel="test MSE")
+candidates(middle, focus)
+middle.set(title="(b) the candidates of the sweep")
+for ax in right:
+    ax.barh([*map(label, models)], rho.reindex(models).fillna(0), 0.65, color=[*map(colour, models)])
+    ax.axvline(0, color="0.3", lw=0.8)
+    ax.set(xlim=(-1, 1), ylim=(len(models) - 0.5, -0.5), title="(c) within a model", xlabel="rank correlation")
 plots.model_legend(fig, models, KEYS, ncols=7)
 study.save_figure(fig, "fig2_alignment_and_error", runs)
 
@@ -262,24 +267,18 @@ study.save_figure(fig, "fig4_anchors", single, "each anchor standardised as in A
 
 # %% tags=["figure"]
 others = [system for system in systems if system != focus] or systems
-fig, grid = plots.grid(len(others), columns=4 if len(others) > 6 else 3, size=(3.1, 3.1))
+fig, axes = plots.panels(len(others), columns=4 if len(others) > 6 else 3, size=(3.1, 3))
 leaders = runs.model.groupby(runs.model.map(family), sort=False).first()
-for place, system in zip(grid, others, strict=True):
-    own, means = logs(system).assign(error=lambda t: np.log(t.test_mse.clip(1e-30))), {}
+for ax, system in zip(axes, others, strict=True):
+    own, errors = logs(system).assign(error=lambda t: np.log(t.test_mse.clip(1e-30))), {"main": [], "esn": []}
     for name, rows in own.groupby(own.model.map(family), sort=False):
         x, y = (rows.pivot(index="epoch", columns=["model", "seed"], values=c) for c in ("alignment_true", "error"))
-        means[leaders[name]] = np.c_[x.ffill().mean(axis=1), np.exp(y.ffill().mean(axis=1))]
-    main = [y for model, xy in means.items() if model != "esn" for y in xy[:, 1]]
-    low = [*means.get("esn", np.empty((0, 2)))[:, 1], runs[runs.system == system].linear_mse.iloc[0]]
-    for ax in (axes := plots.broken_log(fig, place, main, low)):
-        for model, xy in means.items():
-            path(ax, xy, model, lw=1.6)
-        baselines(ax, system)
-        ax.xaxis.set_major_locator(MaxNLocator(4))
-    axes[0].set(title=label(system), ylabel="test MSE")
-    axes[-1].set_xlabel(
-        "alignment with the parity" if system == "logistic_map" and study.method == PAPER else ALIGNMENT
-    )
+        path(ax, xy := np.c_[x.ffill().mean(axis=1), np.exp(y.ffill().mean(axis=1))], leaders[name], lw=1.6)
+        errors["esn" if name == "esn" else "main"] += list(xy[:, 1])
+    plots.broken_log(ax, errors["main"], [*errors["esn"], baselines(ax, system)])
+    parity = system == "logistic_map" and study.method == PAPER
+    ax.set(title=label(system), xlabel="alignment with the parity" if parity else named(system), ylabel="test MSE")
+    ax.xaxis.set_major_locator(MaxNLocator(4))
 names = [
     key(label(m) + " family" * (sum(family(m) == f for f in map(family, models)) > 1), "-", colour(m)) for m in leaders
 ]
@@ -292,17 +291,16 @@ study.save_figure(fig, "fig5_training_paths", runs)
 # Each point is a candidate. A larger one has a higher learning rate; the ESN has none.
 
 # %% tags=["figure"]
-fig, grid = plots.grid(len(systems), columns=4, size=(3, 3.1))
+fig, axes = plots.panels(len(systems), columns=4, size=(3, 3))
 rates = sweep.get("lr", sweep.val_mse * np.nan)
-for place, system in zip(grid, systems, strict=True):
-    for ax in (axes := plots.broken_log(fig, place, *errors_of(tried, system, "val_mse"))):
-        candidates(ax, system, 200 * rates.fillna(0.005).clip(1e-4, 0.3) ** 0.5)
-        ax.xaxis.set_major_locator(MaxNLocator(4))
+levels = np.unique(rates.dropna())
+areas = dict(zip(levels, np.geomspace(7, 70, len(levels)), strict=True))
+for ax, system in zip(axes, systems, strict=True):
+    candidates(ax, system, rates.map(areas).fillna(22))
     lost = sweep[sweep.system == system].diverged.sum()
-    axes[0].set(title=label(system) + f" ({lost} diverged)" * bool(lost), ylabel="validation MSE")
-    axes[-1].set_xlabel(ALIGNMENT)
-levels = np.unique(rates.dropna().quantile([0, 0.5, 1], "nearest").dropna())
-sizes = [key(f"rate {r:g}", marker="o", ms=(200 * r**0.5) ** 0.5, mew=0) for r in levels]
+    ax.set_title(label(system) + f" ({lost} diverged)" * bool(lost))
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+sizes = [key(f"rate {r:g}", marker="o", ms=areas[r] ** 0.5, mew=0) for r in levels[:: max(1, (len(levels) - 1) // 2)]]
 plots.model_legend(fig, models, sizes, ncols=7 if len(systems) > 3 else 4)
 study.save_figure(fig, "fig6_sweep", runs, "the sweep has one seed of its own")
 
@@ -312,21 +310,21 @@ study.save_figure(fig, "fig6_sweep", runs, "the sweep has one seed of its own")
 # A dot is a seed, and a dash the median. A diverged run is a red cross, at the error of its best epoch.
 
 # %% tags=["figure"]
-fig, grid = plots.grid(len(systems), columns=4, size=(2.7, 3.5))
-for place, system in zip(grid, systems, strict=True):
+fig, axes = plots.panels(len(systems), columns=4, size=(2.7, 3.5))
+for ax, system in zip(axes, systems, strict=True):
     own = runs[runs.system == system]
     (main, esn), first = errors_of(own, system, "test_mse"), own.iloc[0]
-    for ax in (axes := plots.broken_log(fig, place, [*main, first.persistence_mse], [*esn, first.linear_mse])):
-        for model, rows in own.groupby("model"):
-            x = models.index(model) + 0.5 * ((rows.seed + 0.5) / len(rows) - 0.5)
-            ax.plot(x[~rows.diverged], rows.test_mse[~rows.diverged], marker(model), color=colour(model), ms=3.5)
-            ax.plot(x[rows.diverged], rows.test_mse[rows.diverged], "x", color="red")
-        ax.plot(own.test_mse.mask(own.diverged).groupby(own.model).median()[models].to_numpy(), "k_", ms=10, mew=0.9)
-        ax.axhline(first.persistence_mse, color="0.3", ls=":")
-        ax.axhline(first.linear_mse, color="0.3", ls="-.", lw=0.9)
-        ax.grid(axis="y", color="0.92")
-    axes[0].set(title=label(system), ylabel="test MSE")
-    axes[-1].set_xticks(range(len(models)), map(label, models), rotation=90)
+    for model, rows in own.groupby("model"):
+        x = models.index(model) + 0.5 * ((rows.seed + 0.5) / len(rows) - 0.5)
+        ax.plot(x[~rows.diverged], rows.test_mse[~rows.diverged], marker(model), color=colour(model), ms=3.5)
+        ax.plot(x[rows.diverged], rows.test_mse[rows.diverged], "x", color="red")
+    ax.plot(own.test_mse.mask(own.diverged).groupby(own.model).median()[models].to_numpy(), "k_", ms=10, mew=0.9)
+    ax.axhline(first.persistence_mse, color="0.3", ls=":")
+    ax.axhline(first.linear_mse, color="0.3", ls="-.", lw=0.9)
+    plots.broken_log(ax, [*main, first.persistence_mse], [*esn, first.linear_mse])
+    ax.grid(axis="y", color="0.9")
+    ax.set(title=label(system), ylabel="test MSE")
+    ax.set_xticks(range(len(models)), map(label, models), rotation=90)
 keys = [key("median", marker="_", ms=10, color="k"), key("persistence", ":"), KEYS[-1]]
 plots.model_legend(fig, [], keys + [key("diverged", color="red", marker="x")] * bool(runs.diverged.any()))
 study.save_figure(fig, "fig7_test_errors", runs)

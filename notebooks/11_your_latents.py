@@ -26,6 +26,7 @@
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
 out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+files = []  # two or more of your own, such as ["a.npy", "b.csv"]; none compares the example
 
 # %% tags=["setup"]
 import subprocess
@@ -100,20 +101,24 @@ print({name: tuple(z.shape) for name, z in spaces.items()})
 # p-value, the share of reorderings that score at least as high as the true order:
 #
 # $$p = \frac{1 + \#\{\text{reorderings that reach the score}\}}{1 + \#\{\text{reorderings}\}} .$$
+#
+# With `files` in the first cell, yours are compared from here on; their trials come from a column or an array's axis.
 
 # %%
-result = ra.compare(spaces, groups=trials)
+result = ra.compare({path: path for path in files}) if files else ra.compare(spaces, groups=trials)
 print(*result.notes, sep="\n")
 result.table.query("metric in ['cosine', 'cka']").round(3)
 
 # %%
-fig, ax = plt.subplots(figsize=(7.5, 3.2))
-for offset, ((a, b), rows) in zip([-0.2, 0, 0.2], result.table.groupby(["a", "b"], sort=False), strict=True):
-    reach = [rows.score - rows.low, rows.high - rows.score]
-    ax.errorbar(np.arange(len(rows)) + offset, rows.score, reach, fmt="o", label=f"{a} and {b}")
-ax.axhline(0, color="0.7", lw=0.8)
-ax.set(xticks=range(len(rows)), xticklabels=rows.metric, ylabel="score with 95% interval")
-_ = fig.legend(loc="outside upper center", ncols=3)
+pairs = len(result.table) // result.table.metric.nunique()
+fig, axes = plt.subplots(1, result.table.metric.nunique(), figsize=(10, 1.2 + 0.25 * pairs), sharex=True, sharey=True)
+for ax, (metric, rows) in zip(axes, result.table.groupby("metric", sort=False), strict=True):
+    ax.hlines(range(pairs), rows.low, rows.high)
+    ax.plot(rows.score, range(pairs), "o")
+    ax.axvline(0, color="0.7", lw=0.8)
+    ax.set(title=metric, ylim=(pairs - 0.5, -0.5))
+    ax.set_yticks(range(pairs), map(plots.label, rows.a + " and " + rows.b))
+_ = fig.supxlabel("score with 95% interval", size=9)
 
 # %% [markdown]
 # Two things are worth carrying over to your own data. Networks that were never trained can align almost perfectly,

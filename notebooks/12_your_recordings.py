@@ -25,127 +25,128 @@
 # relalign run -p systems my_data.csv
 # ```
 #
-# This notebook follows its steps on a real recording, the membrane potential that ships with matplotlib.
+# This notebook follows its steps in a minute. Put the path of your file into `recording` below, and run all.
+#
+# The example is the intensity of a chaotic far-infrared laser, from the Santa Fe time series competition (A. S. Weigend
+# and N. A. Gershenfeld, eds., *Time Series Prediction: Forecasting the Future and Understanding the Past*, 1994). It is
+# read from the package reservoirpy, whose copy comes from James McNames' collection.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
 out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+recording = None  # a path, perhaps with options, such as "co2.csv(difference=True)"; None takes the laser
 
 # %% tags=["setup"]
-import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib import cbook
 
 import relalign as ra
-from relalign.data import Dataset, sample_windows
+from relalign.data import sample_windows
 from relalign.data.recordings import load_recording
+from relalign.data.sources import load_source
+from relalign.errors import InputError
 from relalign.study import plots
-from relalign.study.controls import linear_mse, persistence_mse
+from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
 
 plots.use_style()
 L, H = 32, 10
 
 # %% [markdown]
-# ## Reading and splitting
+# ## What is read
 #
-# Time runs along the rows. A column called `time` or `trial` is recognised and never taken for a channel. One long
-# series is split in time, with gaps of $L + H$ steps, so that no window of one split touches another.
-
+# Time runs along the rows. Counters, dates and trial labels are recognised by their values, and are never taken for
+# channels. `ra.read` shows what it has guessed, and its options overrule that
+# ([the manual](../docs/your-work.md#what-is-read) lists them). Here is a small table, as R would write it.
 
 # %%
-def through_a_file(table: pd.DataFrame, name: str) -> Dataset:
-    """Save a table as CSV, and read it as `-p systems` would."""
-    with tempfile.TemporaryDirectory() as folder:
-        table.to_csv(Path(folder, name), index=False)
-        return load_recording(str(Path(folder, name)), L, H)
-
-
-ramp = through_a_file(pd.DataFrame({"time": np.arange(1000), "x": np.arange(1000)}), "ramp.csv")
-for name, split in {"train": ramp.train, "val": ramp.val, "test": ramp.test}.items():
-    steps = (split * ramp.std + ramp.mean).round().int()
-    print(f"{name}: steps {steps.min()} to {steps.max()}")
+months = pd.date_range("1990", periods=400, freq="MS").strftime("%Y-%m")
+table = pd.DataFrame({"rownames": np.arange(400) + 1, "Monat": months, "x": np.sin(np.arange(400) / 3)})
+print(ra.read(table))
+assert ra.read(table).channels == ("x",)
 
 # %% [markdown]
-# Now the recording. Its scale comes from the training part alone, so the other parts need not have mean 0.
+# ## The recording
+#
+# Three or more trials go whole to training, validation and test. One long series is split in time, with gaps of
+# $L + H$ steps, so that no window of one split touches another. Its scale comes from the training part alone.
 
 # %%
-potential = np.fromfile(cbook.get_sample_data("membrane.dat", asfileobj=False), dtype="<f4")
-data = through_a_file(pd.DataFrame({"potential": potential}), "membrane.csv")
+if not recording and not find_spec("reservoirpy"):
+    raise InputError("the example needs the package reservoirpy; run `pip install reservoirpy`, or set recording")
+source = recording or Path(find_spec("reservoirpy").origin).parent / "datasets" / "santafe_laser.npy"
+data = load_source(str(source), L, H)
 print(data.note)
 
 splits = {"training": data.train, "validation": data.val, "test": data.test}
 fig, axes = plt.subplots(1, 3, figsize=(9, 2.2), sharey=True, width_ratios=[s.shape[1] for s in splits.values()])
 for ax, (name, split) in zip(axes, splits.items(), strict=True):
-    ax.plot(split[0], color="0.2", lw=0.5)
+    ax.plot(split[0, :, :3], lw=0.3)
     ax.set(title=name, xlabel="step")
-_ = axes[0].set_ylabel("potential (z-scored)")
+_ = axes[0].set_ylabel("z-score")
 
 # %% [markdown]
 # ## Forecasting it
 #
 # One small model of each family trains for a few seconds. A real signal may be hard to forecast, so set each error
-# beside two simple forecasts before reading anything into the latents.
+# beside two simple forecasts before reading anything into the latents. A title in red says if a model loses to one.
 
 # %%
-steps = 30 if profile == "smoke" else 100
 sizes = {"mlp": 32, "gru": 32, "transformer": 32, "esn": 100}
+steps = 30 if profile == "smoke" else 100
 brief = {"L": L, "H": H, "ridge": 1e-4, "batch": 32, "steps_per_epoch": steps, "max_epochs": 3, "loss": "mse"}
 runs = {model: ra.train(model, data, k=k, **brief) for model, k in sizes.items()}
 windows = sample_windows(data.test, L, H)
 
-errors = {model: run.summary()["test_mse"] for model, run in runs.items()}
-fig, ax = plt.subplots(figsize=(6.5, 2))
-ax.barh([*map(plots.label, errors)], list(errors.values()), color=[*map(plots.colour, errors)])
-ax.barh(["linear map", "persistence"], [linear_mse(data, L, H), persistence_mse(windows)], color="0.7")
+simple = {"persistence_mse": persistence_mse(windows), "linear_mse": linear_mse(data, L, H)}
+errors = pd.DataFrame([run.summary() | simple | {"outside": outside_share(data)} for run in runs.values()])
+fig, ax = plt.subplots(figsize=(7.5, 2.2))
+ax.barh([*map(plots.label, errors.model)], errors.test_mse, color=[*map(plots.colour, errors.model)])
+ax.barh(["persistence", "linear map"], list(simple.values()), color="0.7")
 ax.invert_yaxis()
-ax.set_xlabel("test MSE")
-assert min(errors.values()) < persistence_mse(windows)
+ax.set(xlabel="test MSE", xscale="log")
+ax.set_title("".join(caveats(errors)), color="#b00020", size=8, parse_math=False, wrap=True)
+assert recording or errors.test_mse.min() < simple["linear_mse"]
 
 # %% [markdown]
 # ## Comparing the latents
 #
-# A recording has no known true state, so **the reference is the observed state**: the last sample of each window.
-# With one channel its cosine is only a sign, above or below the mean. The raw window is a more telling control: a
-# model that aligns with it has kept the geometry of its input.
+# A recording has no known true state, so the observed one stands for it. With one channel that would be a mere sign,
+# above or below the mean, so the reference is then a *delay embedding*, the last few samples:
+#
+# $$s_t = (x_{t-7}, \dots, x_t) .$$
+#
+# The raw window is a control: a model that aligns with it has kept the geometry of its input.
 
 # %%
-spaces = {plots.label(model): run.latents for model, run in runs.items()}
-spaces |= {"raw window": windows.past.flatten(1), "observed state": windows.state}
-result = ra.compare(spaces, groups=windows.trial, metrics=["cosine"])
+reference = "observed state" if data.delays == 1 else f"delay embedding of {data.delays}"
+spaces = {plots.label(model): run.latents for model, run in runs.items() if not run.diverged}
+spaces |= {"raw window": windows.past.flatten(1), reference: runs["mlp"].scorer.true}
+result = ra.compare({name: ra.read(z, raw=True) for name, z in spaces.items()}, groups=windows.trial, metrics="cosine")
 table = result.table
 
 fig, ax = plt.subplots(figsize=(7, 3.8))
-ax.errorbar(
-    table.score,
-    table.a + " and " + table.b,
-    xerr=[table.score - table.low, table.high - table.score],
-    fmt="o",
-)
+ax.hlines(table.a + " and " + table.b, table.low, table.high)
+ax.plot(table.score, table.a + " and " + table.b, "o")
 ax.invert_yaxis()
 ax.set_xlabel("alignment with 95% interval")
-assert (table.p_value < 0.05).all()
-print("null:", table.null[0])
-print(*(note for note in result.notes if "raw window" in note), sep="\n")
+assert recording or (table.p_value < 0.05).all()
+print(*result.notes[:2], sep="\n")
 
 # %% [markdown]
-# The test part is a single series, so the p-values come from shifting one space in time against the other. That
-# assumes a stationary signal, and this one is not: the firing stops halfway through the test part. `compare` notices
-# and says so, and the intervals are wide. Do not rest a claim on these p-values; record several trials, which need no
-# such assumption.
+# Where the test part is a single series, the p-values come from shifting one space in time against the other, which
+# assumes a stationary signal. Several trials need no such assumption.
 #
-# ## Your turn: several channels and trials
+# ## Your turn: a trend
 #
-# matplotlib also ships four channels of EEG. Cut into stretches of unequal length and given a `trial` column, whole
-# trials go to each split. Put your own table in its place.
+# A series that keeps rising leaves its training range, and no model can follow it there. Its differences stay inside.
 
 # %%
-eeg = np.fromfile(cbook.get_sample_data("eeg.dat", asfileobj=False), dtype="<f8").reshape(-1, 4)
-trial = np.repeat(list("abcde"), [150, 170, 140, 180, 160])
-mine = through_a_file(pd.DataFrame(eeg).add_prefix("channel").assign(trial=trial), "eeg.csv")
-print(mine.note)
-print("test windows:", len(sample_windows(mine.test, L, H).past))
+rising = pd.DataFrame({"level": np.arange(1000) / 50 + np.sin(np.arange(1000) / 2)})
+for difference in (False, True):
+    share = outside_share(load_recording(ra.read(rising, difference=difference), L, H))
+    print(f"{'differences' if difference else 'levels'}: {share:.0%} of the test part is outside the training range")

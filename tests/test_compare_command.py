@@ -67,12 +67,12 @@ def test_names_are_distinct_and_plain():
 @pytest.mark.parametrize(
     ("z", "columns", "message"),
     [
-        (Z[1:], {}, "b.csv has 120 rows and d.csv has 119; give each"),
-        (Z.T, {}, "d.csv looks transposed"),
-        (Z, {"trial": np.arange(120) // 10}, "b.csv and d.csv disagree on the trial of row 11"),
-        (Z, {"trial": TRIAL[::-1]}, "disagree on the trial of row 1"),
-        (Z, {"time": TIME + 1}, "disagree on the time of row 1"),
-        (0 * Z + 1, {}, "d.csv: .* constant"),
+        (Z[1:], {}, "b.csv. has 120 rows and .*d.csv. has 119; give every"),
+        (Z.T, {}, "'d' looks transposed"),
+        (Z, {"trial": np.arange(120) // 10}, "b.csv. and .*d.csv. disagree on the trial in line 12"),
+        (Z, {"trial": TRIAL[::-1]}, "disagree on the trial in line 2"),
+        (Z, {"time": TIME + 1}, "disagree on the time in line 2"),
+        (0 * Z + 1, {}, "'d' is constant"),
     ],
 )
 def test_files_that_do_not_match_are_refused(z, columns, message):
@@ -93,6 +93,6 @@ def test_files_that_do_not_match_are_refused(z, columns, message):
     ],
 )
 def test_bad_arguments_are_refused_before_anything_is_read(monkeypatch, arguments, message):
-    monkeypatch.delattr(compare_command, "read")
+    monkeypatch.delattr(compare_command, "read_with")
     with pytest.raises(InputError, match=message):
         run(*arguments.split())

@@ -48,7 +48,7 @@ def save(request, tmp_path):
 @pytest.mark.parametrize("x", [X, X.reshape(3, 2, 3)])
 def test_each_format_gives_the_same_float32(save, x):
     values = read(save(z=x)).values
-    assert values.dtype == np.float32 and np.array_equal(values, x)
+    assert values.dtype == np.float32 and np.array_equal(values, x.reshape(6, 3))
 
 
 def test_a_key_picks_among_several_arrays(save):
@@ -63,7 +63,7 @@ def test_a_key_picks_among_several_arrays(save):
 def test_a_vector_is_one_channel_and_a_scalar_beside_it_is_set_aside(save):
     result = read(save(z=X[:, 0].copy(), rate=np.ones(1, np.float32)))
     assert result.values.shape == (6, 1)
-    assert result.summary.endswith(":z: 6 rows x 1 channel; set aside: rate")
+    assert str(result).endswith(":z: 6 rows x 1 channel; also holds: rate")
 
 
 def test_each_format_is_held_to_the_limit(save, monkeypatch):
@@ -117,9 +117,8 @@ def test_tensors_as_a_training_script_leaves_them(tmp_path):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (np.where(np.arange(18).reshape(6, 3) == 13, np.nan, X), "nan at row 5, column 2"),
+        (np.where(np.arange(18).reshape(6, 3) == 13, np.nan, X), "NaN or an infinity in row 5, column 2"),
         (X * 1j, "complex64 values"),
-        (np.zeros((2, 2, 2, 2)), r"shape \(2, 2, 2, 2\)"),
         (np.zeros((0, 3)), r"shape \(0, 3\)"),
     ],
 )
@@ -134,6 +133,6 @@ def test_paths(tmp_path):
     (tmp_path / "a.pkl").write_text("x")
     assert np.array_equal(read(f"{tmp_path}/12:30.npz:z").values, X)
     assert read_labels(f"{tmp_path}/12:30.npz:ids", 3)[0].tolist() == ["a", "a", "b"]
-    for name, message in [("b.npz:z", "no such file"), ("a.pkl", "not read"), ("", "a folder")]:
+    for name, message in [("b.npz:z", "no such file"), ("a.pkl", "not read")]:
         with pytest.raises(InputError, match=message):
             read(f"{tmp_path}/{name}")

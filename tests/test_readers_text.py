@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from relalign.data.readers import cells, plain_name, read, read_labels
+from relalign.data.readers import plain_name, read, read_labels, text
 from relalign.errors import InputError
 
 X = [[1.5, -2.0], [0.25, 4.0], [3.0, 0.001]]
@@ -71,7 +71,7 @@ def test_a_random_table_in_a_random_dialect_is_read_back(tmp_path, seed):
         lines = pick([], ["Results"], ["Latents of run 3, second try", ""]) + lines
     text = pick("\n", "\r\n", "\r").join(lines + pick([], [""]))
 
-    table = read(save(tmp_path, text, pick("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252")))
+    table = read(save(tmp_path, text, pick("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")))
 
     assert np.array_equal(table.values, values)
     assert (table.time is not None, table.trial is not None) == (bool(time), trial)
@@ -83,9 +83,9 @@ def test_a_random_table_in_a_random_dialect_is_read_back(tmp_path, seed):
 
 def test_the_summary_says_what_was_read_and_set_aside(tmp_path):
     table = read(save(tmp_path, "A title\n,Trial,Time,x,y\n0,a,0,1.5,2\n1,a,1,3,4\n"))
-    assert table.summary == (
+    assert str(table) == (
         "data.csv: 2 rows x 2 channels (x, y); set aside: column 1 (index), column 'Trial' (trial), "
-        "column 'Time' (time); skipped 1 line of titles, units, comments or empty cells"
+        "column 'Time' (time); skipped 1 line of titles or units"
     )
 
 
@@ -94,6 +94,7 @@ def test_the_summary_says_what_was_read_and_set_aside(tmp_path):
     [
         ("0,1,2\n0.5,1.5,2.5\n", [[0.5, 1.5, 2.5]]),
         ("x\n1,5\n2\n", [[1.5], [2]]),
+        ("x,trial\n0,run 0\n1,run 1\n5,run 1\n", [[0], [1], [5]]),
         ("x,y\n1,5\n2,6\n", [[1, 5], [2, 6]]),
         ("2024-01-01,0\n2024-01-02,3\n", [[0], [3]]),
     ],
@@ -123,6 +124,8 @@ def test_dates_become_seconds(tmp_path, names, stamps, step):
     [
         ("x,y\n1.5,2\n3,NaN\n", "line 3, column 'y' is 'NaN'"),
         ("x,y\n1.5,2\n\n3,\n4,5\n", "line 4, column 'y' is empty"),
+        ("trial,x\nleft,NA\nleft,2\nleft,3\n", "line 2, column 'x' is 'NA'"),
+        ("date,x\n2024-01-01,\n2024-01-02,2\n", "line 2, column 'x' is empty"),
         ("x,y\n1.5,2\n#N/A,3\n", "line 3, column 'x' is '#N/A'"),
         ('x\n1.5\n""\n2\n', "line 3, column 'x' is empty"),
         ("nan,nan\n1.5,2\n3,4\n", "line 1, column 1 is 'nan'"),
@@ -131,7 +134,7 @@ def test_dates_become_seconds(tmp_path, names, stamps, step):
         ("x,y\noops,2.5\n1.5,2\n3,4\n", "line 2, column 'x' is 'oops'"),
         ("x,y\n1.5,2\n3,1e999\n", "line 3, column 'y'"),
         ("x,y\n1.5,2\n3,1_0\n", "line 3, column 'y'"),
-        ("x,y,z\n1.5,2\n3,4,5\n6,7,8\n", "line 2 has 2 cells where the table has 3"),
+        ("x,y,z\n1.5,2\n3,4,5\n6,7,8\n", "line 2, column 'z' is empty"),
         ("x,y\n1.5,2\n3,4\n5,6,7\n", "line 4 has 3 cells"),
         ("time,x,y\n0.5,1,2,3\n1.5,4,5,6\n", "line 1 names 3 columns but the rows have 4"),
         ("label,x\ncat,1.5\ndog,2\n", "column 'label' is 'cat'"),
@@ -145,8 +148,6 @@ def test_dates_become_seconds(tmp_path, names, stamps, step):
         ("trial,x\na,1.5\n,2\n", "line 3 has no trial label"),
         ("trial,x\nleft,1.5\nleft,2\nLeft,3\n", "line 4 has the trial 'Left'"),
         ("trial,x\na,1.5\nTotal,1.5\n", "line 3 is a summary row"),
-        ("id,x\n0.31,1.5\n0.52,2\n", "rename it if it is a channel"),
-        ("".join(f"{t / 2},{t % 3}\n" for t in range(9)), "column 1 rises in equal steps"),
         ('x,y\n"1.5,2\n', "quote that opens in line 2"),
         ("x,y\n", "no rows"),
         ("time\n0\n1\n", "no channels"),
@@ -162,7 +163,7 @@ def test_what_is_broken_or_ambiguous_gets_one_line(tmp_path, text, message):
 
 def test_oversized_text_is_refused_by_its_size(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(cells.MAX_TEXT_BYTES + 1)
+        file.truncate(text.MAX_BYTES + 1)
     with pytest.raises(InputError, match="exceed the limit"):
         read(str(tmp_path / "big.csv"))
 

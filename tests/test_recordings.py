@@ -1,12 +1,18 @@
 """Recordings are split without leaks, and their time steps are checked."""
 
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from relalign.data.recordings import load_recording, recording_name
+import relalign as ra
+from relalign.data.recordings import load_recording
+from relalign.data.sources import load_source, source_name
 from relalign.errors import InputError
+from relalign.study import Study
 
 L, H = 6, 4
 
@@ -37,7 +43,7 @@ def test_one_series_is_split_in_time_with_gaps_and_scaled_by_its_training_part(t
     assert len(val) == len(test) == (T - 20) // 5
     assert data.mean.item() == pytest.approx(np.mean(train))
     assert (data.name, data.dt) == ("rec", 1)
-    assert "split in time" in data.note and "observed state" in data.note
+    assert "split in time" in data.note and "delay embedding of 6" in data.note
 
 
 def test_whole_trials_of_unequal_length_go_to_one_split_each(tmp_path):
@@ -93,7 +99,7 @@ def test_dt_comes_from_times_even_if_rounded(tmp_path, time, dt):
         ({"t": np.delete(np.arange(101), 40), "x": noise(100)}, "uneven time steps, 2 before line 42"),
         ({"t": np.r_[0:500:10, 500:1100:12], "x": noise(100)}, "uneven time steps"),
         ({"t": np.arange(100) + noise(100) / 20, "x": noise(100)}, "uneven time steps"),
-        ({"t": np.r_[:50, :50], "x": noise(100)}, "does not rise at line 52"),
+        ({"t": np.r_[:50, 49:99], "x": noise(100)}, "does not rise at line 52"),
         ({"t": np.r_[:10, :10, :20:2], "trial": np.arange(30) // 10, "x": noise(30)}, "time step of 2 but"),
         ({"trial": np.arange(29) // 10, "x": noise(29)}, "trial '2' has 9 steps, fewer than L \\+ H = 10"),
         ({"trial": np.arange(60) // 10 % 3, "x": noise(60)}, "label returns in line 32"),
@@ -111,4 +117,39 @@ def test_unusable_recordings_are_refused(tmp_path, content, message):
 def test_the_name_is_the_plain_stem_and_key(tmp_path):
     np.savez(tmp_path / "=eeg.npz", left=noise(80), right=noise(80))
     source = f"{tmp_path}/=eeg.npz:left"
-    assert recording_name(source) == load_recording(source, L, H).name == "eeg_left"
+    assert source_name(source) == load_source(source, L, H).name == "eeg_left"
+
+
+def test_a_study_on_a_trend_names_its_reference_and_says_that_it_failed(lab, tmp_path, capsys):
+    t = np.arange(400)
+    pd.DataFrame({"co2": t / 10 + np.sin(t / 2)}).to_csv(path := tmp_path / "co2.csv")
+    systems = [str(path), f"{path}(difference=True)", "logistic_map"]
+    runs = lab.train(systems=systems, models="mlp").runs.set_index("system")
+    assert "co2: 1 of 1 models lose to persistence" in (said := capsys.readouterr().err) and "logistic" not in said
+    assert runs.outside["co2"] == 1 and runs.outside["co2(difference=True)"] == 0
+
+    study = Study("smoke", lab.out)
+    for name, steps, words in [("co2", 8, "a delay embedding of 8 states"), ("logistic_map", 1, "the true system")]:
+        latents = study.latents(name)
+        z, true = latents.trained["mlp", 0], latents.past[:, -steps:, 0]
+        scores = [runs.alignment_true[name], study.scorer(latents)(z)]
+        assert scores == pytest.approx([ra.alignment_score(z, true, latents.anchors)] * 2, abs=1e-5)
+        assert study.reference_of(name) == words
+    study.save_figure(figure := plt.figure(figsize=(12, 1)), "mine", study.table("runs"))
+    assert "outside the training range" in figure.texts[0].get_text()
+
+
+def test_figure_1_gets_every_peak_of_a_fast_oscillation(notebook):
+    wave = np.sin(np.arange(2000) * 0.85)[None, :, None]
+    drawn = notebook("05").first_trajectories(SimpleNamespace(trajectories=wave)).x0.to_numpy()
+    assert ((drawn[1:-1] > drawn[:-2]) & (drawn[1:-1] >= drawn[2:])).sum() == 271
+
+
+def test_the_notebooks_take_the_readers_own_files(lab, tmp_path):
+    for name, x in {"a": noise(600, 2), "b": np.tanh(noise(600, 2))}.items():
+        pd.DataFrame(x).to_csv(tmp_path / f"{name}.csv")
+    lab.edit("11", "files = []", f"files = {[str(tmp_path / name) for name in ('a.csv', 'b.csv')]}")
+    assert lab.run("11", until="Two things").result.table.query("metric == 'cka'").score.item() > 0.9
+    lab.edit("12", "recording = None", f"recording = {str(tmp_path / 'a.csv')!r}")
+    found = lab.run("12", until="## Your turn")
+    assert found.data.name == "a" and "observed state" in set(found.table.b)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from relalign.data.readers import read
     from relalign.data.systems import add_flow, add_map, load_system
     from relalign.engine.run import load, pretrained
     from relalign.engine.single import train
@@ -14,9 +15,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "add_flow", "add_loss", "add_map", "add_method", "add_model", "alignment_score", "compare", "load", "load_system",
-    "make_model", "pretrained", "relative_embedding", "score", "train",
+    "make_model", "pretrained", "read", "relative_embedding", "score", "train",
 ]  # fmt: skip
 _HOMES = {
+    "data.readers": ("read",),
     "data.systems": ("add_flow", "add_map", "load_system"),
     "engine.run": ("load", "pretrained"),
     "engine.single": ("train",),

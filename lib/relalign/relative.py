@@ -6,7 +6,7 @@ true system. `embed` applies it, and `alignment` scores the result: every table 
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,10 @@ class Method:
     anchors: Callable[[Tensor, int], Any] = choose_anchors
     similarity: Callable[[Tensor, Tensor], Tensor] = similarity
     reference: str | Callable[[Tensor, Tensor], Tensor] = "state"
+
+    def delayed(self, delays: int) -> "Method":
+        """For data of which one sample is no state, as in a recording of one channel, that many stand for it."""
+        return replace(self, reference=f"delay:{delays}") if self.reference == "state" and delays > 1 else self
 
 
 PAPER = Method()

@@ -3,16 +3,15 @@
 import argparse
 import io
 import tempfile
-from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from relalign.atomic import write_atomic
-from relalign.data.readers import Table, plain_name, read, read_labels, source_name, split_source
+from relalign.data.readers import plain_name, read_labels, source_name, split_source
 from relalign.data.readers.table import printable
+from relalign.data.sources import read_with, split_options
 from relalign.errors import InputError, check_choice
 from relalign.similarity.comparison import compare
 from relalign.similarity.metrics import METRICS
@@ -27,17 +26,17 @@ def run(args: argparse.Namespace) -> None:
     for metric in metrics:
         check_choice("metric", metric, METRICS)
     out = Path(args.out).expanduser()
-    _check_out(out, [*args.files, *filter(None, [args.groups])])
+    paths, options = zip(*map(split_options, args.files), strict=True)
+    _check_out(out, [*paths, *filter(None, [args.groups])])
 
-    names, tables = _distinct_names(args.files), []
-    for name, source in zip(names, args.files, strict=True):
-        table = read(source)
-        print(f"{name} = {table.summary}", flush=True)
-        tables.append((printable(source), _stacked(table)))
-    _check_rows(tables, has_groups=bool(args.groups))
-    groups = _groups(tables, args.groups)
+    names, spaces, groups = _distinct_names(list(paths)), {}, None
+    for name, path, given in zip(names, paths, options, strict=True):
+        spaces[name] = read_with(path, given)
+        print(f"{name} = {spaces[name]}", flush=True)
+    if args.groups:
+        groups, summary = read_labels(args.groups, len(spaces[names[0]].values))
+        print(f"groups = {summary}")
 
-    spaces = {name: table.values for name, (_, table) in zip(names, tables, strict=True)}
     result = compare(spaces, groups=groups, metrics=metrics, anchors=args.anchors, whiten=args.whiten)
     print(f"\n{result}\n")
     csv, png = (out / name for name in OUTPUTS)
@@ -75,54 +74,6 @@ def _distinct_names(sources: list[str]) -> list[str]:
             name = f"{stem} ({(copy := copy + 1)})"
         names.append(name)
     return names
-
-
-def _stacked(table: Table) -> Table:
-    """(n, T, k) as n T rows with a trial label each."""
-    if table.values.ndim == 2:
-        return table
-    n, T, k = table.values.shape
-    return replace(table, values=table.values.reshape(n * T, k), trial=np.arange(n).repeat(T))
-
-
-def _check_rows(tables: list[tuple[str, Table]], has_groups: bool) -> None:
-    """Row i must be the same sample in every file."""
-    for (a, x), (b, y) in combinations(tables, 2):
-        (N, k), (M, j) = x.values.shape, y.values.shape
-        if N != M:
-            suspect = a if k == M and (j != N or N < M) else b if j == N else None
-            fix = f"{suspect} looks transposed, so give it" if suspect else "give each file"
-            raise InputError(f"{a} has {N:,} rows and {b} has {M:,}; {fix} one row for each sample")
-        if x.trial is not None and y.trial is not None and not has_groups:
-            _check_same("trial", pd.factorize(x.trial)[0] != pd.factorize(y.trial)[0], a, b)
-            if set(x.trial) == set(y.trial):  # the same labels in another order are other trials
-                _check_same("trial", x.trial != y.trial, a, b)
-        if x.time is not None and y.time is not None:
-            step = np.median(np.diff(np.unique(x.time))) if np.ptp(x.time) else 0
-            _check_same("time", np.abs(x.time - y.time) > 0.4 * step, a, b)
-    for source, table in tables:
-        if len(table.values) > 1 and (table.values.min(0) == table.values.max(0)).all():
-            raise InputError(f"{source}: every row is the same, so this space is constant; leave it out")
-
-
-def _check_same(column: str, differs: np.ndarray, a: str, b: str) -> None:
-    if differs.any():
-        raise InputError(
-            f"{a} and {b} disagree on the {column} of row {differs.argmax() + 1}; "
-            f"put the same samples in the same order, or remove a {column} column that does not apply"
-        )
-
-
-def _groups(tables: list[tuple[str, Table]], source: str | None) -> np.ndarray | None:
-    if source:
-        labels, summary = read_labels(source, len(tables[0][1].values))
-        print(f"groups = {summary}")
-        return labels
-    for name, table in tables:
-        if table.trial is not None:
-            print(f"groups = the {len(set(table.trial))} trials of {name}")
-            return table.trial
-    return None
 
 
 def _heatmaps(table: pd.DataFrame, names: list[str]) -> bytes:

@@ -27,6 +27,8 @@ class Dataset:
     dt: float
     note: str = ""  # for a recording: what was read and how it was split
     remainder: Tensor | float = 0.0  # what float32 rounds off the mean; it matters for data far from 0
+    recorded: bool = False
+    delays: int = 1  # how many successive states stand for the true one
 
     @property
     def d(self) -> int:
@@ -39,13 +41,17 @@ def make_dataset(
     val: Sequence[np.ndarray],
     test: Sequence[np.ndarray],
     dt: float,
-    note: str = "",
+    channels: Sequence[str] | None = None,
 ) -> Dataset:
     """Z-score three lists of (T, d) trajectories with the statistics of the training list alone."""
     states = np.concatenate(list(train)).astype(np.float64)
     mean, std = states.mean(0), states.std(0)
     if (constant := np.flatnonzero(np.ptp(states, axis=0) == 0)).size:
-        raise InputError(f"{name}: channel {constant[0] + 1} is constant in the training data; leave it out")
+        names = ", ".join(repr(channels[j]) if channels else str(j + 1) for j in constant[:20])
+        which = (
+            f"channels {names}{' and more' * (constant.size > 20)} are" if constant.size > 1 else f"channel {names} is"
+        )
+        raise InputError(f"{name}: {which} constant in the training data; choose the others with columns=[...]")
 
     def scale(split: Sequence[np.ndarray]) -> Tensor:
         scaled = [torch.tensor((x - mean) / std, dtype=torch.float32) for x in split]
@@ -53,7 +59,7 @@ def make_dataset(
 
     centre, spread = (torch.tensor(s, dtype=torch.float32) for s in (mean, std))
     remainder = torch.tensor(mean) - centre
-    return Dataset(name, scale(train), scale(val), scale(test), centre, spread, dt, note, remainder)
+    return Dataset(name, scale(train), scale(val), scale(test), centre, spread, dt, remainder=remainder)
 
 
 @dataclass(frozen=True, eq=False)

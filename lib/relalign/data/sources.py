@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from relalign.data import Dataset
-from relalign.data.readers import split_source
-from relalign.data.recordings import load_recording, recording_name
+from relalign.data.readers import OPTIONS, Table, plain_name, read, split_source
+from relalign.data.readers import source_name as file_name
+from relalign.data.recordings import load_recording
 from relalign.data.systems import SYSTEMS, load_system
 from relalign.errors import InputError, check_choice
 
@@ -26,7 +27,8 @@ def split_list(text: str) -> list[str]:
 
 def split_options(source: str) -> tuple[str, dict[str, Any]]:
     """A name, and the options in brackets after it. A value is a Python literal, or a fraction such as 8/3."""
-    if "(" not in source or _is_file(source) or not re.search(r"=|^[\w:]+\s*\([^.]*$", source):
+    is_name = "(" in source and _is_file(source) and "=" not in (split_source(source)[1] or "")
+    if "(" not in source or is_name or not re.search(r"=|^[\w:]+\s*\([^.]*$", source):
         return source, {}
 
     def value(node: ast.expr) -> Any:
@@ -51,9 +53,9 @@ def source_name(source: str) -> str:
     """What tables and figures call it. A recording never takes the name of a system."""
     name, options = split_options(source)
     if not is_system(name):
-        return (stem := recording_name(name)) + "_recording" * (stem in SYSTEMS)
+        name = (stem := file_name(name)) + "_recording" * (stem in SYSTEMS)
     shown = ", ".join(f"{k}={f'{v:.6g}' if isinstance(v, float) else v}" for k, v in options.items())
-    return f"{name}({shown})" if options else name
+    return plain_name(f"{name}({shown})") if options else name
 
 
 def load_source(source: str, L: int, H: int, **defaults: Any) -> Dataset:
@@ -65,11 +67,15 @@ def load_source(source: str, L: int, H: int, **defaults: Any) -> Dataset:
             data = replace(data, note=f"{name} is the system of that name; for the file or folder, write ./{name}")
     elif name.isidentifier() and not Path(name).exists():
         check_choice("system", name, [*SYSTEMS, "dysts:NAME", "or the path of a recording"])
-    elif options or defaults:
-        raise InputError(f"{name} is a recording, which has no parameter {min(options | defaults)!r}; leave it out")
     else:
-        data = load_recording(name, L, H)
+        data = load_recording(read_with(name, defaults | options), L, H)
     return replace(data, name=source_name(source))
+
+
+def read_with(path: str, options: dict[str, Any]) -> Table:
+    for option in options:
+        check_choice(f"option of {path}:", option, OPTIONS)
+    return read(path, **options)
 
 
 def _is_file(source: str) -> bool:

@@ -16,6 +16,7 @@ from relalign import pairs
 from relalign.data import Dataset, in_batches, sample_windows
 from relalign.engine import store
 from relalign.engine.keys import job_settings
+from relalign.engine.workers import one_thread
 from relalign.errors import InputError, blame, check_choice, check_count
 from relalign.fingerprint import fingerprint
 from relalign.models import MODELS, OPTIONS, ORIGINS, PAPER_MODELS, Config
@@ -68,7 +69,9 @@ class Run:
     @cached_property
     def alignments(self) -> np.ndarray:
         """With the true system, at each epoch. A loaded run has the scores that it was saved with."""
-        return self.state["alignment"].numpy() if "alignment" in self.state else score_epochs(self.state, self.scorer)
+        with one_thread():
+            saved = self.state.get("alignment")
+            return score_epochs(self.state, self.scorer) if saved is None else saved.numpy()
 
     @property
     def diverged(self) -> bool:
@@ -159,7 +162,7 @@ def score_epochs(state: State, scorer: Scorer) -> np.ndarray:
 @lru_cache(16)
 def _scorer(data: Dataset, shape: tuple[int, int, int], m: int, method: Method, version: str) -> Scorer:
     windows = sample_windows(data.test, *shape)
-    return Scorer(method, windows.past, windows.future, m)
+    return Scorer(method.delayed(min(data.delays, shape[0])), windows.past, windows.future, m)
 
 
 def load(path: str | os.PathLike) -> Run:

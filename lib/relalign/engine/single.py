@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from relalign.data import Dataset, window_starts
+from relalign.data.recordings import load_recording
 from relalign.data.sources import load_source
 from relalign.engine import grid
 from relalign.engine.run import Run
@@ -19,8 +20,8 @@ TRAINING = ("lr", "batch", "steps_per_epoch", "max_epochs", "patience", "windows
 OTHER = ("method", "reference", "device")
 
 
-def train(model: str, data: Dataset | str | os.PathLike, *, seed: int = 0, **options: Any) -> Run:
-    """Train one model on a data set from `load_system`, a system's name, or the path of a recording.
+def train(model: str, data: Any, *, seed: int = 0, **options: Any) -> Run:
+    """Train one model on a data set from `load_system`, a system's name, or a recording as `read` takes or returns it.
 
     options: those of `make_model` (L, H, k, width, ...) and an added model's own; lr, batch, steps_per_epoch,
     max_epochs, patience, windows and loss; device; and anchors, method and reference, which only score the run.
@@ -30,11 +31,10 @@ def train(model: str, data: Dataset | str | os.PathLike, *, seed: int = 0, **opt
         check_choice("option", name, [*OPTIONS, *own_defaults(model), *TRAINING, *OTHER])
     method = choose_method(options.pop("method", "default"), options.pop("reference", "default"))
     device = choose_device(options.pop("device", "auto"))
-    if isinstance(data, str | os.PathLike):
-        sizes = configure(model, 1, **{name: options[name] for name in ("L", "H") if name in options})
-        data = load_source(os.fspath(data), sizes.L, sizes.H)
     if not isinstance(data, Dataset):
-        raise InputError(f"data is a {type(data).__name__}; give what load_system returns, a system's name or a path")
+        c = configure(model, 1, **{name: options[name] for name in ("L", "H") if name in options})
+        named = isinstance(data, str | os.PathLike)
+        data = load_source(os.fspath(data), c.L, c.H) if named else load_recording(data, c.L, c.H)
     job = make_job(data, model, seed, **options)
     if "anchors" not in options and isinstance(job.windows, int):
         N = len(window_starts(data.test, job.config.L + job.config.H))

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy import ndarray as Array
-from torch import Tensor
 
 from relalign.errors import InputError, check_choice, check_count
 from relalign.similarity import resampling
+from relalign.similarity.inputs import matched
 from relalign.similarity.metrics import (
     DRAWS,
     MAX_ROWS,
@@ -24,7 +24,6 @@ from relalign.similarity.metrics import (
     whitened,
 )
 
-MIN_ROWS = 10
 TEST_ROWS = dict.fromkeys(METRICS, 1000) | {"rsa": MAX_ROWS["rsa"]}
 
 
@@ -57,8 +56,9 @@ def compare(
 ) -> Comparison:
     """Score how alike each pair of spaces is, with a 95% interval and a p-value that suit time series.
 
-    spaces: names -> (N, k) arrays, tensors or DataFrames. Row i is the same sample in each; k may differ.
-    groups: each row's trajectory, whose rows are in time order. None means one series, or independent rows.
+    spaces: names -> (N, k) arrays, tensors, DataFrames or paths, or what `read` returns; k may differ. Row i is the
+        same sample in each, unless the rows carry times or ids, which then match and order them.
+    groups: each row's trajectory. None takes the trials that the spaces carry; else one series, or independent rows.
     metrics: any of cosine, rank, top1, cka, rsa and procrustes. Higher is more alike, and 1 is the most.
     anchors: how many rows serve as anchors for cosine, rank and top1; at most half of the rows do.
     whiten: make every score invariant to invertible linear maps of a space.
@@ -66,7 +66,9 @@ def compare(
     """
     chosen, sampling = _check_metrics(metrics), _check_sampling(anchors, whiten, seed)
     check_count("resamples", resamples, 1)
-    prepared, lengths = _prepare(spaces, groups, whiten)
+    given, trials, remarks = matched(spaces, groups)
+    prepared, lengths = _prepare(given, whiten), np.bincount(trials)
+    del given
     N, arrays = int(lengths.sum()), list(prepared.values())
     nulls = {name: resampling.choose_null(lengths, TEST_ROWS[name], sampling.rng("test")) for name in chosen}
     swapped = resampling.can_swap(lengths)
@@ -88,7 +90,7 @@ def compare(
         results[metric] = np.column_stack([*np.clip([scores[0], *limits], floor, 1), p_values])
     table = _table(prepared, results, ["score", "low", "high", "p_value"]).assign(null=null.name)
     notes = _swap_notes(lengths) if swapped else _shift_notes(lengths, prepared)
-    return Comparison(table, notes + _size_notes(prepared, nulls, sampling))
+    return Comparison(table, remarks + notes + _size_notes(prepared, nulls, sampling))
 
 
 def point_scores(
@@ -101,8 +103,8 @@ def point_scores(
 ) -> pd.DataFrame:
     """The columns a, b, metric and score of `compare`, without resampling, for all pairs of many spaces."""
     chosen, sampling = _check_metrics(metrics), _check_sampling(anchors, whiten, seed)
-    prepared, lengths = _prepare(spaces, None, whiten)
-    arrays, everything = list(prepared.values()), np.ones((1, lengths.sum()), bool)
+    given, trials, _ = matched(spaces, None, raw=True)
+    arrays, everything = list((prepared := _prepare(given, whiten)).values()), np.ones((1, len(trials)), bool)
     results = {name: sample_scores(name, arrays, everything, sampling)[0].T.clip(-1, 1) for name in chosen}
     return _table(prepared, results, ["score"])
 
@@ -192,83 +194,16 @@ def _check_sampling(anchors: int, whiten: bool, seed: int) -> Sampling:
     return Sampling(int(anchors), bool(whiten), int(seed))
 
 
-def _prepare(spaces: Mapping[str, Any], groups: Any, whiten: bool) -> tuple[dict[str, Array], Array]:
-    """Checked and centred copies with their rows sorted by trajectory, and the length of each trajectory."""
-    if not isinstance(spaces, Mapping) or len(spaces) < 2:
-        raise InputError("spaces must be a dict of at least two named arrays, such as {'a': z1, 'b': z2}")
-    arrays = {name: _as_array(name, z) for name, z in spaces.items()}
-    N = _count_rows(arrays)
-    codes = np.zeros(N, int) if groups is None else _group_codes(groups, N, arrays)
-    order, prepared = np.argsort(codes, kind="stable"), {}
+def _prepare(arrays: dict[str, Array], whiten: bool) -> dict[str, Array]:
+    """Centred copies, whitened on request."""
+    prepared = {}
     for name, z in arrays.items():
-        if not (finite := np.isfinite(z).all(1)).all():
-            raise InputError(
-                f"space {name!r} has a NaN or an infinity in row {finite.argmin()}; drop that row from every space"
-            )
         if (z == z[0]).all():
             raise InputError(f"space {name!r} is constant, so it has no geometry; leave it out")
-        prepared[name] = whitened(centre(z, order)) if whiten else centre(z, order)
-        if whiten and 2 * prepared[name].shape[1] > N:
+        prepared[name] = whitened(centre(z)) if whiten else centre(z)
+        if whiten and 2 * prepared[name].shape[1] > len(z):
             raise InputError(
-                f"space {name!r} spans {prepared[name].shape[1]} dimensions with {N} rows, so whitening "
+                f"space {name!r} spans {prepared[name].shape[1]} dimensions with {len(z)} rows, so whitening "
                 "would erase its geometry; give at least twice as many rows as dimensions, or do not whiten"
             )
-    return prepared, np.bincount(codes)
-
-
-def _as_array(name: str, z: Any) -> Array:
-    if isinstance(z, Tensor):
-        z = z.detach().cpu()
-        z = (z.float() if z.is_floating_point() and z.element_size() < 4 else z).numpy()
-    elif isinstance(z, pd.DataFrame | pd.Series):
-        frame = pd.DataFrame(z)
-        for column, dtype in frame.dtypes.items():
-            if dtype.kind not in "biuf":
-                raise InputError(f"space {name!r} has values of type {dtype} in column {column!r}; drop it")
-        z = frame.to_numpy(float, na_value=np.nan)
-    elif np.ma.is_masked(z):
-        z = z.astype(float).filled(np.nan)
-    try:
-        z = np.asarray(z)
-    except (ValueError, RuntimeError):
-        raise InputError(f"space {name!r} is not one table; stack its rows into (samples, features)") from None
-    if z.dtype.kind not in "biuf":
-        raise InputError(f"space {name!r} holds values of type {z.dtype}; give real numbers")
-    if z.ndim not in (1, 2) or z.size == 0:
-        raise InputError(f"space {name!r} has shape {z.shape}; give (samples, features), with trajectories end to end")
-    return z.reshape(len(z), -1)
-
-
-def _count_rows(arrays: dict[str, Array]) -> int:
-    for (a, x), (b, y) in combinations(arrays.items(), 2):
-        if len(x) == len(y):
-            continue
-        problem = f"space {a!r} has {len(x)} rows and space {b!r} has {len(y)}"
-        suspects = [(len(z), name) for name, z, N in [(a, x, len(y)), (b, y, len(x))] if z.shape[1] == N]
-        if suspects:
-            raise InputError(f"{problem}; {min(suspects)[1]!r} looks transposed, so give (samples, features)")
-        raise InputError(f"{problem}; give every space one row for each sample")
-    name, z = next(iter(arrays.items()))
-    if len(z) < MIN_ROWS:
-        hint = "it looks transposed, so give (samples, features) with" if z.shape[1] >= MIN_ROWS else "give"
-        raise InputError(f"space {name!r} has {len(z)} rows; {hint} {MIN_ROWS} rows or more")
-    return len(z)
-
-
-def _group_codes(groups: Any, N: int, arrays: dict[str, Array]) -> Array:
-    """(N,): trajectories numbered in order of appearance."""
-    if isinstance(groups, Tensor | pd.DataFrame | Array):
-        groups = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups).squeeze().tolist()
-    try:
-        if isinstance(groups, str | Mapping):
-            raise TypeError
-        codes = pd.factorize(pd.Series(list(groups), dtype=object))[0]
-    except TypeError:
-        raise InputError("groups is not a list of labels; give one for each row, such as [0, 0, 1, 1]") from None
-    if len(codes) != N:
-        transposed = all(z.shape[1] == len(codes) for z in arrays.values())
-        fix = "they look transposed, so give (samples, features)" if transposed else "give one for each row"
-        raise InputError(f"groups has {len(codes)} labels and the spaces have {N} rows; {fix}")
-    if codes.min() < 0:
-        raise InputError(f"groups has no label in row {codes.argmin()}; label every row")
-    return codes
+    return prepared

@@ -42,11 +42,9 @@ class Sampling:
         return min(self.anchors, N // 2)
 
 
-def centre(z: Array, order: Array) -> Array:
-    """A float64 copy of z[order] with mean 0 and largest magnitude 1. A constant column is exactly 0."""
-    out = np.empty(z.shape)
-    for start in range(0, len(z), CHUNK):
-        out[start : start + CHUNK] = z[order[start : start + CHUNK]]
+def centre(z: Array) -> Array:
+    """A float64 copy with mean 0 and largest magnitude 1. A constant column is exactly 0."""
+    out = np.array(z, float, order="C")
     out -= out[0].copy()
     out /= max(out.max(), -out.min())
     out -= out.mean(0)

@@ -72,3 +72,24 @@ def r_squared(predicted: Any, true: Any) -> float:
     """The share of the variance of `true`, over all its columns, that a prediction explains."""
     predicted, true = (np.asarray(a, dtype=float).reshape(len(a), -1) for a in (predicted, true))
     return float(1 - np.square(predicted - true).sum() / np.square(true - true.mean(0)).sum())
+
+
+def outside_share(data: Dataset) -> float:
+    """The share of test states with a channel beyond its training range, by more than a tenth of that range."""
+    train, test = (split[split.isfinite().all(-1)] for split in (data.train, data.test))
+    low, high = train.aminmax(dim=0)
+    return float(((test - (low + high) / 2).abs() > 0.6 * (high - low)).any(1).float().mean())
+
+
+def caveats(runs: pd.DataFrame) -> list[str]:
+    """For each recording among the final runs, why its alignments may say little about forecasting it."""
+    found = []
+    for system, own in runs[runs.outside.notna()].groupby("system", sort=False) if "outside" in runs else ():
+        first, errors = own.iloc[0], own.groupby("model").test_mse.median()
+        rivals = {"persistence": first.persistence_mse, "a linear map": first.linear_mse}
+        lost = {rival: int((~(errors < error)).sum()) for rival, error in rivals.items()}
+        said = [f"{n} of {len(errors)} models lose to {rival}" for rival, n in lost.items() if n]
+        if first.outside > 0.05:
+            said.append(f"{first.outside:.0%} of the test part is outside the training range (try difference=True)")
+        found += [f"{system}: {'; '.join(said)}"] * bool(said)
+    return found

@@ -29,9 +29,9 @@ class Datasets(Mapping[str, Dataset]):
     def __getitem__(self, name: str) -> Dataset:
         source, s = self.sources()[name], self.settings()
         options = define.options(source) if self.defined else {}
-        definition = options, SYSTEMS.get(split_options(source)[0])
+        definition = options, SYSTEMS.get(path := split_options(source)[0])
         if name not in self.made or self.made[name][0] != definition:
-            self.made[name] = definition, load_source(self.locate(source), s.L, s.H, **options)
+            self.made[name] = definition, load_source(self.locate(path) + source[len(path) :], s.L, s.H, **options)
         return self.made[name][1]
 
     def __contains__(self, name: object) -> bool:

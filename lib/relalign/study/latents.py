@@ -34,6 +34,7 @@ class Latents:
     errors: ByRun = field(default_factory=dict)  # (N,) the error of the forecast from each window
     candidates: ByRun = field(default_factory=dict)  # of the sweep, by model and number
     paths: ByRun = field(default_factory=dict)  # (3, steps, k) along three test trajectories, to draw
+    delays: int = 1  # how many states stand for the true one
 
     @property
     def state(self) -> np.ndarray:  # (N, d) the last observed state
@@ -51,7 +52,18 @@ class Latents:
         untrained = {(run.job.model, run.job.seed): run.untrained.numpy() for run in runs}
         errors = {(run.job.model, run.job.seed): window_errors(run, w) for run in runs if not run.diverged}
         training, future = job.data.train.numpy(), w.future.numpy()
-        return cls(past, trial, time, anchors, training, trained, untrained, future=future, errors=errors)
+        return cls(
+            past,
+            trial,
+            time,
+            anchors,
+            training,
+            trained,
+            untrained,
+            future=future,
+            errors=errors,
+            delays=min(job.data.delays, job.config.L),
+        )
 
     def on(self, rows: np.ndarray, anchors: np.ndarray) -> "Latents":
         """The same for some of the windows."""

@@ -27,7 +27,7 @@ class Evidence:
 
 def gather(latents: Latents, method: Method, runs: pd.DataFrame, sweep: pd.DataFrame, full: bool = True) -> Evidence:
     """Score the latents. `full` adds the measures of the method itself."""
-    scorer = Scorer(method, latents.past, latents.future, latents.anchors)
+    scorer = Scorer(method.delayed(latents.delays), latents.past, latents.future, latents.anchors)
     names = list(zip(runs.model, runs.seed, strict=True))
 
     def with_truth(spaces: dict) -> list[float]:

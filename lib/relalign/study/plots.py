@@ -4,7 +4,7 @@ import colorsys
 import inspect
 import io
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -115,32 +115,26 @@ def alignment_bar(ax: Any) -> None:
     ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.05, 1)), label="alignment", ticks=ticks, format="%g")
 
 
-def broken_log(figure: Any, place: Any, main: Any, more: Any) -> list:
-    """Axes with a logarithmic y. Those of `more` that lie far below `main` get a strip under it, as a second one."""
-    main, more = (x[np.isfinite(x) & (x > 0)] for x in (np.array(main, float), np.array(more, float)))
-    both = np.r_[main, more] if len(main) + len(more) else np.ones(1)
-    if not len(main) or both.min() > main.min() / 100:
-        return [figure.add_subplot(place, yscale="log", ylim=(both.min() / 2, both.max() * 2))]
-    upper, lower = place.subgridspec(2, 1, height_ratios=[4, 1], hspace=0)
-    top = figure.add_subplot(upper, yscale="log", ylim=(main.min() / 2, both.max() * 2))
-    far = both[both < main.min() / 2]
-    limits = far.min() / 6, min(main.min() / 2, far.max() * 6)
-    strip = figure.add_subplot(lower, yscale="log", ylim=limits, sharex=top, facecolor="0.95")
-    strip.yaxis.get_major_locator().set_params(numticks=3)
-    strip.minorticks_off()
-    top.tick_params(bottom=False, labelbottom=False)
-    top.spines.bottom.set_visible(False)
-    for ax, y in ((top, 0), (strip, 1)):
-        ax.plot(0, y, marker=[(-1, -0.4), (1, 0.4)], color="k", ms=9, mew=0.8, transform=ax.transAxes, clip_on=False)
-    return [top, strip]
+def broken_log(ax: Any, main: Any, more: Any) -> None:
+    """A logarithmic y axis. If some of `more` lie far below `main`, that part is squeezed into a grey strip."""
+    main, more = (np.log10(x[np.isfinite(x) & (x > 0)]) for x in (np.array(main, float), np.array(more, float)))
+    both = np.r_[main, more] if len(main) + len(more) else np.zeros(1)
+    low, high, cut = both.min() - 0.3, both.max() + 0.3, main.min(initial=both.max()) - 0.3
+    if not len(main) or (squeeze := 0.25 * (high - cut) / max(cut - low, 1e-9)) > 0.6:
+        ax.set(yscale="log", ylim=(10**low, 10**high))
+        return
 
+    def bend(factor: float) -> Any:
+        return lambda y: np.where(y < 10**cut, 10**cut * (np.abs(y) / 10**cut) ** factor, y)
 
-def grid(count: int, columns: int, size: tuple[float, float]) -> tuple[Any, list]:
-    """A figure with `count` places of the given size, row by row."""
-    rows = max(1, -(-count // (columns := max(1, min(count, columns)))))
-    figure = plt.figure(figsize=(max(6, columns * size[0]), rows * size[1] + 0.5))
-    places = figure.add_gridspec(rows, columns)
-    return figure, [places[i] for i in range(count)]
+    ax.set_yscale("functionlog", functions=(bend(squeeze), bend(1 / squeeze)))
+    below = np.unique(np.round(np.linspace(cut, low + 0.3, 3)[1:]))
+    ax.set_yticks(10 ** np.r_[below[below < cut - 0.2 * (cut - low)], np.arange(np.ceil(cut), high)])
+    ax.set_ylim(10 ** (low - 0.15 * (cut - low)), 10**high)
+    ax.minorticks_off()
+    ax.axhspan(ax.get_ylim()[0], 10**cut, color="0.94", lw=0, zorder=0)
+    slash = {"marker": [(-1, -0.4), (1, 0.4)], "ms": 10, "mew": 0.9, "clip_on": False, "scalex": False}
+    ax.plot(0, 10**cut, color="k", transform=ax.get_yaxis_transform(), **slash)
 
 
 def bands(ax: Any, table: pd.DataFrame, x: str, y: str, by: str) -> None:
@@ -173,11 +167,13 @@ def principal_plane(x: np.ndarray) -> np.ndarray:
 
 def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **options: Any) -> tuple[Any, list]:
     """A figure with `count` axes of the given size, filled row by row."""
-    figure, places = grid(count, columns, size)
-    axes = places[0].get_gridspec().subplots(squeeze=False, **options) if places else np.empty(0)
-    for spare in axes.flat[count:]:
+    columns = max(1, min(count, columns))
+    rows = max(1, -(-count // columns))
+    figsize = (max(6, columns * size[0]), rows * size[1] + 0.5)
+    figure, grid = plt.subplots(rows, columns, figsize=figsize, squeeze=False, **options)
+    for spare in grid.flat[count:]:
         spare.remove()
-    return figure, list(axes.flat[:count])
+    return figure, list(grid.flat[:count])
 
 
 def basis_label(basis: dict) -> str:
@@ -194,7 +190,7 @@ def basis_label(basis: dict) -> str:
     return " · ".join(parts + [f"reference: {labels['reference']}"] * (labels["reference"] != "state"))
 
 
-def stamp(figure: Any, table: pd.DataFrame | None, basis: dict, note: str = "") -> None:
+def stamp(figure: Any, table: pd.DataFrame | None, basis: dict, note: str = "", warnings: Sequence[str] = ()) -> None:
     """Say under the figure what `table` was made from, and for the final runs how many diverged."""
     parts = []
     if table is not None:
@@ -207,6 +203,9 @@ def stamp(figure: Any, table: pd.DataFrame | None, basis: dict, note: str = "") 
     text = text.replace("\0", " ")
     for old in [item for item in figure.texts if item.get_gid() == "stamp"]:
         old.remove()
+    if warnings:
+        lines = "\n".join(textwrap.fill(line, int(13 * figure.get_figwidth())) for line in warnings)
+        figure.text(0, 1.005, lines, va="bottom", color="#b00020", parse_math=False, gid="stamp")
     figure.text(1, -0.005, text, ha="right", va="top", fontsize=7.5, color="0.35", parse_math=False, gid="stamp")
     for axis in [axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"]:
         low, high = sorted(axis.axes.get_xlim() if axis.axis_name == "x" else axis.axes.get_ylim())

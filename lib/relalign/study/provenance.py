@@ -89,7 +89,8 @@ def _system(source: str, locate: Callable[[str], str]) -> str | None:
     if not (path := split_source(locate(name))[0]).exists():
         return None
     files = sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != ".") if path.is_dir() else [path]
-    return digest([_contents(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files])
+    contents = [_contents(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files]
+    return digest([*contents, *sorted((defined | options).items())])
 
 
 @cache
@@ -129,7 +130,9 @@ def study_record(profile: str, changes: dict, s: Settings) -> dict:
         "definitions": dict(define.current.sources),
         "families": {name: family(name) for name in s.models if name not in BUILT_IN},
         "paths": {
-            p: os.path.abspath(p) for p in (*s.plugins, *s.systems) if not is_system(p) and split_source(p)[0].exists()
+            p: os.path.abspath(p)
+            for p in (*s.plugins, *(split_options(x)[0] for x in s.systems))
+            if not is_system(p) and split_source(p)[0].exists()
         },
     }
 

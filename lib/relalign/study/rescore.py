@@ -28,7 +28,7 @@ def rescore(results: Results, method: Method, basis: dict, study: dict) -> None:
     files, curves = {}, {}
     for system in runs.system.unique():
         latents = Latents.from_bytes(results.read(latents_file(system)))
-        scorer = Scorer(method, latents.past, latents.future, basis["scoring"]["anchors"])
+        scorer = Scorer(method.delayed(latents.delays), latents.past, latents.future, basis["scoring"]["anchors"])
         files[latents_file(system)] = replace(latents, anchors=scorer.anchors.numpy()).to_bytes()
         for table in (sweep, runs):
             for row in table[table.system == system].itertuples():

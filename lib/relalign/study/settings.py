@@ -42,10 +42,10 @@ MACHINE = ("device", "workers", "scheduler", "checkpoint_seconds")  # where and 
 GRID = ("systems", "models", "seeds", "plugins")  # which runs there are, not how each is trained
 SCORING = ("method", "reference", "anchors")  # a change of these retrains nothing
 PAPER = Settings()
-QUICK = replace(PAPER, seeds=2, L=32, max_epochs=8, trials=4)
+QUICK = replace(PAPER, seeds=2, L=32, max_epochs=8, trials=4, trial_share=0.125)
 SMOKE = replace(
     QUICK, systems=("lorenz", "logistic_map"), L=8, H=10, windows=200, anchors=20, batch=16, steps_per_epoch=8,
-    max_epochs=2, trials=2, width=8, workers=1,
+    max_epochs=2, trials=2, trial_share=0.25, width=8, workers=1,
 )  # fmt: skip
 PROFILES = {"smoke": SMOKE, "quick": QUICK, "paper": PAPER}
 

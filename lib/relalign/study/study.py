@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from relalign import pairs
@@ -20,12 +21,14 @@ from relalign.fingerprint import digest
 from relalign.models import FAMILIES, MODELS, OPTIONS, SEARCHES, Config
 from relalign.relative import METHODS, PAPER, Method, Scorer
 from relalign.study import define, plots, provenance
+from relalign.study.controls import caveats
 from relalign.study.datasets import Datasets
 from relalign.study.estimate import estimate
 from relalign.study.latents import Latents
 from relalign.study.ledger import Ledger
 from relalign.study.rescore import rescore
 from relalign.study.results import (
+    RUNS,
     SWEEP,
     Results,
     latents_file,
@@ -101,8 +104,13 @@ class Study:
     @property
     def reference(self) -> str:
         """What stands for the true system, in words for an axis."""
-        kind = self.method.reference
-        names = {"state": "the true system", "future": "the future window"}
+        return self.reference_of(self.focus if self.has(RUNS) else "")
+
+    def reference_of(self, system: str) -> str:
+        runs = self.source.table("runs").query("system == @system") if system else {}
+        delays = runs["delays"].iloc[0] if "delays" in runs else np.nan  # only a recording has any
+        kind = self.method.delayed(int(np.nan_to_num(delays))).reference
+        names = {"state": "the observed state" if delays >= 1 else "the true system", "future": "the future window"}
         return "the edited reference" if callable(kind) else names.get(kind, f"a delay embedding of {kind[6:]} states")
 
     def loss_name(self, job: Job) -> str:
@@ -111,7 +119,7 @@ class Study:
 
     def scorer(self, latents: Latents) -> Scorer:
         """The study's method on the windows of one system: `scorer(z1, z2)`, or `scorer(z)` for the true system."""
-        return Scorer(self.method, latents.past, latents.future, latents.anchors)
+        return Scorer(self.method.delayed(latents.delays), latents.past, latents.future, latents.anchors)
 
     @property
     def focus(self) -> str:
@@ -212,7 +220,8 @@ class Study:
         """Say in the figure's corner what `table` was made from, and write a PNG and a PDF."""
         if self.live:
             self._ledger.check_figure()
-        plots.stamp(figure, table, self._shown(table), note)
+        warned = caveats(self.source.table("runs")) if table is not None and "seed" in table and self.has(RUNS) else []
+        plots.stamp(figure, table, self._shown(table), note, warned)
         if self.target:
             for suffix, content in plots.render(figure).items():
                 self._write(f"figures/{name}.{suffix}", content)

@@ -73,7 +73,7 @@ def score_runs(runs: list[Run], clean: Dataset) -> pd.DataFrame:
     """Runs on one data set, and their controls, scored against the same windows of `clean`."""
     job, rows = runs[0].job, []
     (_, val, seen), truth = windows_of(job.data, job), windows_of(clean, job)[2]
-    scorer = Scorer(runs[0].method, truth.past, truth.future, job.anchors)
+    scorer = Scorer(runs[0].method.delayed(min(clean.delays, job.config.L)), truth.past, truth.future, job.anchors)
     train = sample_windows(job.data.train, job.config.L, job.config.H, 5000)
     linear = ridge_predict((train.past, train.future), (val.past, val.future), seen.past)
     controls = {

@@ -1,147 +1,64 @@
-"""From the bytes of a text file to lines, cells and numbers."""
+"""Columns of text as numbers or as labels. A column's index says where each cell is."""
 
-import codecs
-import csv
-import math
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import unicodedata
+from collections import Counter
 
+import numpy as np
+import pandas as pd
+
+from relalign.data.readers.times import DATE
 from relalign.errors import InputError
 
-MAX_TEXT_BYTES = 2_000_000_000
-WHITESPACE = " "
-
-NUMBER = re.compile(r"[-+−]?(\d+([.,]\d+)*\.?|[.,]\d+)([eEdD][-+−]?\d+)?")
-MISSING = re.compile(r"|[-+]?(nan|inf(inity)?)|n/?a|<na>|null|none|[-?.]|#.*", re.IGNORECASE)
-COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|%|//)+")  # #N/A and #### are a spreadsheet's errors
-OPEN_QUOTE = re.compile(r'(^|[,;\t])"[^"]*$')
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:[eEdD][-+−]?\d+)?")
+MISSING = re.compile(r"|[-+]?(?:nan|inf(?:inity)?)|n/?a|<na>|nat|null|none|[-?.]|#(?!\d+$).*", re.IGNORECASE)
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, numbered from 1."""
-    if (size := path.stat().st_size) > MAX_TEXT_BYTES:
-        raise InputError(f"{size:,} bytes of text exceed the limit of {MAX_TEXT_BYTES:,}; save it as .npy")
-    with path.open(encoding=_encoding(path), errors="backslashreplace") as file:
-        numbered = enumerate(file, 1)
-        for number, line in numbered:
-            while line.count('"') % 2 and OPEN_QUOTE.search(line):  # a line break within a quoted cell
-                if len(line) > 100_000 or not (more := next(numbered, (0, ""))[1]):
-                    raise InputError(f"a quote that opens in line {number} is not closed; close it")
-                line = f"{line.rstrip()} {more}"
-            if "\0" in line:
-                raise InputError(f"line {number} holds binary data; save the table as CSV or .npy")
-            if line.strip():
-                yield number, line.rstrip("\n")
+def holds_numbers(cells: pd.Series) -> bool:
+    """Whether a column of text is one of numbers, though some cells may be broken."""
+    head = cells[:300]
+    return not DATE.match(head.iloc[0]) and (head.str.fullmatch(NUMBER).any() or head.str.fullmatch(MISSING).all())
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        head = file.read(65536)
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for encoding, high, low in [("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])]:
-        if high.count(0) > 0.8 * len(high) and 0 not in low:
-            return encoding
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def to_numbers(cells: pd.Series, title: str, unit: str, commas: bool = False) -> pd.Series:
+    """`commas` says that a comma marks decimals for certain, where "1,234" could otherwise be a thousand."""
+    if not (plain := cells.str.fullmatch(NUMBER) & (cells.str.count("[.,]") < 2)).all():
+        cell = cells[~plain].iloc[0]
+        place = f"{unit} {cells.index[plain.argmin()]}, {title} is {repr(cell[:40]) if cell else 'empty'}"
+        if MISSING.fullmatch(cell):
+            raise InputError(f"{place}; fill it in or remove the row")
+        if NUMBER.fullmatch(cell):
+            raise InputError(f"{place}; save the numbers without thousands separators")
+        raise InputError(f"{place}, not a plain number; correct it, or name the channels with columns=[...]")
+    if not commas and len(marked := cells[cells.str.contains(",")]):
+        problem = f"the comma of {marked.iloc[0]!r} in {unit} {marked.index[0]} may mark decimals or thousands"
+        raise InputError(f"{problem}; use decimal points and no thousands separators")
+    return cells.str.translate(str.maketrans("−,dD", "-.ee")).astype(float)
 
 
-def split(line: str, separator: str) -> list[str]:
-    """A line's cells, without the empty ones at its end."""
-    if separator == WHITESPACE:
-        line = " ".join(line.split())
-    cells = line.split(separator)
-    if '"' in line:
-        try:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            raise InputError(f"the line {line[:30]!r} has an overlong cell; save the table as CSV") from None
-    cells = list(map(str.strip, cells))
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def decimal_commas(columns: list[pd.Series], separator: str) -> bool:
+    """Whether the commas of a table's columns of numbers mark decimals for certain. It must keep to one mark."""
+    texts = [column for column in columns if column.dtype == object]
+    if not (marked := [cell for column in texts for cell in column if "," in cell and NUMBER.fullmatch(cell)]):
+        return False
+    points = [cell for column in texts for cell in column if "." in cell]
+    points += [f"{c.iloc[0]}" for c in columns if c.dtype.kind == "f" and not c.astype(str).str.contains("e").all()]
+    if points and "." not in marked[0]:
+        problem = f"{points[0]!r} has a point and {marked[0]!r} a comma"
+        raise InputError(f"{problem}; use one decimal mark and no thousands separators")
+    return separator == ";" or not all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in marked)
 
 
-def find_separator(lines: Sequence[str]) -> str:
-    """The separator of the lines that hold numbers. A comma comes last, since it may be a decimal mark."""
-
-    def numeric_share(separator: str) -> float:
-        rows = [row for line in sample if len(row := split(line, separator)) > 1]
-        if 2 * len(rows) <= len(sample):
-            return 0
-        return sum(map(is_number, (cell for row in rows for cell in row))) / sum(map(len, rows))
-
-    sample = [line for line in lines if re.search(r"\d", line)][-10:]
-    for separator in ";\t|":
-        if numeric_share(separator):
-            return separator
-    last = split(sample[-1], WHITESPACE) if sample else []
-    if len(last) > 1 and all(re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell) for cell in last if "," in cell):
-        header = next((line for line in reversed(lines) if not re.search(r"\d,\d", line)), ",")
-        if "," not in header and len(split(header, WHITESPACE)) >= len(last):
-            return WHITESPACE
-    return WHITESPACE if numeric_share(WHITESPACE) > numeric_share(",") else ","
-
-
-def is_number(cell: str) -> bool:
-    return NUMBER.fullmatch(cell) is not None
-
-
-def is_missing(cell: str) -> bool:
-    return MISSING.fullmatch(cell) is not None
-
-
-class Numbers:
-    """Turns cells into finite floats, and checks that a file keeps to one decimal mark."""
-
-    def __init__(self, separator: str) -> None:
-        self.marks: dict[str, str] = {}  # where each decimal mark was first seen
-        self.comma_is_decimal = separator == ";"  # else "1,234" could be a thousand
-
-    def parse(self, cells: Sequence[str], line: int, columns: Sequence[str]) -> list[float]:
-        text = "\t".join(cells)
-        for mark in ".,":
-            if mark in text and mark not in self.marks:
-                self.marks[mark] = f"{next(cell for cell in cells if mark in cell)!r} in line {line}"
-        if "," in text and not self.comma_is_decimal:
-            self.comma_is_decimal = any("," in cell and not THOUSANDS.fullmatch(cell) for cell in cells)
-        try:
-            values = list(map(float, text.replace(",", ".").split("\t") if "," in text else cells))
-            if len(values) == len(cells) and "_" not in text and math.isfinite(sum(values)):
-                return values
-        except ValueError:
-            pass
-        return [_number(cell, f"line {line}, column {c}") for cell, c in zip(cells, columns, strict=True)]
-
-    def check(self) -> None:
-        if len(self.marks) == 2:
-            raise InputError(
-                f"{self.marks['.']} has a point and {self.marks[',']} a comma; "
-                "use one decimal mark and no thousands separators"
-            )
-        if "," in self.marks and not self.comma_is_decimal:
-            raise InputError(
-                f"the comma of {self.marks[',']} may mark decimals or thousands; "
-                "use decimal points and no thousands separators"
-            )
-
-
-def _number(cell: str, place: str) -> float:
-    if is_missing(cell):
-        raise InputError(f"{place} is {repr(cell) if cell else 'empty'}; fill it in or remove the row")
-    if is_number(cell):
-        if len(re.findall("[.,]", cell)) > 1:
-            raise InputError(f"{place} is {cell!r}; save the numbers without thousands separators")
-        if math.isfinite(value := float(cell.translate(str.maketrans("−,dD", "-.ee")))):
-            return value
-    raise InputError(
-        f"{place} is {cell[:40]!r}, not a plain number; correct it, or remove the column unless it "
-        "can be named 'trial' or 'time'"
-    )
+def to_labels(column: pd.Series, unit: str) -> tuple[np.ndarray, list[str]]:
+    """Trial labels as text, with 1 and 1.0 the same; and remarks on those that are spelled nearly alike."""
+    labels = column.astype(str).str.strip().str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
+    usual, said = dict[str, str](), []
+    for label, rows in Counter(labels).most_common():
+        like = usual.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if MISSING.fullmatch(label) or like != label and rows == 1:
+            place = f"{unit} {labels.index[(labels == label).argmax()]}"
+            if like == label:
+                raise InputError(f"{place} has no trial label; give every row one")
+            raise InputError(f"{place} has the trial {label!r} and others {like!r}; spell it one way")
+        said += [f"{like!r} and {label!r} count as two trials; if they are one, spell it one way"] * (like != label)
+    return labels.to_numpy(str), said[:3]

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +12,47 @@ from relalign.errors import InputError
 MAX_VALUES = 1_000_000_000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """The finite numbers of one file, and the columns that are not channels."""
+    """Finite numbers, with a row for each sample, and what the columns that are no channels say of the rows."""
 
-    values: np.ndarray  # (rows, channels), or (trials, rows, channels); float32 or float64
-    summary: str  # one line: what was read and what was set aside
-    channels: tuple[str, ...] | None = None  # names, if the file has a header
-    time: np.ndarray | None = None  # (rows,); dates become seconds
-    trial: np.ndarray | None = None  # (rows,) labels
-    lines: np.ndarray | None = None  # (rows,) each row's line in a text file
+    values: np.ndarray  # (N, k); float32 or float64
+    rows: np.ndarray  # (N,) where each row is in its source, for messages
+    unit: str = "row"  # what those count; in a text file, lines
+    name: str = "data"
+    shape: tuple[int, ...] = ()  # (n, T) if the rows were stacked from an array of trials
+    channels: tuple[str, ...] | None = None
+    time: np.ndarray | None = None  # (N,); dates become seconds
+    clock: str = ""  # "dates", "named", or "guessed" from its values alone
+    trial: np.ndarray | None = None  # (N,) labels
+    ids: np.ndarray | None = None  # (N,) a counter, or other names of the rows
+    ids_from: str = ""  # a "column", a DataFrame's "index", or its "default" one
+    said: tuple[str, ...] = ()  # what was set aside, used or noticed
+    raw: bool = False  # whether the user has asked for no guesses
+    oriented: bool = False  # whether the user has named the axes
+
+    def __repr__(self) -> str:
+        sizes = zip((*self.shape, self.values.shape[1])[-3:], ("trial", "row", "channel"), strict=False)
+        plain = [(len(self.values), "row"), (self.values.shape[1], "channel")]
+        size = " x ".join(count(n, noun) for n, noun in (sizes if self.shape else plain))
+        return "; ".join(
+            [f"{self.name}: {size}" + (f" ({listing(self.channels)})" if self.channels else ""), *self.said]
+        )
+
+    def where(self, row: Any) -> str:
+        return f"{self.unit} {self.rows[row]}"
+
+    def column(self, j: Any) -> str:
+        return f"column {self.channels[j]!r}" if self.channels else f"column {j + 1}"
+
+    def saying(self, *remarks: str, **changes: Any) -> "Table":
+        return replace(self, said=(*self.said, *remarks), **changes)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        if np.array_equal(rows, np.arange(len(self.values))):
+            return self
+        parts = {name: getattr(self, name) for name in ("values", "rows", "time", "trial", "ids")}
+        return replace(self, shape=(), **{name: x if x is None else x[rows] for name, x in parts.items()})
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,93 @@
+"""Dates as seconds, and the step of a series of times, on a clock or a calendar."""
+
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from relalign.errors import InputError
+
+UNIT = r"[mμun]?s|m?secs?|(milli|micro)?seconds?|min|minutes?|h|hours?|days?|utc"
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = re.compile(
+    rf"\d{{1,4}}[-/.](\d\d?|{MONTH})[-/.]\d{{2,4}}|\d{{4}}/\d\d?/\d|\d\d?:\d\d|\d+ days"
+    r"|\d{4}[-/M]\d\d$|\d{4}[- ]?Q[1-4]$"
+    rf"|(\d\d? )?{MONTH}[- ](\d\d?, )?\d{{4}}|\d{{4}} {MONTH}$",
+    re.I,
+)
+DAY, MEAN_MONTH = 86400, 2629746
+
+
+def seconds(column: pd.Series, title: str, unit: str) -> np.ndarray:
+    """From a column of dates or clock times, typed or as text. Its index says where each is."""
+    if column.dtype.kind in "mM":
+        readings, cells = [_since_1970(column)], column.astype(str)
+    else:
+        cells = column.astype(str).str.strip().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+        readings = _readings(cells)
+    if not (complete := [times for times in readings if not np.isnan(times).any()]):
+        row = max(int(np.isnan(times).argmax()) for times in readings)
+        problem = f"{unit} {column.index[row]}, {title} is {cells.iloc[row][:40]!r}, not a time"
+        raise InputError(f"{problem}; write every time as a number or as 2024-01-31 12:00:00")
+    if any(not np.allclose(np.diff(times), np.diff(complete[0]), atol=1e-6) for times in complete):
+        complete = [
+            times for times in complete if len(times) > 12 and np.ptp(np.diff(on_calendar(np.unique(times))[0])) == 0
+        ]
+        if len(complete) != 1:  # neither reading, or both, gives even steps
+            problem = f"{cells.iloc[0]!r} in {unit} {column.index[0]} may have the day or the month first"
+            raise InputError(f"{problem}; write dates as 2024-01-31")
+    return complete[0]
+
+
+def _readings(cells: pd.Series) -> list[np.ndarray]:
+    """The seconds under each format that the first cell allows, with NaN where a cell does not fit it."""
+    if re.fullmatch(r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?|\d+ days?", first := cells.iloc[0]):
+        return [_since_1970(pd.to_timedelta(cells.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True), errors="coerce"))]
+    cells = cells.str.replace(r"^(\d{4})[- ]?[Qq]([1-4])$", lambda m: f"{m[1]}-{3 * int(m[2]) - 2:02}", regex=True)
+    cells = cells.str.replace(r"^(\d{4})M?(\d\d)$", r"\1-\2", regex=True)
+    with warnings.catch_warnings(action="ignore"):
+        orders = [True] if re.match(r"\d\d?\.", first) else [True, False]  # 01.02.2024 is in February
+        formats = [guess_datetime_format(first, dayfirst=order) or "ISO8601" for order in orders]
+        formats = ["mixed"] if re.search(MONTH, first, re.I) else ["ISO8601"] if re.match(r"\d{4}", first) else formats
+        return [_since_1970(pd.to_datetime(cells, format=form, utc=True, errors="coerce")) for form in formats]
+
+
+def _since_1970(column: pd.Series) -> np.ndarray:
+    span = column if column.dtype.kind == "m" else pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return span.dt.total_seconds().to_numpy()
+
+
+def on_calendar(time: np.ndarray) -> tuple[np.ndarray, float, str]:
+    """Rising dates as counts of months, days or business days; that unit in seconds; and a remark. Else unchanged."""
+    days = np.round((time - time[0]) / DAY)
+    if len(time) < 2 or np.abs(time - time[0] - DAY * days).max() > 3600 or not np.diff(days).all():  # summer time
+        return time, 1, ""
+    if np.diff(days).min() >= 28 and np.ptp(np.diff(days)):
+        months = np.round(days * DAY / MEAN_MONTH)
+        if np.abs(days - months * MEAN_MONTH / DAY).max() <= 6:
+            return months, MEAN_MONTH, "months count as even steps"
+    if np.median(np.diff(days)) == 1 and len(weekdays := np.unique(days % 7)) == 5:
+        open_days = days // 7 * 5 + np.searchsorted(weekdays, days % 7)
+        if np.diff(open_days).max() <= 5 and (closed := int(open_days[-1]) + 1 - len(days)) < 0.1 * len(days):
+            return np.arange(len(days)), DAY, f"business days count as even steps, with {closed} holidays left out"
+    return days, DAY, ""
+
+
+def even_step(time: np.ndarray) -> float:
+    """The step of even times, which may be off by their last printed digit, or by 2% of a step; or NaN."""
+    steps = np.diff(time)
+    dt = (time[-1] - time[0]) / len(steps)
+    drift = np.abs(time - time[0] - dt * np.arange(len(time))).max()
+    return np.nan if np.abs(steps - dt).max() > 0.4 * dt or drift > _last_digit(time) + 0.02 * dt else float(dt)
+
+
+def _last_digit(time: np.ndarray) -> float:
+    """The place value of the last digit to which the largest times were printed."""
+    magnitude = np.floor(np.log10(np.abs(time).max()))
+    largest = time[np.abs(time) >= 10**magnitude] / 10**magnitude
+    digits = next((k for k in range(15) if np.abs(largest - largest.round(k)).max() < 4e-15), 15)
+    if len(largest) < 10 and len(largest) < len(time) - 1:  # too few to tell, as in a series that ends at 10
+        return 10 * _last_digit(time[np.abs(time) < 10**magnitude])
+    return float(10 ** (magnitude - digits))
