@@ -12,7 +12,6 @@ from numpy import ndarray as Array
 
 from relalign.data.readers import Table, read, read_labels, rows
 from relalign.errors import InputError
-from relalign.relative import settled
 
 MIN_ROWS = 10
 
@@ -63,9 +62,9 @@ def _settled(z: Array) -> Array:
     """As `relative.settled`, also for float32 that was saved as text: it has a few values, float32's steps apart."""
     low, high = z.min(0), z.max(0)
     near = np.flatnonzero((high - low > 2e-8 * np.abs(high)) & (high - low <= 5e-7 * np.abs(high)))
-    if len(near := [j for j in near if len(np.unique(z[:, j])) <= 9]):
+    if flat := [j for j in near if len(np.unique(z[:, j])) <= 9]:
         z = z.copy()
-        z[:, near] = settled(torch.tensor(z[:, near]).float())
+        z[:, flat] = z[0, flat]
     return z
 
 

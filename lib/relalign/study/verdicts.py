@@ -104,7 +104,7 @@ def judge(claims: Mapping[str, Claim], weighed: pd.DataFrame) -> pd.DataFrame:
     """A row for each part and system. The intervals of one part hold together at 95%, within each scope."""
     weighed, rows = weighed.assign(variance=weighed.se_seeds**2 + weighed.se_test**2), []
     for name, claim in claims.items():
-        found = {}
+        found: dict[str, list] = {}
         for system, own in weighed[weighed.claim == name].groupby("system", sort=False):
             measured = {row["part"]: row for row in own.to_dict("records")}
             wanted = [(p, measured.get(i)) for i, p in enumerate(claim.parts) if p.applies(system)]
@@ -142,11 +142,12 @@ def draw_verdicts(table: pd.DataFrame, by: str, columns: Sequence[str]) -> Any:
     """Claims against the values of the column `by`. A frame marks where the paper makes the claim."""
     fills, statements = {HOLDS: "#a6d3ee", FAILS: "#f5b97f", UNDECIDED: "#ececec"}, list(table.statement.unique())
     fig, ax = plt.subplots(figsize=(max(6, 2.7 + 0.98 * len(columns)), 0.9 + 0.56 * len(statements)))
+    style: dict = {"ha": "center", "va": "center", "in_layout": False}
     for row in table.to_dict("records"):
         x, y, half = columns.index(row[by]), statements.index(row["statement"]), (row["high"] - row["low"]) / 2
         frame = {"ec": "0.1", "lw": 1} if row.get("scope") == "paper" and by == "system" else {"lw": 0}
         ax.add_patch(plt.Rectangle((x - 0.47, y - 0.45), 0.94, 0.9, fc=fills[row["verdict"]], **frame))
-        digits, style = 3 if half < 0.05 else 2, {"ha": "center", "va": "center", "in_layout": False}
+        digits = 3 if half < 0.05 else 2
         ax.text(x, y - 0.25, row["verdict"], fontsize=8, **style)
         if pd.notna(row["estimate"]):
             number = f"{row['estimate']:z.{digits}f}" + f" ± {half:.{digits}f}" * bool(np.isfinite(half))

@@ -113,7 +113,7 @@ def _mat(path: Path) -> dict[str, Entry]:
 
     if h5py.is_hdf5(path):
         return _hdf5(path, matlab=True)
-    entries = {}
+    entries: dict[str, Entry] = {}
     with warnings.catch_warnings(action="ignore"):
         try:
             found = whosmat(path)

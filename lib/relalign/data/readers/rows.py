@@ -87,8 +87,8 @@ def trials_of(table: Table) -> list[Table]:
 
 def joined(tables: list[Table], **changes: Any) -> Table:
     parts = {name: [getattr(table, name) for table in tables] for name in ("values", "rows", "time", "trial", "ids")}
-    whole = {name: None if any(x is None for x in own) else np.concatenate(own) for name, own in parts.items()}
-    return replace(tables[0], **{"shape": ()} | whole | changes)
+    whole: dict = {name: None if any(x is None for x in own) else np.concatenate(own) for name, own in parts.items()}
+    return replace(tables[0], shape=(), **whole | changes)
 
 
 def differenced(table: Table) -> Table:

@@ -52,7 +52,7 @@ class Table:
         if np.array_equal(rows, np.arange(len(self.values))):
             return self
         parts = {name: getattr(self, name) for name in ("values", "rows", "time", "trial", "ids")}
-        return replace(self, shape=(), **{name: x if x is None else x[rows] for name, x in parts.items()})
+        return self.saying(shape=(), **{name: x if x is None else x[rows] for name, x in parts.items()})
 
 
 def printable(text: str) -> str:

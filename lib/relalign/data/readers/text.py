@@ -105,7 +105,8 @@ def _layout(rows: dict[int, list[str]], comments: Lines, separator: str) -> tupl
         start -= 1
     first, above = cells[start], cells[:start]
     fitting = [row for row in above if len(row) == width and _is_header(row)]
-    names = ([row for row in fitting if not all(map(UNITS.fullmatch, row))] or fitting[:1] or [None])[-1]
+    worded = [row for row in fitting if not all(map(UNITS.fullmatch, row))] or fitting[:1]
+    names = worded[-1] if worded else None
     if not names and above and _is_header(last := above[-1]):
         labels = [row[0] for row in cells[start:]]
         labelled = len(set(labels)) == len(labels) and all(c.isdigit() or not NUMBER.fullmatch(c) for c in labels)
