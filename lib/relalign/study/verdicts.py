@@ -107,7 +107,7 @@ def judge(claims: Mapping[str, Claim], weighed: pd.DataFrame) -> pd.DataFrame:
         found: dict[str, list] = {}
         for system, own in weighed[weighed.claim == name].groupby("system", sort=False):
             measured = {row["part"]: row for row in own.to_dict("records")}
-            wanted = [(p, measured.get(i)) for i, p in enumerate(claim.parts) if p.applies(system)]
+            wanted: list = [(p, measured.get(i)) for i, p in enumerate(claim.parts) if p.applies(system)]
             wanted = [(p, _minus_lowest(row, weighed) if row and p.minus_lowest else row) for p, row in wanted]
             if wanted and all(row for _, row in wanted):
                 found[system] = wanted

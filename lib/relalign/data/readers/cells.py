@@ -51,7 +51,7 @@ def decimal_commas(columns: list[pd.Series], separator: str) -> bool:
 
 def to_labels(column: pd.Series, unit: str) -> tuple[np.ndarray, list[str]]:
     """Trial labels as text, with 1 and 1.0 the same; and remarks on those that are spelled nearly alike."""
-    labels = column.astype(str).str.strip().str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
+    labels = column.astype(str).str.normalize("NFC").str.strip().str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
     usual, said = dict[str, str](), []
     for label, rows in Counter(labels).most_common():
         like = usual.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)

@@ -85,6 +85,8 @@ def read_frame(content: bytes, separator: str = "") -> tuple[pd.DataFrame, str, 
         n, cells = next(((n, len(c)) for n in body if len(c := split(body[n], separator)) > width), (start, width))
         fix = "correct the line, or start it with # if it is a comment"
         raise InputError(f"line {n} has {count(cells, 'cell')} where the table has {width}; {fix}") from None
+    if gaps := max(body) - start + 1 - len(body):
+        said.append(f"passed over {count(gaps, 'blank or comment line')}")
     return frame.set_axis(list(body)).set_axis(names or range(width), axis=1), separator, said
 
 
