@@ -1,5 +1,6 @@
 import ast
 import functools
+import linecache
 import os
 import shutil
 import subprocess
@@ -101,7 +102,13 @@ class Lab:
             if until in cell.source:
                 break
             if cell.cell_type == "code" and not any(mark in cell.source for mark in self.DEMONSTRATIONS):
-                exec(cell.source, names)
+                linecache.cache[file := f"<{cell.id}>"] = (
+                    0,
+                    None,
+                    cell.source.splitlines(True),
+                    file,
+                )  # as a kernel does
+                exec(compile(cell.source, file, "exec"), names)
                 if "parameters" in cell.metadata.get("tags", ()):
                     names |= {"profile": profile, "out": str(self.out), "changes": changes}
         return SimpleNamespace(**names)

@@ -204,7 +204,8 @@ def test_a_folder_of_format_1_opens_and_redraws(lab, monkeypatch, trained_by):
     assert Study("smoke", lab.out).table("saved_by_a_reader").x[0] == 7
     lab.run("05"), lab.run("06")
     for name in ("runs", "alignment", "anchors"):
-        pd.testing.assert_frame_equal(*(Results(f).table(name) for f in (FORMAT_1, lab.out)), rtol=0, atol=2e-6)
+        then, now = (Results(folder).table(name) for folder in (FORMAT_1, lab.out))
+        pd.testing.assert_frame_equal(then, now[then.columns], rtol=0, atol=2e-6)
     stamps = []
     monkeypatch.setattr(plots, "render", lambda figure: stamps.append(figure.texts[-1].get_text()) or {})
     lab.run("07", until="## Figure 2" if trained_by == "JupyterLab" else "## Your turn")
@@ -241,3 +242,11 @@ def test_scoring_by_another_plugin_keeps_the_record_of_the_first(lab, tmp_path):
     Study("smoke", lab.out, {"plugins": str(tmp_path / "b.py"), "method": "dot"}).table("runs")
     assert {"the plugin a.py", "the plugin b.py"} <= Results(lab.out).provenance()["definitions"].keys()
     assert "loss: l1 · method: dot" in repr(study := Study("smoke", lab.out)) and len(study.settings.plugins) == 2
+
+
+def test_the_tables_of_format_1_draw_all_eight_figures_as_they_are(lab, monkeypatch):
+    shutil.copytree(FORMAT_1, lab.out)
+    drawn = []
+    monkeypatch.setattr(plots, "render", lambda figure: drawn.append(figure) or {})
+    lab.run("07", until="## Your turn")
+    assert len(drawn) == 8 and drawn[7].axes[0].get_title() == "Hopf, trained"

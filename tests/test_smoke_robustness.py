@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import relalign as ra
 from relalign.data import sample_windows
+from relalign.study import Study
 from relalign.study.controls import persistence_mse
-from relalign.study.results import Results
 
 RUN = ["system", "model", "seed"]
 MODELS, SEEDS = 4, 2  # one model of each family
@@ -70,7 +70,7 @@ def test_memory_measures_every_run_of_the_main_study(smoke):
 
 
 def test_memory_pairs_have_the_score_of_their_latents(smoke):
-    latents, pairs = Results(smoke).latents("lorenz"), table(smoke, "memory_pairs")
+    latents, pairs = Study(None, smoke).latents("lorenz"), table(smoke, "memory_pairs")
     counts = pd.Series([seed for _, seed in latents.trained]).value_counts()
     assert len(pairs) == (counts * (counts - 1) // 2).sum()
     for pair in pairs[::10].itertuples():

@@ -93,6 +93,9 @@ def run_command(args: argparse.Namespace) -> int:
     from nbclient.exceptions import DeadKernelError
     from papermill import PapermillExecutionError
 
+    if "OMP_NUM_THREADS" not in os.environ:  # on tensors this small, torch's threads only wait for each other
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", str(os.cpu_count()))
+        os.environ["OMP_NUM_THREADS"] = "1"
     stop_when_told(args.time_limit)
     try:
         with ThreadPoolExecutor() as pool:  # in the main thread, papermill would take over the signals
