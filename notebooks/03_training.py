@@ -204,13 +204,12 @@ pd.DataFrame(ends, columns=["setting", "lowest", "highest", "cells"]).groupby("s
 
 # %%
 def along_paths(data: Dataset, count: int = 3, points: int = 100) -> Tensor:
-    """(count, points, L, d): successive windows of a few test trajectories; every third, if the motion is slow."""
+    """(count, points, L, d): the last windows of the test trajectories that move most; every third, if slow."""
     lengths = data.test.isfinite().all(-1).sum(1)
-    longest = lengths.argsort(descending=True, stable=True)[:count]
-    x = data.test[longest[lengths[longest] >= s.L + s.H]]
-    x = x[:, : x.isfinite().all(-1).sum(1).min()]
+    x = data.test[lengths >= lengths.median(), : lengths.median()]
     stride = 3 if (x[:, 3:] - x[:, :-3]).square().mean() < 0.2 else 1
-    return x.unfold(1, s.L, stride)[:, -points:].transpose(2, 3)
+    windows = x.unfold(1, s.L, stride)[:, -points:].transpose(2, 3)
+    return windows[windows[:, :, -1].var(1).sum(1).argsort(descending=True, stable=True)[:count]]
 
 
 def collect_latents(data: Dataset, runs: list[Run]) -> Latents:

@@ -102,12 +102,8 @@ class Lab:
             if until in cell.source:
                 break
             if cell.cell_type == "code" and not any(mark in cell.source for mark in self.DEMONSTRATIONS):
-                linecache.cache[file := f"<{cell.id}>"] = (
-                    0,
-                    None,
-                    cell.source.splitlines(True),
-                    file,
-                )  # as a kernel does
+                file = f"<{cell.id}>"
+                linecache.cache[file] = 0, None, cell.source.splitlines(True), file  # as a kernel does
                 exec(compile(cell.source, file, "exec"), names)
                 if "parameters" in cell.metadata.get("tags", ()):
                     names |= {"profile": profile, "out": str(self.out), "changes": changes}

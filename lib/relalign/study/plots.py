@@ -111,7 +111,7 @@ def alignment_map(ax: Any, table: pd.DataFrame, scale: pd.Series, numbers: bool 
 
 def alignment_bar(ax: Any) -> None:
     image = ax.images[0]
-    ticks = [a for a in (0, 0.5, 0.8, 0.9, 0.97, 0.99, 0.999) if image.norm.vmin <= a <= image.norm.vmax]
+    ticks = [a for a in (0, 0.5, 0.8, 0.9, 0.97, 0.99, 0.997, 0.999) if image.norm.vmin <= a <= image.norm.vmax]
     ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.05, 1)), label="alignment", ticks=ticks, format="%g")
 
 
