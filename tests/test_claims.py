@@ -88,7 +88,7 @@ def test_anchor_effects_follow_appendix_c(similarity):
 
     x, y, order = CLOUD[:40], np.exp(CLOUD[:40]), np.random.default_rng(0).permutation(40)
     own = scorer(10, x, replace(PAPER, similarity=similarity))
-    effects = measures.anchor_effects([x, y], own, order, seed=0, draws=1)
+    effects = measures.anchor_effects([x, y], own, [order], seed=0, draws=1)
     assert effects["chance"][0, 1] == pytest.approx(mean_cosine(*(described(z, own.anchors) for z in (x, y[order]))))
     few, every = (mean_cosine(described(x, a), described(y, a)) for a in (order[:16], order))
     assert effects["miss"][0, 1] == pytest.approx(abs(few - every), abs=1e-5)

@@ -124,24 +124,28 @@ def anchor_effects(
     orders, m = [rng.permutation(N) for _ in range(draws)], min(len(scorer.anchors), N // 2)
     limit = alignment(every := described(np.arange(N)), every).numpy()
     few = np.array([alignment(r := described(order[:16]), r).numpy() for order in orders])
-    own, other = ([scorer.embed(z[rows], standardize=True) for z in spaces] for rows in (np.arange(N), partners))
+    own, *others = (
+        torch.stack([scorer.embed(z[rows], standardize=True) for z in spaces]) for rows in (np.arange(N), *partners)
+    )
     return {
         "limit": limit,
         "miss": np.sqrt(np.square(few - limit).mean(0)) * (1 if N >= 32 else np.nan),
         "disjoint": np.mean([alignment(described(o[:m]), described(o[m : 2 * m])).numpy() for o in orders], 0),
-        "chance": alignment(torch.stack(own), torch.stack(other)).numpy(),
+        "chance": np.mean([alignment(own, other).numpy() for other in others], 0),
     }
 
 
-def exchanged(latents: Latents) -> np.ndarray:
-    """For each window, the one nearest in time in the next trajectory; in a single one, the one half a series away."""
-    names, trial = np.unique(latents.trial, return_inverse=True)
+def exchanged(latents: Latents, most: int = 8) -> np.ndarray:
+    """(exchanges, N): for each window, the nearest in time in another trajectory. A single series is shifted."""
+    (names, trial), N = np.unique(latents.trial, return_inverse=True), len(latents.trial)
     if len(names) < 2:
-        return np.roll(np.arange(len(trial)), len(trial) // 2)
-    following, partners = [np.flatnonzero(trial == (i + 1) % len(names)) for i in range(len(names))], []
-    for i, time in zip(trial, latents.time, strict=True):
-        partners.append(following[i][np.abs(latents.time[following[i]] - time).argmin()])
-    return np.array(partners)
+        return np.array([np.roll(np.arange(N), shift) for shift in np.linspace(N / 4, 3 * N / 4, most).astype(int)])
+    members, partners = [np.flatnonzero(trial == i) for i in range(len(names))], np.empty((most, N), int)
+    for shift in range(count := min(most, len(names) - 1)):
+        for i, own in enumerate(members):
+            other = members[(i + shift + 1) % len(names)]
+            partners[shift, own] = other[np.abs(latents.time[own, None] - latents.time[other]).argmin(1)]
+    return partners[:count]
 
 
 def thinned(rows: np.ndarray) -> np.ndarray:
