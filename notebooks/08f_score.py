@@ -192,7 +192,7 @@ axes[0].set(title="(c) the controls", xlabel=f"alignment with {study.reference}"
 axes[0].set_yticks(range(len(kinds)), kinds)
 axes[1].set(title="(d)", xlabel="alignment with each other")
 axes[2].set(title="(e)", xlabel="mismatched windows (%)", xlim=(0, None))
-axes[2].legend(fontsize=8, loc="lower right", handletextpad=0)
+axes[2].legend(fontsize=8, loc="lower right", handletextpad=0, frameon=True, facecolor="0.95")
 study.save_figure(fig, "score", folded, f"{plots.label(study.focus)} · (a), (b): means over seeds · (c)-(e): each seed")
 
 # %% [markdown]
