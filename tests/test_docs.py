@@ -1,6 +1,5 @@
 """The README and the docs quote the published tables. A failure prints the text that the page should hold."""
 
-import json
 import re
 from pathlib import Path
 
@@ -21,9 +20,33 @@ def lines(rows):
 
 
 def verdicts():
-    claims = table("claims").groupby("statement", sort=False).verdict
-    kinds = ("holds", "does not hold", "undecided")
-    return lines([statement, *((found == kind).sum() for kind in kinds)] for statement, found in claims)
+    def counts(own):
+        found = own.verdict.value_counts().reindex(["holds", "does not hold", "undecided"], fill_value=0)
+        return " / ".join(map(str, found)) if len(own) else ""
+
+    claims = table("claims").groupby("statement", sort=False)
+    return lines([text, *(counts(own[own.scope == scope]) for scope in ("paper", "beyond"))] for text, own in claims)
+
+
+def folds():
+    t = table("folds")
+    means = t[t.model == "mlp"].groupby("fold").alignment.mean()
+    assert t.forecast_change.max() < 1e-12
+    return f"from {means['none']:.2f} to {means.away:.2f} or to {means.toward:.2f}"
+
+
+def projections():
+    means = table("score_controls").groupby("spaces").between.mean()
+    return (
+        f"trained models align at {means.trained:.2f} with each other, untrained ones at {means.untrained:.2f}, and "
+        f"random projections of the window at {means['random projections']:.2f}"
+    )
+
+
+def turned():
+    t = table("differences").pivot(index="claim", columns="condition", values="verdict")
+    moved = t.ne(t["the study"], axis=0).any(axis=1)
+    return f"{moved.sum()} of {len(t)} verdicts"
 
 
 def published_run():
@@ -36,7 +59,7 @@ def controls():
     runs = table("runs").query("model != 'esn'")
     fell, linear = runs.alignment_true <= runs.alignment_untrained, runs.test_mse > runs.linear_mse
     return (
-        f"of {len(runs)} gradient-trained runs, {fell.sum()} end no better aligned with the true system than they "
+        f"Of {len(runs)} gradient-trained runs, {fell.sum()} end no better aligned with the true system than they "
         f"began, and {linear.sum()} forecast worse than a linear map of the window"
     )
 
@@ -65,6 +88,13 @@ def speed_of_the_grid():
     return lines([r.path, r.runs, f"{r.seconds:.0f}", f"{r.ratio:.1f}", f"{r.peak_gb:.1f}"] for r in rows)
 
 
+def shares_of_the_core():
+    t = table("speed_models").query("model != 'all'")
+    sums = t.groupby(t.model.str.split("_").str[-1], sort=False)[["mflop", "baseline_ms", "fast_ms"]].sum()
+    shares = sums[["baseline_ms", "fast_ms"]].rdiv(sums.mflop, axis=0) / t.peak_gflops.iloc[0]
+    return lines([name, *(f"{share:.0%}" for share in row)] for name, row in shares.iterrows())
+
+
 def speed_of_compare():
     rows = table("speed_compare").itertuples()
     return lines([f"{r.rows:,} x {r.features}", f"{r.seconds:.0f}", f"{r.peak_gb:.1f}"] for r in rows)
@@ -81,13 +111,15 @@ def calibration():
     return lines(rows)
 
 
-def wall_time():
-    return f"{json.loads((DATA / 'provenance.json').read_text())['wall_seconds'] / 60:.0f} minutes"
-
-
 QUOTES = {
-    "README.md": [verdicts, published_run, controls, headline_speed],
-    "docs/performance.md": [errors, speed_of_models, speed_of_the_grid, speed_of_compare, wall_time],
+    "README.md": [verdicts, folds, projections, turned, published_run, controls, headline_speed],
+    "docs/performance.md": [
+        errors,
+        speed_of_models,
+        speed_of_the_grid,
+        shares_of_the_core,
+        speed_of_compare,
+    ],
     "docs/statistics.md": [calibration],
 }
 
