@@ -78,8 +78,9 @@ def test_the_heatmap_and_the_ablation_follow_from_the_latents(smoke):
     )
     assert abs(means["disjoint", 128]) < 0.05
     relative = table(smoke, "embeddings").query("system == 'lorenz' and space == 'relative'")
-    lines = relative.query("model == 'esn'").groupby("trajectory").c1
-    assert lines.ngroups == 3 and lines.diff().abs().median() < 0.1 * relative.c1.std()  # successive windows
+    esn = relative.query("model == 'esn'")
+    steps = [rows.groupby("trajectory").c1.diff().abs().median() for rows in (esn, esn.sample(frac=1, random_state=0))]
+    assert esn.trajectory.nunique() == 3 and steps[0] < steps[1] / 3  # the windows are successive
     pair = table(smoke, "anchor_pairs").query("a == 'mlp' and b == 'gru' and anchors == 'shared' and K == 128")
     assert pair.score[pair.trained].item() == pytest.approx(means["shared", 128], abs=0.01)
     with np.load(smoke / "latents" / "lorenz.npz") as file:
