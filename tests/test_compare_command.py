@@ -44,8 +44,18 @@ def test_the_command_gives_the_table_of_the_function():
     expected = compare({"a": Z, "b": 2 * Z[:, ::-1], "c": OTHER}, groups=TRIAL)
     pd.testing.assert_frame_equal(pd.read_csv("results/alignment.csv"), expected.table)
     assert imread("results/alignment.png").std() > 0
+    assert Path("results/alignment.tex").read_text() == expected.to_latex()
+    pdf = Path("results/alignment.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/Subtype /Image" not in pdf and b"/Type3" not in pdf
     for said in ["b.csv: 120 rows x 3 channels", "'time' (time)", "10 groups", "p_value", *expected.notes]:
         assert said in done.stdout
+
+
+def test_resamples_and_seed_reach_the_function():
+    table = run("a.npy", "c.mat", "--metrics", "cosine,knn", "--resamples", "19", "--seed", "3")
+    expected = compare({"a": Z, "c": OTHER}, metrics=["cosine", "knn"], resamples=19, seed=3)
+    pd.testing.assert_frame_equal(table, expected.table)
+    assert run("a.npy", "c.mat", "--resamples", "0").p_value.isna().all()
 
 
 def test_trials_within_the_files_serve_as_groups():
@@ -87,6 +97,8 @@ def test_files_that_do_not_match_are_refused(z, columns, message):
     [
         ("a.npy", "two or more"),
         ("a.npy b.csv --metrics cca", "unknown metric"),
+        ("a.npy b.csv --resamples -1", "--resamples is -1"),
+        ("a.npy " * 501, "limit of 500"),
         ("a.npy b.csv --out c.mat", "--out c.mat"),
         ("a.npy b.csv --out c.mat/deeper", "--out c.mat/deeper"),
         ("a.npy alignment.csv --out .", "an input"),

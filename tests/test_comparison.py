@@ -1,13 +1,13 @@
 """`compare`: its calibration, its nulls, the forms of input that it takes, and its messages."""
 
 import tracemalloc
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy.signal import lfilter
-from scipy.stats import t as student
 
 from relalign.errors import InputError
 from relalign.similarity import resampling
@@ -15,6 +15,7 @@ from relalign.similarity.comparison import compare, point_scores
 from relalign.similarity.metrics import METRICS
 
 MIX = np.random.default_rng(0).normal(size=(5, 8)) / 5**0.5
+MIXED = [(1, 3), (0.2, 5), (0.1, 3), (0, 90)]  # the signal and the width of a space
 X, Y = np.random.default_rng(1).normal(size=(2, 30, 3))
 
 
@@ -125,11 +126,57 @@ def test_few_orders_are_all_tried_once(groups, orders):
     assert table.p_value.item() == 1 / orders
 
 
-def test_jackknife_of_a_mean_is_students_interval():
-    values, samples = np.random.default_rng(0).normal(size=8), np.arange(8) != np.arange(-1, 8)[:, None]
-    means = np.array([[values[sample].mean()] for sample in samples])
-    expected = student.interval(0.95, 7, values.mean(), values.std(ddof=1) / 8**0.5)
-    np.testing.assert_allclose(resampling.jackknife(means, samples, None)[:, 0], expected)
+def test_scores_alone_are_the_same_scores():
+    spaces = {"x": X, "wide": np.tanh(np.tile(X, 20) * np.arange(1, 61)), "y": Y}
+    full, alone = (compare(spaces, metrics=[*METRICS, "knn"], resamples=n).table for n in (9, 0))
+    pd.testing.assert_frame_equal(alone.iloc[:, :4], full.iloc[:, :4], atol=1e-12)
+    assert alone[["low", "high", "p_value"]].isna().all(axis=None) and set(alone["null"]) == {"none"}
+
+
+def test_a_pair_has_the_same_p_values_among_others_as_alone():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 4))
+    spaces = {i: s * x @ rng.normal(size=(4, k)) + rng.normal(size=(80, k)) for i, (s, k) in enumerate(MIXED)}
+    options = {"metrics": [*METRICS, "knn"], "resamples": 59, "anchors": 8}
+    together = compare(spaces, **options).table
+    alone = pd.concat(compare({a: spaces[a], b: spaces[b]}, **options).table for a, b in combinations(spaces, 2))
+    pd.testing.assert_frame_equal(together, alone.reset_index(drop=True))
+    assert together.p_value.nunique() > 15
+
+
+def test_against_scores_the_pairs_across_two_sets_whose_names_may_repeat():
+    result = compare({"0": X, "1": X + Y}, against={"0": Y, "1": X, "2": X - Y}, resamples=9)
+    assert result.matrix("cka").shape == (2, 3) and result.matrix("cka").loc["0", "1"] == pytest.approx(1)
+    alone = quick(X + Y, Y, resamples=9).table
+    pd.testing.assert_frame_equal(result.table.iloc[18:24, 2:].reset_index(drop=True), alone.iloc[:, 2:])
+
+
+def test_the_scores_of_the_first_release_stay():
+    table = compare({"a": X, "b": np.tanh(X + Y)}, groups=labels([5] * 6)).table
+    np.testing.assert_allclose(
+        table.score, [0.3205027187, 0.3276190476, 0.0833333333, 0.4182242088, 0.3471352325, 0.6731281044], atol=1e-9
+    )
+    np.testing.assert_allclose(table.p_value, [0.005, 0.005, 0.6666666666666666, 0.005, 0.005, 0.005])
+
+
+@pytest.mark.parametrize(
+    "spaces, message",
+    [
+        (dict.fromkeys(range(501), "absent.npy"), "501 spaces, seeds included, exceed the limit of 500"),
+        ({"a": dict.fromkeys(range(500), X), "b": X}, "501 spaces"),
+        ({"a": X[:10], "b": np.broadcast_to(np.float32(Y[:10, :1]), (10, 1_000_001))}, "limit of 1,000,000"),
+    ],
+)
+def test_input_past_a_limit_is_refused(spaces, message):
+    with pytest.raises(InputError, match=message):
+        compare(spaces)
+
+
+def test_only_the_metrics_that_decompose_a_space_limit_its_smaller_side(monkeypatch):
+    monkeypatch.setattr("relalign.similarity.comparison.MAX_SQUARE", 2)
+    assert quick(X, X, metrics="cosine").table.score.item() == pytest.approx(1)
+    with pytest.raises(InputError, match="over 2 of both rows and features"):
+        quick(X, X, metrics="cka")
 
 
 def test_wide_noise_scores_low_by_default():
@@ -234,7 +281,11 @@ def test_degenerate_spaces_give_numbers(z):
         (None, {"groups": 5}, "not a list of labels"),
         (None, {"anchors": [0, 1]}, "anchors is a list"),
         (None, {"anchors": 1}, "2 or more"),
-        (None, {"resamples": 0}, "resamples is 0"),
+        (None, {"resamples": -1}, "resamples is -1"),
+        (None, {"against": [X]}, "against must each be a dict"),
+        ({"a": X, "b": {}}, {}, "'b' is an empty dict"),
+        ({"a": X, "b": {0: Y, 1: Y[:20]}}, {}, r"'b\[1\]' has 20"),
+        (None, {"metrics": "dsa"}, "needs 100 rows"),
         (None, {"seed": -1}, "seed is -1"),
     ],
 )

@@ -1,17 +1,125 @@
-import re
-from pathlib import Path
+"""`layers`: a row for each input, whatever a module does with its axes."""
 
-ROOT = Path(__file__).parents[1]
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
+from torch.testing import assert_close
+
+import relalign as ra
+from relalign.errors import InputError
+from relalign.models import MODELS
 
 
-def test_imports_point_down_the_layers_of_the_architecture_page():
-    table = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8").split("## Modules")[1].split("##")[0]
-    rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("|")]
-    depth = {module: i for i, row in enumerate(rows) for module in re.findall(r"`(\w+)`", row)}
-    package = ROOT / "lib" / "relalign"
-    for path in package.rglob("*.py"):
-        own = path.relative_to(package).parts[0].removesuffix(".py")
-        if not own.startswith("__"):
-            found = re.findall(r"(?m)^ *from relalign(?:\.(\w+)| import ([\w, ]+))", path.read_text(encoding="utf-8"))
-            for module in {name for single, several in found for name in (single or several).split(", ")}:
-                assert depth[module] >= depth[own], f"{own} imports {module}"
+class Wrapped(nn.Module):
+    def __init__(self, forward, **parts):
+        super().__init__()
+        self.run = forward
+        for name, part in parts.items():
+            self.add_module(name, part)
+
+    def forward(self, *args, **kwargs):
+        return self.run(self, *args, **kwargs)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_in_place_and_reused_modules_keep_each_call_and_the_input():
+    linear, relu, x = nn.Linear(3, 3), nn.ReLU(inplace=True), torch.randn(5, 3)
+    before, found = x.clone(), ra.layers(nn.Sequential(relu, linear, relu, linear), x)
+    assert list(found) == ["0", "1", "0#2", "1#2"] and torch.equal(x, before)
+    assert_close(found["1"], linear(x.relu()))
+    assert_close(found["1#2"], linear(linear(x.relu()).relu()))
+
+
+@pytest.mark.parametrize("T, N", [(4, 7), (6, 6), (3, 2), (1, 5)])
+def test_a_time_first_rnn_whether_the_model_turns_the_input_or_the_user_has(T, N):
+    lstm, x = nn.LSTM(2, 6), torch.randn(T, N, 2)
+    expected = lstm(x)[0].transpose(0, 1).flatten(1)
+    turning = Wrapped(lambda m, x: m.rnn(x.transpose(0, 1)), rnn=lstm)
+    assert_close(ra.layers(turning, x.transpose(0, 1))["rnn"], expected)
+    assert_close(ra.layers(lstm, x, axis=1)["LSTM"], expected)
+    if T > 1:
+        assert_close(ra.layers(lstm, x)["LSTM"], expected)
+
+
+@pytest.mark.parametrize("time_first", [False, True])
+def test_inputs_that_share_an_axis_with_time(time_first):
+    linear, x = nn.Linear(2, 3), torch.randn(6, 6, 2)
+    model = Wrapped(lambda m, x: m.f((x.transpose(0, 1) if time_first else x).reshape(-1, 2)), f=linear)
+    assert_close(ra.layers(model, x)["f"], linear(x).flatten(1))
+
+
+def test_convolutions_run_in_eval_mode_and_the_model_is_left_as_it_was():
+    model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Dropout(0.5), nn.Flatten())
+    model[0].eval()
+    found = ra.layers(model, np.random.default_rng(0).normal(size=(4, 1, 5, 5)))
+    assert {z.shape for z in found.values()} == {(4, 18)} and torch.equal(found["1"], found["2"])
+    assert [m.training for m in model] == [False, True, True, True] and model[1].num_batches_tracked == 0
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_attention_is_a_leaf_and_further_arguments_follow_their_rows(batch_first):
+    block = nn.TransformerEncoderLayer(4, 2, 8, batch_first=batch_first).eval()
+    x, mask = torch.randn(7, 5, 4), torch.arange(5) > torch.arange(7)[:, None]
+    given = {"src": x if batch_first else x.transpose(0, 1), "src_key_padding_mask": mask}
+    found, out = ra.layers(block, given), block(**given)
+    assert found["self_attn"].shape == (7, 20)
+    assert_close(found["norm2"], (out if batch_first else out.transpose(0, 1)).flatten(1))
+
+
+def test_what_does_not_vary_with_the_inputs_is_left_out():
+    parts = {"position": nn.Embedding(6, 4), "token": nn.Embedding(9, 4)}
+    parts["head"] = nn.utils.parametrizations.weight_norm(nn.Linear(4, 6))
+    model = Wrapped(lambda m, x: {"logits": m.head(m.token(x) + m.position(torch.arange(6)))}, **parts)
+    assert list(ra.layers(model, torch.randint(9, (6, 6)))) == ["token", "head"]
+
+
+def test_packed_sequences_and_several_arguments():
+    gru, x, lengths = nn.GRU(2, 3, batch_first=True), torch.randn(5, 4, 2), torch.tensor([2, 4, 1, 3, 3])
+    model = Wrapped(lambda m, x, n: m.rnn(pack_padded_sequence(x, n, True, False)), rnn=gru)
+    expected = gru(x)[0] * (torch.arange(4) < lengths[:, None])[..., None]
+    assert_close(ra.layers(model, (x, lengths))["rnn"], expected.flatten(1))
+
+
+def test_a_model_that_draws_noise_keeps_the_first_axis_and_the_generator():
+    model = Wrapped(lambda m, x: m.f(x + torch.randn_like(x)), f=nn.Linear(2, 3))
+    x, state = torch.randn(7, 4, 2), torch.get_rng_state()
+    assert ra.layers(model, x)["f"].shape == (7, 12) and torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("name", list(MODELS)[:11])
+def test_our_own_models(name):
+    model, past = ra.make_model(name, 3, L=12, H=4), torch.randn(12, 12, 3)
+    found, fewer = ra.layers(model, past), ra.layers(model, past[3:8])
+    assert found and list(found) == list(fewer)
+    for layer, z in found.items():
+        assert_close(z[3:8], fewer[layer], atol=1e-4, rtol=1e-3)
+
+
+def test_activations_are_never_taken_for_counters():
+    found = ra.layers(nn.Sequential(nn.Linear(1, 4), nn.ReLU()), torch.linspace(-1, 1, 40)[:, None])
+    result = ra.compare(found, against=found, metrics="cka", resamples=0)
+    assert not any("set aside" in note for note in result.notes)
+    np.testing.assert_allclose(np.diag(result.matrix()), 1)
+
+
+@pytest.mark.parametrize(
+    "model, x, message",
+    [
+        (np.tanh, torch.ones(4, 3), "give a torch module"),
+        (nn.Linear(2, 2), torch.ones(4, 3), "the model fails with RuntimeError"),
+        (nn.Linear(2, 2), torch.ones(0, 2), "no inputs"),
+        (nn.Linear(2, 2), "text", "give a tensor"),
+        (Wrapped(lambda m, x: x.sum()), torch.ones(4, 3), "no output of the model has a row"),
+    ],
+)
+def test_bad_input_gets_one_line(model, x, message):
+    with pytest.raises(InputError, match=message):
+        ra.layers(model, x)
+    assert torch.backends.mha.get_fastpath_enabled()

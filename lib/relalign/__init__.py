@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from relalign.engine.single import train
     from relalign.models import add_model, make_model
     from relalign.relative import add_method, alignment_score, relative_embedding, score
+    from relalign.similarity.activations import layers
     from relalign.similarity.comparison import compare
     from relalign.training import add_loss
 
 __all__ = [
-    "add_flow", "add_loss", "add_map", "add_method", "add_model", "alignment_score", "compare", "load", "load_system",
-    "make_model", "pretrained", "read", "relative_embedding", "score", "train",
+    "add_flow", "add_loss", "add_map", "add_method", "add_model", "alignment_score", "compare", "layers", "load",
+    "load_system", "make_model", "pretrained", "read", "relative_embedding", "score", "train",
 ]  # fmt: skip
 _HOMES = {
     "data.readers": ("read",),
@@ -24,6 +25,7 @@ _HOMES = {
     "engine.single": ("train",),
     "models": ("add_model", "make_model"),
     "relative": ("add_method", "alignment_score", "relative_embedding", "score"),
+    "similarity.activations": ("layers",),
     "similarity.comparison": ("compare",),
     "training": ("add_loss",),
 }

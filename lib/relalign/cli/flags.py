@@ -43,9 +43,14 @@ def make_parser() -> Parser:
     add("files", nargs="+", metavar="FILE", help="two or more tables of latents; FILE:KEY picks an array")
     add("--groups", metavar="FILE", help="each row's trial (default: the files' trial column, if any)")
     add("--out", metavar="DIR", default="runs/compare", help="where the results go (default: %(default)s)")
-    add("--metrics", metavar="A,B", default="cosine,rank,top1,cka,rsa,procrustes", help="default: %(default)s")
+    six = "cosine,rank,top1,cka,rsa,procrustes"
+    add("--metrics", metavar="A,B", default=six, help="default: %(default)s; also knn and dsa")
     add("--anchors", metavar="M", type=int, default=80, help="the number of anchors (default: %(default)s)")
     add("--whiten", action="store_true", help="make the scores invariant to invertible linear maps")
+    add(
+        "--resamples", metavar="N", type=int, default=199, help="draws from the null (default: 199); 0 for scores alone"
+    )
+    add("--seed", metavar="N", type=int, default=0, help="fixes anchors, subsamples and the null (default: 0)")
     return parser
 
 

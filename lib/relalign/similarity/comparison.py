@@ -1,52 +1,31 @@
-"""`compare`: scores with intervals and p-values for every pair of spaces. Shapes: N rows, k features."""
+"""`compare`: scores with intervals and p-values for pairs of spaces. Shapes: N rows, k features."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray as Array
+from tqdm import tqdm
 
-from relalign.errors import InputError, check_choice, check_count
-from relalign.similarity import resampling
+from relalign.errors import InputError, check_count, enough_memory
+from relalign.similarity import notes, resampling, validity
+from relalign.similarity.estimates import Estimate
 from relalign.similarity.inputs import matched
-from relalign.similarity.metrics import (
-    DRAWS,
-    MAX_ROWS,
-    METRICS,
-    RELATIVE,
-    Sampling,
-    centre,
-    sample_scores,
-    statistic,
-    whitened,
-)
+from relalign.similarity.metrics import FAMILIES, METRICS, NEVER_NEGATIVE, check_metrics, families
+from relalign.similarity.result import Comparison
+from relalign.similarity.roster import Key, Roster
+from relalign.similarity.spaces import Family, Work, centre, whitened
 
-TEST_ROWS = dict.fromkeys(METRICS, 1000) | {"rsa": MAX_ROWS["rsa"]}
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
-    """The result of `compare`.
-
-    `table` has a row for each pair and metric: a, b, metric, score, low, high (a 95% interval), p_value and
-    null ("swap" or "shift"). `notes` says, a line each, how they were obtained and what they assume.
-    """
-
-    table: pd.DataFrame
-    notes: list[str]
-
-    def __repr__(self) -> str:
-        formats = {"p_value": "{:.3g}".format}
-        table = self.table.to_string(index=False, float_format="{:.3f}".format, formatters=formats)
-        return "\n".join([table, "", *(f"- {note}" for note in self.notes)])
+MAX_SQUARE = 20_000  # the side of the largest matrix that is decomposed
+BAR = "compare: {percentage:3.0f}% |{bar:25}| {elapsed} spent"
 
 
 def compare(
     spaces: Mapping[str, Any],
     *,
+    against: Mapping[str, Any] | None = None,
     groups: Any = None,
     metrics: Iterable[str] = METRICS,
     anchors: int = 80,
@@ -57,40 +36,16 @@ def compare(
     """Score how alike each pair of spaces is, with a 95% interval and a p-value that suit time series.
 
     spaces: names -> (N, k) arrays, tensors, DataFrames or paths, or what `read` returns; k may differ. Row i is the
-        same sample in each, unless the rows carry times or ids, which then match and order them.
+        same sample in each, unless the rows carry times or ids, which then match and order them. A dict in the place
+        of an array holds several seeds of one model.
+    against: a second such dict. Then only the pairs across the two are scored.
     groups: each row's trajectory. None takes the trials that the spaces carry; else one series, or independent rows.
-    metrics: any of cosine, rank, top1, cka, rsa and procrustes. Higher is more alike, and 1 is the most.
+    metrics: any of cosine, rank, top1, cka, rsa, procrustes, knn and dsa. Higher is more alike, and 1 is the most.
     anchors: how many rows serve as anchors for cosine, rank and top1; at most half of the rows do.
     whiten: make every score invariant to invertible linear maps of a space.
-    resamples: the most draws from the null. The smallest possible p-value is 1 / (resamples + 1).
+    resamples: the most draws from the null; p is at least 1 / (resamples + 1). With 0, the scores come alone.
     """
-    chosen, sampling = _check_metrics(metrics), _check_sampling(anchors, whiten, seed)
-    check_count("resamples", resamples, 1)
-    given, trials, remarks = matched(spaces, groups)
-    prepared, lengths = _prepare(given, whiten), np.bincount(trials)
-    del given
-    N, arrays = int(lengths.sum()), list(prepared.values())
-    nulls = {name: resampling.choose_null(lengths, TEST_ROWS[name], sampling.rng("test")) for name in chosen}
-    swapped = resampling.can_swap(lengths)
-    folds = resampling.trajectory_folds(lengths) if swapped else resampling.block_folds(N)
-    samples = folds != np.arange(-1, folds.max() + 1)[:, None]  # all rows, then all but each fold
-
-    results = {}
-    for metric, null in nulls.items():
-        scores, held_out = sample_scores(metric, arrays, samples, sampling)
-        if metric == "procrustes":  # near 0, only its square has the 1 / N bias that the jackknife removes
-            limits = np.sqrt(resampling.jackknife(scores**2, samples, held_out).clip(0))
-        else:
-            limits = resampling.jackknife(scores, samples, held_out)
-        p_values = [
-            resampling.p_value(statistic(metric, x, y, sampling), null, resamples, sampling.rng("null"))
-            for x, y in combinations([z[null.rows] for z in arrays], 2)
-        ]
-        floor = 0 if metric in ("top1", "procrustes") else -1
-        results[metric] = np.column_stack([*np.clip([scores[0], *limits], floor, 1), p_values])
-    table = _table(prepared, results, ["score", "low", "high", "p_value"]).assign(null=null.name)
-    notes = _swap_notes(lengths) if swapped else _shift_notes(lengths, prepared)
-    return Comparison(table, remarks + notes + _size_notes(prepared, nulls, sampling))
+    return _compare(Roster(spaces, against), groups, metrics, anchors, whiten, resamples, seed)
 
 
 def point_scores(
@@ -101,109 +56,91 @@ def point_scores(
     whiten: bool = False,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """The columns a, b, metric and score of `compare`, without resampling, for all pairs of many spaces."""
-    chosen, sampling = _check_metrics(metrics), _check_sampling(anchors, whiten, seed)
-    given, trials, _ = matched(spaces, None, raw=True)
-    arrays, everything = list((prepared := _prepare(given, whiten)).values()), np.ones((1, len(trials)), bool)
-    results = {name: sample_scores(name, arrays, everything, sampling)[0].T.clip(-1, 1) for name in chosen}
-    return _table(prepared, results, ["score"])
+    """The columns a, b, metric and score of `compare`, for arrays that hold nothing but latents."""
+    return _compare(Roster(spaces), None, metrics, anchors, whiten, 0, seed, raw=True).table.iloc[:, :4]
 
 
-def _table(names: Iterable[str], results: dict[str, Array], columns: list[str]) -> pd.DataFrame:
-    pairs = enumerate(combinations(names, 2))
-    rows = [(a, b, metric, *values[i]) for i, (a, b) in pairs for metric, values in results.items()]
-    return pd.DataFrame(rows, columns=["a", "b", "metric", *columns])
+@enough_memory("compare fewer or narrower spaces at a time")
+def _compare(
+    roster: Roster, groups: Any, metrics: Any, anchors: int, whiten: bool, resamples: int, seed: int, raw: bool = False
+) -> Comparison:
+    chosen = check_metrics(metrics)
+    for name, value, least in [("anchors", anchors, 2), ("resamples", resamples, 0), ("seed", seed, 0)]:
+        check_count(name, value, least)
+    arrays, trials, said = matched(roster.arrays, groups, raw)
+    _check_spaces(arrays, chosen, whiten)
+    stages = len({FAMILIES[metric] for metric in chosen}) * (2 if resamples else 1) + 1
+    with tqdm(total=stages + 1e-6, bar_format=BAR, delay=3, mininterval=1, miniters=0, leave=False) as bar:
+        work = Work([], np.bincount(trials), int(anchors), bool(whiten), int(seed), bar.update)
+        work = replace(work, spaces=[_prepare(name, arrays.pop(name), whiten) for name in work.stage(list(arrays))])
+        kinds = families(work, chosen)
+        samples = resampling.fold_samples(work.lengths)[: None if resamples else 1]
+        estimates: dict[str, list[Estimate]] = {}
+        for kind in kinds:
+            for metric, scores in zip(kind.metrics, kind.scores(roster.pairs, samples), strict=True):
+                each = zip(roster.by_couple(scores.clip(-1, 1)), roster.couples, strict=True)
+                estimates[metric] = [Estimate.of(own, *couple) for own, couple in each]
+        p_values, nulls = _tests(kinds, roster, resamples)
+        signs = _signs(work, roster) if resamples else {}
+
+    rows = []
+    for i, (a, b) in enumerate(roster.couples):
+        sign = validity.shared(signs[a], signs[b]) if signs else None
+        for metric in chosen:
+            estimate = estimates[metric][i]
+            values = [estimate.value, *(estimate.interval(metric == "procrustes") if resamples else [np.nan] * 2)]
+            null = nulls[metric].name + f", invalid: {sign}" * bool(sign) if metric in nulls else "none"
+            values = [*np.clip(values, -(metric not in NEVER_NEGATIVE), 1), p_values[metric][i]]
+            rows.append([a[1], b[1], metric, *values, null])
+    table = pd.DataFrame(rows, columns=["a", "b", "metric", "score", "low", "high", "p_value", "null"])
+    said += notes.on_method(work.lengths, roster, resamples, bool(nulls)) + notes.on_signs(signs, roster)
+    said += [line for kind in kinds for line in kind.notes()] + notes.on_sizes(kinds, nulls, list(roster.arrays))
+    kept = {metric: dict(zip(roster.couples, estimates[metric], strict=True)) for metric in chosen}
+    return Comparison(table, said, kept)
 
 
-def _swap_notes(lengths: Array) -> list[str]:
-    notes = [
-        f"p-values: swaps of whole trajectories ({len(lengths)}), assumed independent and alike; a time "
-        "course that they all share is part of the null, so p tests for alignment beyond it",
-        f"intervals: 95%, jackknife over {min(len(lengths), resampling.FOLDS)} folds of whole trajectories, "
-        "assumed independent",
-    ]
-    if lengths.min() < lengths.max():
-        T = resampling.swap_length(lengths)
-        notes.append(
-            f"trajectories differ in length: p-values use the first {T} rows of the {(lengths >= T).sum()} "
-            "that are at least that long"
-        )
-    return notes
+def _tests(kinds: list[Family], roster: Roster, resamples: int) -> tuple[dict[str, Array], dict[str, resampling.Null]]:
+    """Each metric's p-value for each couple of names, and the null of each metric that has one."""
+    p_values = {metric: np.full(len(roster.couples), np.nan) for kind in kinds for metric in kind.metrics}
+    nulls: dict[str, resampling.Null] = {}
+    for kind in kinds if resamples else []:
+        null, work = _null(kind.work, kind.most_tested), kind.work
+        if statistic := kind.statistic(null.rows):
+            orders = work.stage(list(null.orders(resamples, work.rng("null"))))
+            p_values |= zip(kind.metrics, resampling.p_values(statistic, null, roster.grids, orders), strict=True)
+            nulls |= dict.fromkeys(kind.metrics, null)
+    return p_values, nulls
 
 
-def _shift_notes(lengths: Array, spaces: dict[str, Array]) -> list[str]:
-    N, series = int(lengths.sum()), "the series" if len(lengths) == 1 else "each trajectory"
-    notes = [
-        f"p-values: circular shifts of {series}, assumed stationary (no trend or transient) and much longer "
-        "than its memory",
-        f"intervals: 95%, jackknife over {resampling.FOLDS} consecutive blocks, assumed nearly independent",
-    ]
-    if 1 < len(lengths) < resampling.MIN_TRAJECTORIES:
-        notes.append(
-            f"too few trajectories to swap ({len(lengths)}; give {resampling.MIN_TRAJECTORIES} or more): "
-            "with shifts, a time course that they share counts as alignment"
-        )
-    elif len(lengths) > 1:
-        notes.append("trajectories differ too much in length to swap; cut them to similar lengths")
-    elif N <= 20:
-        notes.append(f"{N} rows have too few shifts to show p < 0.05; give more rows")
-    lag = max(N // (2 * resampling.FOLDS), 1)
-    for name, z in spaces.items():
-        if np.vecdot(z[lag:], z[:-lag]).sum() > (0.3 + 2 / np.sqrt(N)) * np.vecdot(z, z).sum():
-            notes.append(
-                f"space {name!r} is still correlated with itself {lag} rows later: if it drifts, p-values "
-                "are too small and intervals too narrow; give independent trajectories as groups"
-            )
-    return notes
+def _null(work: Work, limit: int) -> resampling.Null:
+    return resampling.choose_null(work.lengths, limit, work.rng("test"), work.spaces)
 
 
-def _size_notes(spaces: dict[str, Array], nulls: dict[str, resampling.Null], sampling: Sampling) -> list[str]:
-    N, notes = len(next(iter(spaces.values()))), []
-    if any(metric in RELATIVE for metric in nulls):
-        m = sampling.m(min(N, MAX_ROWS["cosine"]))
-        reduced = f" (reduced from {sampling.anchors} to half of the rows)" if m < sampling.anchors else ""
-        notes.append(f"anchors: {m}{reduced}, drawn {DRAWS} times and left out of the score")
-    scored = {metric: min(N, MAX_ROWS.get(metric, N)) for metric in nulls}
-    tested = {metric: len(null.rows) for metric, null in nulls.items()}
-    for what, counts in [("scores and intervals", scored), ("p-values", tested)]:
-        for count in sorted(set(counts.values()) - {N}):
-            names = ", ".join(metric for metric in counts if counts[metric] == count)
-            notes.append(f"{what} of {names} use a subsample of {count} of the {N} rows")
-    if sampling.whiten:
-        notes.append("whitened; dimensions kept: " + ", ".join(f"{n!r} {z.shape[1]}" for n, z in spaces.items()))
-    if wide := [repr(name) for name, z in spaces.items() if z.shape[1] > N]:
-        notes.append(
-            f"more features than rows in {', '.join(wide)}: unrelated spaces then score above 0, procrustes "
-            "most, so read the p-values; check too that rows are samples"
-        )
-    return notes
+def _signs(work: Work, roster: Roster) -> dict[Key, dict[str, float]]:
+    """How strongly each space speaks against the null, as the median over its seeds."""
+    null = _null(work, Family.most_tested)
+    each = [validity.signs(z, null, work.rng("signs")) for z in work.spaces]
+    return {
+        key: {sign: float(np.median([each[i][sign] for i in seeds])) for sign in each[0]}
+        for key, seeds in roster.seeds.items()
+    }
 
 
-def _check_metrics(metrics: Iterable[str]) -> list[str]:
-    names = list(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
-    if not names:
-        raise InputError(f"metrics is empty; choose from {', '.join(METRICS)}")
-    for name in names:
-        check_choice("metric", name, METRICS)
-    return list(dict.fromkeys(names))
-
-
-def _check_sampling(anchors: int, whiten: bool, seed: int) -> Sampling:
-    check_count("anchors", anchors, 2)
-    check_count("seed", seed, 0)
-    return Sampling(int(anchors), bool(whiten), int(seed))
-
-
-def _prepare(arrays: dict[str, Array], whiten: bool) -> dict[str, Array]:
-    """Centred copies, whitened on request."""
-    prepared = {}
+def _check_spaces(arrays: dict[str, Array], metrics: list[str], whiten: bool) -> None:
     for name, z in arrays.items():
-        if (z == z[0]).all():
+        if (z[:100] == z[0]).all() and (z == z[0]).all():
             raise InputError(f"space {name!r} is constant, so it has no geometry; leave it out")
-        prepared[name] = whitened(centre(z)) if whiten else centre(z)
-        if whiten and 2 * prepared[name].shape[1] > len(z):
-            raise InputError(
-                f"space {name!r} spans {prepared[name].shape[1]} dimensions with {len(z)} rows, so whitening "
-                "would erase its geometry; give at least twice as many rows as dimensions, or do not whiten"
-            )
-    return prepared
+        if min(z.shape) > MAX_SQUARE and (whiten or {"cka", "procrustes", "dsa"} & set(metrics)):
+            problem = f"space {name!r} has over {MAX_SQUARE:,} of both rows and features"
+            raise InputError(f"{problem}, the limit of cka, procrustes, dsa and whitening; give fewer of either")
+
+
+def _prepare(name: str, z: Array, whiten: bool) -> Array:
+    """A centred copy, whitened on request."""
+    z = whitened(centre(z)) if whiten else centre(z)
+    if whiten and 2 * z.shape[1] > len(z):
+        raise InputError(
+            f"space {name!r} spans {z.shape[1]} dimensions with {len(z)} rows, so whitening "
+            "would erase its geometry; give at least twice as many rows as dimensions, or do not whiten"
+        )
+    return z

@@ -13,13 +13,11 @@ from numpy import ndarray as Array
 from relalign.data.readers import Table, read, read_labels, rows
 from relalign.errors import InputError
 
-MIN_ROWS = 10
+MIN_ROWS, MAX_FEATURES = 10, 1_000_000
 
 
 def matched(spaces: Mapping[str, Any], groups: Any, raw: bool = False) -> tuple[dict[str, Array], Array, list[str]]:
     """Each space's (N, k), with each row's trial, and notes on all that was set aside or moved."""
-    if not isinstance(spaces, Mapping) or len(spaces) < 2:
-        raise InputError("spaces must be a dict of at least two named arrays, such as {'a': z1, 'b': z2}")
     tables = {name: _read(name, z, raw) for name, z in spaces.items()}
     notes = [f"space {name!r}: {'; '.join(table.said)}" for name, table in tables.items() if table.said]
     N = _count_rows(tables)
@@ -49,9 +47,12 @@ def matched(spaces: Mapping[str, Any], groups: Any, raw: bool = False) -> tuple[
 
 def _read(name: str, z: Any, raw: bool) -> Table:
     try:
-        return read(z, raw=raw)
+        table = read(z, raw=raw or isinstance(z, torch.Tensor) and hasattr(z, "from_layer"))
     except InputError as error:
         raise InputError(f"space {name!r}: {error}") from None
+    if (k := table.values.shape[1]) > MAX_FEATURES:
+        raise InputError(f"space {name!r} has {k:,} features, above the limit of {MAX_FEATURES:,}; pool or project it")
+    return table
 
 
 def _title(name: str, table: Table) -> str:

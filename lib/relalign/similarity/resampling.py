@@ -1,12 +1,14 @@
-"""Nulls and intervals that respect time. The N rows are sorted by trajectory; `lengths` counts each one's."""
+"""Nulls and folds that respect time. The N rows are sorted by trajectory; `lengths` counts each one's."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count, islice
 
 import numpy as np
 from numpy import ndarray as Array
-from scipy.stats import t as student
+
+from relalign.similarity.spaces import Statistic
 
 MIN_TRAJECTORIES = 5  # fewer have at most 24 orders, too few to test at the 5% level
 FOLDS = 10
@@ -19,6 +21,7 @@ class Null:
 
     name: str
     rows: Array
+    lengths: Array  # of the trajectories within those rows
     count: int  # how many orders there are
     reorder: Callable[[np.random.Generator], Array]
 
@@ -47,22 +50,38 @@ def swap_null(lengths: Array, limit: int, rng: np.random.Generator) -> Null:
     steps = np.sort(rng.permutation(T)[: limit // len(starts)])
     grid = np.arange(len(starts) * len(steps)).reshape(len(starts), -1)
     rows = (starts[:, None] + steps).ravel()
-    return Null("swap", rows, math.factorial(len(starts)), lambda rng: rng.permutation(grid).ravel())
+    kept = np.full(len(starts), len(steps))
+    return Null("swap", rows, kept, math.factorial(len(starts)), lambda rng: rng.permutation(grid).ravel())
 
 
-def shift_null(lengths: Array, limit: int) -> Null:
-    """Rotate each trajectory in time by its own random lag. Past `limit` rows, keep evenly spaced ones.
+def spaced_rows(N: int, limit: int, spaces: Sequence[Array]) -> Array:
+    """At most `limit` evenly spaced rows. If their step meets only a few phases of some cycle, a prime takes its place.
+
+    That shows in the covariance of a space, along a few random directions.
+    """
+    if (least := math.ceil(N / limit)) == 1:
+        return np.arange(N)
+    sketches = [z @ np.random.default_rng(0).normal(size=(z.shape[1], 8)) for z in spaces]
+
+    def fair(step: int) -> bool:
+        covariances = ((np.cov(x.T), np.cov(x[::step].T)) for x in sketches)
+        return all(np.linalg.norm(whole - part) < 0.3 * np.linalg.norm(whole) for whole, part in covariances)
+
+    primes = (n for n in count(least + 1) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    return np.arange(0, N, next(filter(fair, [least, *islice(primes, 3)]), least))
+
+
+def shift_null(lengths: Array, rows: Array) -> Null:
+    """Rotate each trajectory in time by its own random lag.
 
     Small lags are drawn like any other: leaving them out would make p too small.
     """
-    N = int(lengths.sum())
-    rows = np.arange(0, N, math.ceil(N / limit))
     group = np.searchsorted(np.cumsum(lengths), rows, side="right")
     _, starts, group, counts = np.unique(group, return_index=True, return_inverse=True, return_counts=True)
     first = starts[group]
     step = np.arange(len(rows)) - first
-    count = math.prod(counts.tolist())
-    return Null("shift", rows, count, lambda rng: first + (step + rng.integers(counts)[group]) % counts[group])
+    orders = math.prod(counts.tolist())
+    return Null("shift", rows, counts, orders, lambda rng: first + (step + rng.integers(counts)[group]) % counts[group])
 
 
 def can_swap(lengths: Array) -> bool:
@@ -73,20 +92,35 @@ def can_swap(lengths: Array) -> bool:
     return bool(20 * T * (lengths >= T).sum() >= lengths.sum())
 
 
-def choose_null(lengths: Array, limit: int, rng: np.random.Generator) -> Null:
+def choose_null(lengths: Array, limit: int, rng: np.random.Generator, spaces: Sequence[Array] = ()) -> Null:
     """Swaps wherever possible, since they need no stationarity."""
-    return swap_null(lengths, limit, rng) if can_swap(lengths) else shift_null(lengths, limit)
+    if can_swap(lengths):
+        return swap_null(lengths, limit, rng)
+    return shift_null(lengths, spaced_rows(int(lengths.sum()), limit, spaces))
 
 
-def p_value(statistic: Callable[[Array], float], null: Null, resamples: int, rng: np.random.Generator) -> float:
-    """One-sided Monte Carlo p-value, with the early stop of Besag and Clifford (1991), which stays valid."""
-    observed = statistic(np.arange(len(null.rows)))
-    reached = drawn = 0
-    for drawn, order in enumerate(null.orders(resamples, rng), 1):
-        reached += statistic(order) >= observed - 1e-7 * abs(observed)
-        if reached == ENOUGH:
-            return ENOUGH / drawn
-    return float(reached + 1) / (drawn + 1)
+def p_values(statistic: Statistic, null: Null, grids: Sequence[Array], orders: Iterable[Array]) -> Array:
+    """(metrics, grids): one-sided Monte Carlo p-values of the mean score over each grid's (..., 2) pairs.
+
+    Each stops early by the rule of Besag and Clifford (1991), which stays valid.
+    """
+    pairs = np.concatenate([grid.reshape(-1, 2) for grid in grids])
+    sizes = np.array([grid.size // 2 for grid in grids])
+
+    def totals(scores: Callable[[Array, Array], Array], order: Array, which: Array) -> Array:
+        starts = np.cumsum(sizes[which]) - sizes[which]
+        return np.add.reduceat(scores(order, pairs[which.repeat(sizes)]), starts, axis=1)
+
+    observed = totals(statistic.exact, np.arange(len(null.rows)), np.ones(len(grids), bool))
+    bar = observed - 1e-7 * abs(observed) - 1e-12  # a tie counts, whatever its rounding
+    reached, drawn = np.zeros((2, *observed.shape), int)
+    for order in orders:
+        drawn += (reaching := reached < ENOUGH)
+        for scores in (statistic.ceiling, statistic.exact):
+            if scores and (which := reaching.any(0)).any():
+                reaching[:, which] &= totals(scores, order, which) >= bar[:, which]
+        reached += reaching
+    return np.where(reached == ENOUGH, ENOUGH / drawn.clip(1), (reached + 1) / (drawn + 1))
 
 
 def trajectory_folds(lengths: Array) -> Array:
@@ -101,13 +135,7 @@ def block_folds(N: int) -> Array:
     return np.arange(N) * FOLDS // N
 
 
-def jackknife(scores: Array, samples: Array, held_out: Array | None) -> Array:
-    """(2, P) 95% limits, from the (1 + folds, P) scores on all rows and then on all but each fold.
-
-    A finite sample inflates these scores, so the limits reach around both the score and an estimate without
-    that bias: the held-out score if there is one, and otherwise the jackknife's own.
-    """
-    score, replicates, shares, folds = scores[0], scores[1:], samples[1:].mean(1), len(samples) - 1
-    margin = student.ppf(0.975, folds - 1) * np.sqrt((folds - 1) * replicates.var(0))
-    corrected = score - shares @ (replicates - score) if held_out is None else held_out
-    return np.array([np.minimum(score, corrected) - margin, np.maximum(score, corrected) + margin])
+def fold_samples(lengths: Array) -> Array:
+    """(1 + folds, N) masks: all rows, then all but each fold."""
+    folds = trajectory_folds(lengths) if can_swap(lengths) else block_folds(int(lengths.sum()))
+    return folds != np.arange(-1, folds.max() + 1)[:, None]
