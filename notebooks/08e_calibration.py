@@ -19,8 +19,7 @@
 #
 # **Can the p-values and the intervals of `compare` be trusted?**
 #
-# The verdicts of [notebook 08](08_claims.ipynb) rest on seeds. A single pair of spaces has none, so `ra.compare`
-# ([notebook 11](11_your_latents.ipynb)) draws its interval and its p-value from the trajectories, as
+# `ra.compare` ([notebook 11](11_your_latents.ipynb)) draws its intervals and p-values from trajectories and seeds, as
 # [docs/statistics.md](../docs/statistics.md) describes. Here they are checked where the truth is known. This notebook
 # needs no trained model, and follows no definition cell.
 
@@ -35,6 +34,7 @@ from itertools import product
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 import relalign as ra
 from relalign.similarity.comparison import point_scores
@@ -112,6 +112,93 @@ if study.live:
     study.save_table("calibration", calibrate(4 if study.profile == "smoke" else 400))
 
 
+# %% [markdown]
+# ## Where a null may fail
+#
+# Two spaces can be independent and still beat every reordering: both drift, or both cycle at one period. No test can
+# tell that from alignment, so `compare` must mark it. What counts is a small p-value *without* the mark. Each space has
+# 300 rows. The last three scenarios are sound, and should seldom be marked.
+
+# %%
+TIME, TRIALS = np.linspace(0, 1, 300)[:, None], np.arange(300) // 30
+WALKS = np.repeat(range(12), [10, 14, 17, 19, 22, 24, 26, 28, 29, 30, 32, 49])
+
+
+def noise(rng: np.random.Generator, k: int = 8, memory: float = 0) -> np.ndarray:
+    return lfilter([1], [1, -memory], rng.normal(size=(400, k)), axis=0)[100:]
+
+
+def cycle(rng: np.random.Generator) -> np.ndarray:
+    return np.sin(2 * np.pi * 300 * TIME / 70 + rng.uniform(0, 2 * np.pi, 8)) + 0.3 * noise(rng)
+
+
+def walks(rng: np.random.Generator) -> np.ndarray:
+    return pd.DataFrame(noise(rng)).groupby(WALKS).cumsum().to_numpy()
+
+
+SCENARIOS = {  # a space, and its groups
+    "drift across 10 trials": (lambda rng: noise(rng) + 0.2 * noise(rng).cumsum(0), TRIALS),
+    "faint drift across trials": (lambda rng: noise(rng) + 0.03 * noise(rng).cumsum(0), TRIALS),
+    "trend": (lambda rng: noise(rng) + 3 * TIME * rng.normal(size=8), None),
+    "faint trend": (lambda rng: noise(rng) + 0.5 * TIME * rng.normal(size=8), None),
+    "transient": (lambda rng: noise(rng) + 5 * np.exp(-TIME / 0.02) * rng.normal(size=8), None),
+    "one random walk": (lambda rng: noise(rng).cumsum(0), None),
+    "one period": (cycle, None),
+    "memory, 200 features": (lambda rng: noise(rng, 200, 0.8), None),
+    "12 random walks": (walks, WALKS),
+    "memory, 10 trials": (lambda rng: np.vstack([noise(rng, 8, 0.8)[:30] for _ in range(10)]), TRIALS),
+    "memory, one series": (lambda rng: noise(rng, 8, 0.8), None),
+}
+
+
+# %%
+def strain_nulls(trials: int) -> pd.DataFrame:
+    tables = []
+    for (i, (scenario, (draw, groups))), seed in product(enumerate(SCENARIOS.items()), range(trials)):
+        rng = np.random.default_rng([i, seed])
+        options = {"metrics": [*METRICS, "knn"], "anchors": ANCHORS, "resamples": 39, "seed": seed}
+        tables.append(ra.compare({"a": draw(rng), "b": draw(rng)}, groups=groups, **options).table.assign(s=scenario))
+    r = pd.concat(tables).rename(columns={"s": "scenario"})
+    r = r.assign(significant=r.p_value <= 0.05, marked=r["null"].str.contains("invalid"), reaches_zero=r.low <= 0)
+    shares = r.assign(unmarked=r.significant & ~r.marked).groupby(["scenario", "metric"], sort=False)
+    return shares[["significant", "marked", "unmarked", "reaches_zero"]].mean().assign(trials=trials).reset_index()
+
+
+if study.live:
+    study.save_table("calibration_nulls", strain_nulls(1 if study.profile == "smoke" else 300))
+
+# %% [markdown]
+# ## Paired differences
+#
+# Three models each copy one state, with noise whose size differs from seed to seed. If $b$ and $c$ are drawn alike,
+# `closer("a", "b", than="c")` has 0 to cover, and every small p-value is a false alarm. In the last scenario $c$ is
+# twice as noisy, which should be found.
+
+
+# %%
+def pair_up(trials: int) -> pd.DataFrame:
+    tables = []
+    for (G, n, ratio), seed in product(
+        [(20, 1, 1), (1, 1, 1), (20, 2, 1), (1, 3, 1), (20, 5, 1), (20, 5, 2)], range(trials)
+    ):
+        rng, state = np.random.default_rng([G, n, seed]), two_spaces(seed, G, ROWS // G, False)["a"] @ MIX
+        sizes = 0.7 * rng.lognormal(0, 0.2 * (n > 1), (3, n)) * [[1], [1], [ratio]]
+        a, b, c = (
+            {i: state + s * two_spaces(rng.integers(2**31), G, ROWS // G, False)["b"] for i, s in enumerate(own)}
+            for own in sizes
+        )
+        options = {"groups": np.arange(ROWS) // (ROWS // G), "metrics": [*METRICS, "knn"], "anchors": ANCHORS}
+        d = ra.compare({"a": a}, against={"b": b, "c": c}, resamples=1, seed=seed, **options).closer("a", "b", than="c")
+        d = d.assign(significant=d.p_value < 0.05, covered=(d.low <= 0) & (d.high >= 0))
+        tables.append(d.assign(trajectories=G, seeds=n, equal=ratio == 1))
+    shares = pd.concat(tables).groupby(["equal", "trajectories", "seeds", "metric"], sort=False)
+    return shares[["significant", "covered"]].mean().assign(trials=trials).reset_index()
+
+
+if study.live:
+    study.save_table("calibration_closer", pair_up(1 if study.profile == "smoke" else 400))
+
+
 # %% tags=["figure"]
 def draw_calibration(calibration: pd.DataFrame) -> plt.Figure:
     fig, axes = plots.panels(4, 4, size=(2.3, 2.2), sharey=True)
@@ -133,6 +220,28 @@ calibration = study.table("calibration")
 note = f"{calibration.profile[0]} profile · simulated spaces, {calibration.trials[0]} trials per scenario"
 study.save_figure(draw_calibration(calibration), "calibration", None, note)
 
+
+# %% tags=["figure"]
+def draw_strains(nulls: pd.DataFrame, alike: pd.DataFrame) -> plt.Figure:
+    fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.4))
+    left.plot(100 * nulls.significant, nulls.scenario, "o", color="0.75", label="all")
+    left.plot(100 * nulls.unmarked, nulls.scenario, "|", color="C0", ms=9, mew=1.5, label="without the mark")
+    left.set(title="independent spaces", xlabel="% with p ≤ 0.05, a point for each metric")
+    left.legend(loc="lower right")
+    layouts = alike.trajectories.map({1: "one series", 20: "20 trajectories"}) + ", seeds: " + alike.seeds.astype(str)
+    right.plot(100 * alike.significant, layouts, "|", color="C0", ms=9, mew=1.5)
+    right.set(title="closer, for equal models", xlabel="% with p < 0.05, a point for each metric")
+    for ax in (left, right):
+        ax.axvline(100 * FALSE_ALARMS, color="0.3", ls=":")
+        ax.invert_yaxis()
+    return fig
+
+
+if study.has("tables/calibration_closer.csv"):  # a study of format 1 lacks it
+    nulls, pairs = study.table("calibration_nulls"), study.table("calibration_closer")
+    note = f"simulated spaces, {nulls.trials[0]} and {pairs.trials[0]} trials per scenario"
+    study.save_figure(draw_strains(nulls, alike := pairs[pairs.equal]), "calibration_nulls", None, note)
+
 # %% [markdown]
 # ## What it shows
 
@@ -142,14 +251,23 @@ print(f"At worst, over all metrics and scenarios, in {calibration.trials[0]} tri
 print(f"  {false.max():.1%} of independent pairs have p < 0.05, where at most {FALSE_ALARMS:.0%} may;")
 print(f"  {true.min():.1%} of copies do, where at least {DETECTED:.0%} must;")
 print(f"  {calibration.covered.min():.1%} of the 95% intervals cover, where at least {COVERED:.0%} must.")
+walked = nulls.query("scenario == '12 random walks' and metric in ['cka', 'procrustes']").reaches_zero.min()
+print(
+    f"Where a null may fail, up to {nulls.significant.max():.0%} are false alarms, {nulls.unmarked.max():.1%} unmarked."
+)
+print(f"For 12 random walks, {walked:.1%} of the intervals of cka and procrustes reach 0.")
+print(f"closer: at worst {alike.significant.max():.1%} false alarms, and {alike.covered.min():.1%} of intervals cover;")
+print(f"  with five seeds it finds twice the noise in {pairs[~pairs.equal].significant.min():.0%} or more.")
 if calibration.trials[0] >= 100:
-    assert false.max() <= FALSE_ALARMS and true.min() >= DETECTED and calibration.covered.min() >= COVERED
+    assert max(false.max(), nulls.unmarked.max(), alike.significant.max()) <= FALSE_ALARMS
+    assert true.min() >= DETECTED and min(calibration.covered.min(), walked, alike.covered.min()) >= COVERED
 else:
     print("These are too few trials to judge by.")
 
 # %% [markdown]
 # The limits leave room for the chance error of a few hundred trials. Meeting them shows that `compare` is calibrated
-# for series that forget their past well within their length. It says nothing about those that do not.
+# for series that forget their past well within their length, and that it marks these kinds of series that do not. Other
+# kinds may escape the marks.
 #
 # ## Your turn: a longer memory
 #

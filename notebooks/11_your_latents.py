@@ -17,143 +17,147 @@
 # %% [markdown]
 # # 11. Your own latents
 #
-# **How aligned are my models, and could it be chance?**
+# **How aligned are my models, and is one closer than another?**
 #
-# All that is needed is one array per model, with a row for each sample, in the same order. This notebook takes
-# such arrays from the layers of ordinary torch modules and compares them, from Python and from the command line.
+# All that is needed is one array per model, with a row for each sample, in the same order. Put your files into `files`
+# below and run all: the notebook ends in a figure and a table for a paper. It takes a list, `["a.npy", "b.csv"]`, or a
+# pattern, `"latents/*.npy"`, or names with a file or with seeds: `{"gru": "gru_*.npy", "mlp": ["m0.csv", "m1.csv"]}`.
+# Paths start in this notebook's folder. Trials come from a column, or from the first axis of an (n, T, k) array
+# ([the manual](../docs/your-work.md)).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
 out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
-files = []  # two or more of your own, such as ["a.npy", "b.csv"]; none compares the example
+files = []  # two or more of your own; none compares the example
 
 # %% tags=["setup"]
-import subprocess
-import sys
-import tempfile
+from glob import glob
+from os.path import expanduser
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 import torch
-from torch import nn
 
 import relalign as ra
+from relalign.data.sources import read_spaces
 from relalign.study import plots
 
 plots.use_style()
+METRICS = ["cosine", "cka", "knn"]  # or any of rank, top1, rsa, procrustes and dsa
 
 # %% [markdown]
-# ## Latents from any layer
+# ## Latents from every layer
 #
-# A forward hook records what a layer puts out. `dict(model.named_modules())` lists the names of the layers.
-
+# `ra.layers(model, x)` gives the output of each layer of any torch module, with a row for each input. Here two
+# published forecasters see the same 400 windows of Lorenz, 20 from each of 20 trajectories.
 
 # %%
-def layer_output(model: nn.Module, layer: str, inputs: torch.Tensor, batch: int = 256) -> torch.Tensor:
-    """(N, k): the flattened output of one layer for each of N inputs."""
-    outputs, was_training = [], model.training
+mlp, gru = (ra.pretrained("lorenz", name) for name in ("mlp", "gru"))
+lorenz, L = ra.load_system("lorenz"), mlp.job.config.L
+past, unrelated = (x.unfold(1, L, 15)[:, :20].flatten(0, 1).mT.double() for x in (lorenz.test, lorenz.val))
+trials = np.repeat(np.arange(20), 20)
 
-    def record(module: nn.Module, args: tuple, output: torch.Tensor | tuple) -> None:
-        output = output[0] if isinstance(output, tuple) else output  # recurrent layers return a pair
-        outputs.append(output.flatten(1).cpu().clone())
-
-    with model.get_submodule(layer).register_forward_hook(record), torch.no_grad():
-        model.eval()
-        for chunk in inputs.split(batch):
-            model(chunk)
-    model.train(was_training)
-    return torch.cat(outputs)
-
-
-doubler = nn.Sequential(nn.Linear(1, 1, bias=False), nn.ReLU())
-doubler[0].weight.data.fill_(2)
-x = torch.tensor([[-1.0], [3.0]])
-assert layer_output(doubler, "0", x).tolist() == [[-2], [6]]  # before the ReLU
-assert layer_output(doubler, "1", x).tolist() == [[0], [6]]
+of_mlp, of_gru = (ra.layers(run.model().double(), past) for run in (mlp, gru))
+assert torch.allclose(of_mlp["propagator"], mlp.model().double().encode(past))
+print(f"{len(of_mlp)} layers of the MLP and {len(of_gru)} calls in the GRU:", *list(of_gru)[:5], "...")
 
 # %% [markdown]
-# Two untrained networks stand in for yours. Both see the same 600 Lorenz states, 30 from each of 20 trajectories.
-# As a control, a third space comes from other trajectories, and so has nothing to do with them.
+# `against=` scores only the pairs across two sets, and `resamples=0` skips the intervals and p-values. The GRU's cell
+# is called once for each step of the forecast; a few of its calls are enough.
 
 # %%
-lorenz = ra.load_system("lorenz")
-states, unrelated = (split[:, 200::10].flatten(0, 1) for split in (lorenz.test, lorenz.val))
-trials = np.repeat(np.arange(20), 30)
+some = {name: z for name, z in of_gru.items() if "#" not in name or name.endswith("0")}
+by_layer = ra.compare(of_mlp, against=some, metrics=["cosine", "cka"], resamples=0)
+by_layer.plot()
 
-torch.manual_seed(0)
-narrow = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 3))
-deep = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 3))
-spaces = {
-    "narrow": layer_output(narrow, "1", states),
-    "deep": layer_output(deep, "3", states),
-    "control": layer_output(narrow, "1", unrelated),
-}
-print({name: tuple(z.shape) for name, z in spaces.items()})
+# %% [markdown]
+# ## The spaces
+#
+# A space is an array or a file, or a dict of them for several seeds of one model. In the example, three untrained
+# encoders with five seeds each stand in for yours. A control comes from other trajectories, and so has nothing to do
+# with them.
+
+
+# %%
+def read_all(given: str | list) -> dict:
+    """The files of a list, or those that match a pattern, by their names."""
+    return dict(read_spaces(given if isinstance(given, list | tuple) else sorted(glob(expanduser(given))) or [given]))
+
+
+@torch.no_grad()
+def seeds(name: str, x: torch.Tensor) -> dict:
+    return {seed: ra.make_model(name, 3, L=L, seed=seed, width=16).double().eval().encode(x) for seed in range(5)}
+
+
+if files:
+    spaces = {name: read_all(own) for name, own in files.items()} if isinstance(files, dict) else read_all(files)
+else:
+    spaces = {name: seeds(name, past) for name in ("mlp", "gru", "transformer")} | {"control": seeds("mlp", unrelated)}
+print(*spaces, sep=", ")
 
 # %% [markdown]
 # ## Scores, intervals and p-values
 #
-# Rows of one trajectory resemble each other, so they are not 600 independent samples. `groups` tells `compare` which
-# rows belong together. It then leaves out whole trajectories for the interval, and swaps whole trajectories for the
-# p-value, the share of reorderings that score at least as high as the true order:
+# Rows of one trajectory resemble each other, so they are not independent samples. `groups` tells `compare` which rows
+# belong together. It then leaves out whole trajectories for the interval, and swaps whole trajectories for the p-value,
+# the share of reorderings that score at least as high as the true order:
 #
 # $$p = \frac{1 + \#\{\text{reorderings that reach the score}\}}{1 + \#\{\text{reorderings}\}} .$$
 #
-# With `files` in the first cell, yours are compared from here on; their trials come from a column or an array's axis.
+# Read the notes: where your data allow no valid test, they say so, as does the column `null`.
 
 # %%
-result = ra.compare({path: path for path in files}) if files else ra.compare(spaces, groups=trials)
-print(*result.notes, sep="\n")
-result.table.query("metric in ['cosine', 'cka']").round(3)
-
-# %%
-pairs = len(result.table) // result.table.metric.nunique()
-fig, axes = plt.subplots(1, result.table.metric.nunique(), figsize=(10, 1.2 + 0.25 * pairs), sharex=True, sharey=True)
-for ax, (metric, rows) in zip(axes, result.table.groupby("metric", sort=False), strict=True):
-    ax.hlines(range(pairs), rows.low, rows.high)
-    ax.plot(rows.score, range(pairs), "o")
-    ax.axvline(0, color="0.7", lw=0.8)
-    ax.set(title=metric, ylim=(pairs - 0.5, -0.5))
-    ax.set_yticks(range(pairs), map(plots.label, rows.a + " and " + rows.b))
-_ = fig.supxlabel("score with 95% interval", size=9)
+result = ra.compare(spaces, groups=None if files else trials, metrics=METRICS)
+result
 
 # %% [markdown]
-# Two things are worth carrying over to your own data. Networks that were never trained can align almost perfectly,
-# because both are smooth functions of the same input: compare your trained models with their untrained selves. And
-# unrelated spaces need not score 0, so read the p-value and the interval along with the score.
-# [The page on statistics](../docs/statistics.md) defines the six metrics and says what each null assumes.
+# Networks that were never trained can align well, because all are smooth functions of the same input: compare your
+# trained models with their untrained selves. And unrelated spaces need not score 0, so read the interval too.
+# [The page on statistics](../docs/statistics.md) defines the metrics and says what each null assumes.
 #
-# ## From the command line
+# ## Is one closer than another?
 #
-# The same comparison works on files, in any mix of formats ([this page](../docs/your-work.md) lists them).
+# That p only says that two spaces are related, which models of the same data always are. And two intervals may overlap
+# although one score is the higher on every trajectory. `closer` takes the difference within each fold of trajectories
+# and each seed,
+#
+# $$\Delta = \text{score}(a, b) - \text{score}(a, c),$$
+#
+# and its p-value is small if $\Delta > 0$. Choose the three names before you look at the table.
 
 # %%
-with tempfile.TemporaryDirectory() as folder:
-    np.save(Path(folder, "narrow.npy"), spaces["narrow"])
-    pd.DataFrame(spaces["deep"].numpy()).add_prefix("unit").to_csv(Path(folder, "deep.csv"))
-    pd.DataFrame({"trial": trials}).to_csv(Path(folder, "trials.csv"), index=False)
-    command = "relalign compare narrow.npy deep.csv --groups trials.csv --metrics cosine --out results"
-    printed = subprocess.check_output([sys.executable, "-m", *command.split()], cwd=folder, text=True)
-    print("$", command)
-    print(*printed.splitlines()[:3], "...", sep="\n")
-    saved = pd.read_csv(Path(folder, "results", "alignment.csv"))
-saved.round(3)
+if len(spaces) > 2:
+    a, b, c = list(spaces)[:3]
+    print(f"Is {a} closer to {b} than to {c}?")
+    print(result.closer(a, b, than=c).round(3).to_string(index=False))
 
 # %% [markdown]
 # ## Your turn: the same information in another basis
 #
 # An invertible linear map loses nothing, yet it lowers the score. If you care about what a space contains and not
-# about its geometry, set `whiten=True`.
+# about its geometry, set `whiten=True`, here or above.
 
 # %%
-mixed = {
-    "states": states.double(),
-    "mixed": states.double() @ torch.tensor([[1, 1, 1], [0, 0.1, 0], [0, 0, 0.1]]).double(),
-}
+mixed = {"states": past[:, -1], "mixed": past[:, -1] @ torch.tensor([[1, 1, 1], [0, 0.1, 0], [0, 0, 0.1]]).double()}
 for whiten in (False, True):
-    table = ra.compare(mixed, groups=trials, metrics=["cosine"], whiten=whiten).table
-    print(f"{'whitened' if whiten else 'as given'}: {table.score[0]:.2f}")
-    assert (table.score[0] > 0.999) == whiten
+    score = ra.compare(mixed, metrics="cosine", whiten=whiten, resamples=0).table.score.item()
+    print(f"{'whitened' if whiten else 'as given'}: {score:.2f}")
+    assert (score > 0.999) == whiten
+
+# %% [markdown]
+# ## For the paper
+#
+# A vector figure, and a table for LaTeX's `booktabs` (and `longtable`, if it is long). With your own files both are
+# saved, as `relalign compare a.npy b.csv` would save them.
+
+# %%
+figure, table = result.plot(), result.to_latex(METRICS[:1])
+if files:
+    folder = Path(out or ("../runs" if Path.cwd().name == "notebooks" else "runs"), "compare")
+    folder.mkdir(parents=True, exist_ok=True)
+    figure.savefig(folder / "alignment.pdf", bbox_inches="tight")
+    (folder / "alignment.tex").write_text(table, encoding="utf-8")
+    print(f"Wrote alignment.pdf and alignment.tex to {folder}")
+print(table)
+figure

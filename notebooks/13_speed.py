@@ -34,12 +34,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import psutil
 import torch
+from scipy.spatial import procrustes
 
 import relalign as ra
 from relalign.engine.workers import count_devices, one_thread
@@ -204,18 +206,30 @@ study.table("speed_grid").drop(columns=["setup", "profile"]).round(1)
 # %% [markdown]
 # ## Comparing large spaces
 #
-# `compare` should cost at most ten times as much for ten times the rows. It may cost less, since the anchor metrics
-# and the p-values use a subsample.
+# The yardstick is plain CKA in NumPy with SciPy's Procrustes: two scores for each pair, with no interval or p-value.
+# `compare` gives six, alone (`resamples=0`) or with both. The spaces are related, so no test stops early. With more
+# features than rows the yardstick would take minutes, and is left out.
+
 
 # %%
+def plain_scores(spaces: dict[int, np.ndarray]) -> None:
+    for x, y in combinations([z - z.mean(0, dtype=float) for z in spaces.values()], 2):
+        np.square(x.T @ y).sum() / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y), procrustes(x, y)
+
+
+def time_compare(n: int, N: int, k: int) -> dict:
+    rng = np.random.default_rng(0)
+    shared = rng.standard_normal((N, k), dtype=np.float32)
+    spaces = {i: shared + rng.standard_normal((N, k), dtype=np.float32) for i in range(n)}
+    del shared
+    timings = {"spaces": n, "rows": N, "features": k} | measure(ra.compare, spaces)
+    timings["scores_seconds"] = measure(ra.compare, spaces, resamples=0)["seconds"]
+    return timings | {"plain_seconds": measure(plain_scores, spaces)["seconds"] if k < N else np.nan}
+
+
 if study.live:
-    rng, rows = np.random.default_rng(0), []
-    largest, k = (1000, 8) if profile == "smoke" else (100_000, 768)
-    for N in (largest // 10, largest):
-        a = rng.standard_normal((N, k), dtype=np.float32)
-        spaces = {"a": a, "b": a + rng.standard_normal((N, k), dtype=np.float32)}
-        rows.append({"rows": N, "features": k} | measure(ra.compare, spaces))
-    del a, spaces
+    cases = [(2, 10_000, 768), (2, 100_000, 768), (2, 1800, 7000), (30, 2000, 32)]
+    rows = [time_compare(*case) for case in ([(2, 100, 8), (3, 50, 80)] if profile == "smoke" else cases)]
     study.save_table("speed_compare", pd.DataFrame(rows).drop(columns="gpu_gb"))
 study.table("speed_compare").round(1)
 
@@ -225,7 +239,7 @@ each = per_model[per_model.model != "all"].reindex(columns=[*per_model, *{"mflop
 families = each.groupby(each.model.map(family), sort=False)[["mflop", "baseline_ms", "fast_ms"]].sum(min_count=1)
 share = 100 * families[["baseline_ms", "fast_ms"]].rdiv(families.mflop, axis=0) / each.peak_gflops.max()
 
-fig, (left, rate, middle, right) = plt.subplots(1, 4, figsize=(11.5, 3.4), width_ratios=[1.5, 1.1, 0.9, 1.1])
+fig, (left, rate, middle, right) = plt.subplots(1, 4, figsize=(11.5, 3.4), width_ratios=[1.4, 1, 0.9, 1.3])
 for ax, names, table in [(left, each.model, each), (rate, share.index, share)]:
     ax.barh(names.map(plots.label), table.baseline_ms, height=0.8, color="0.85")
     ax.barh(names.map(plots.label), table.fast_ms, height=0.4, color=names.map(plots.colour))
@@ -237,9 +251,16 @@ rate.set(xlabel="% of the matrix-product rate", title="one family")
 bars = middle.bar(whole.path + "\n" + whole.runs.astype(str) + " runs", whole.steps_per_second, color=["0.85", "0.4"])
 middle.bar_label(bars, [f"{row.ratio:.1f}x, {row.peak_gb:.1f} GB" for row in whole.itertuples()], fontsize=8)
 middle.set(ylabel="steps per second", title="the grid, with overheads")
-bars = right.bar(sizes.rows.map("{:,} rows".format), sizes.seconds, color="0.4", width=0.6)
-right.bar_label(bars, [f"{row.seconds:.0f} s, {row.peak_gb:.1f} GB" for row in sizes.itertuples()], fontsize=8)
-right.set(ylabel="seconds", title=f"compare, {sizes.features[0]} features")
+shapes = [
+    f"{row.get('spaces', 2)} spaces of\n{row['rows']:,} x {row['features']:,}" for row in sizes.to_dict("records")
+]
+kinds = {"seconds": ("with tests", "0.2"), "scores_seconds": ("scores alone", "C0"), "plain_seconds": ("plain", "0.75")}
+for i, (column, (name, colour)) in enumerate(kinds.items()):
+    bars = right.barh(sizes.index + 0.27 * (i - 1), sizes.get(column, np.nan), 0.27, color=colour, label=name)
+    right.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
+right.set_yticks(sizes.index, shapes)
+right.set(xlabel="seconds", title="compare", xlim=(0, 1.7 * sizes.seconds.max()), ylim=(len(sizes) - 0.5, -0.5))
+right.legend(fontsize=7, handlelength=1)
 study.save_figure(fig, "speed", None, f"{whole.profile[0]} profile, timed on {whole.setup[0]}")
 
 # %% [markdown]

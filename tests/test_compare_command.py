@@ -105,6 +105,6 @@ def test_files_that_do_not_match_are_refused(z, columns, message):
     ],
 )
 def test_bad_arguments_are_refused_before_anything_is_read(monkeypatch, arguments, message):
-    monkeypatch.delattr(compare_command, "read_with")
+    monkeypatch.delattr(compare_command, "read_spaces")
     with pytest.raises(InputError, match=message):
         run(*arguments.split())

@@ -1,5 +1,6 @@
 """Recordings are split without leaks, and their time steps are checked."""
 
+from itertools import product
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -149,7 +150,16 @@ def test_the_notebooks_take_the_readers_own_files(lab, tmp_path):
     for name, x in {"a": noise(600, 2), "b": np.tanh(noise(600, 2))}.items():
         pd.DataFrame(x).to_csv(tmp_path / f"{name}.csv")
     lab.edit("11", "files = []", f"files = {[str(tmp_path / name) for name in ('a.csv', 'b.csv')]}")
-    assert lab.run("11", until="Two things").result.table.query("metric == 'cka'").score.item() > 0.9
+    assert lab.run("11").result.table.query("metric == 'cka'").score.item() > 0.9
+    assert "a & b & cosine" in (lab.out / "compare" / "alignment.tex").read_text()
     lab.edit("12", "recording = None", f"recording = {str(tmp_path / 'a.csv')!r}")
     found = lab.run("12", until="## Your turn")
     assert found.data.name == "a" and "observed state" in set(found.table.b)
+
+
+def test_notebook_11_takes_seeds_by_a_pattern(lab, tmp_path):
+    for name, seed in product("abc", range(2)):
+        np.save(tmp_path / f"{name}{seed}.npy", np.tanh((seed + 1) * noise(100, 2)))
+    lab.edit("11", "files = []", f"files = { {name: str(tmp_path / f'{name}?.npy') for name in 'abc'} }")
+    assert any(note.startswith("seeds: 'a' 2, 'b' 2, 'c' 2") for note in lab.run("11").result.notes)
+    assert (lab.out / "compare" / "alignment.pdf").read_bytes().startswith(b"%PDF")

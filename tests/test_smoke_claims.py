@@ -171,6 +171,13 @@ def test_the_calibration_finds_every_copy_and_few_false_alarms(smoke):
     assert (copies.score.to_numpy() > 1.5 * independent.score.to_numpy()).all()
 
 
+def test_the_calibration_marks_a_trend_and_finds_a_noisier_model(smoke):
+    marked = table(smoke, "calibration_nulls").groupby("scenario").marked.mean()
+    assert marked["trend"] == marked["drift across 10 trials"] == 1 and marked["12 random walks"] == 0
+    found = table(smoke, "calibration_closer").groupby("equal").significant.mean()
+    assert found[False] > 0.8 and found[True] < 0.2
+
+
 def test_folds_keep_every_forecast_and_move_the_score_but_not_the_whitened_one(smoke):
     folds, runs = table(smoke, "folds"), table(smoke, "runs", system="lorenz", diverged=False)
     scores, whitened = (

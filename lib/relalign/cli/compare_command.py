@@ -8,9 +8,9 @@ from pathlib import Path
 from matplotlib import rc_context
 
 from relalign.atomic import write_atomic
-from relalign.data.readers import plain_name, read_labels, source_name, split_source
+from relalign.data.readers import read_labels, split_source
 from relalign.data.readers.table import printable
-from relalign.data.sources import read_with, split_options
+from relalign.data.sources import read_spaces, split_options
 from relalign.errors import InputError, check_count
 from relalign.similarity.comparison import compare
 from relalign.similarity.metrics import check_metrics
@@ -28,15 +28,14 @@ def run(args: argparse.Namespace) -> None:
     for name, value in options.items():
         check_count(f"--{name}", value, 2 * (name == "anchors"))
     out = Path(args.out).expanduser()
-    paths, choices = zip(*map(split_options, args.files), strict=True)
-    _check_out(out, [*paths, *filter(None, [args.groups])])
+    _check_out(out, [*(split_options(file)[0] for file in args.files), *filter(None, [args.groups])])
 
-    names, spaces, groups = _distinct_names(list(paths)), {}, None
-    for name, path, given in zip(names, paths, choices, strict=True):
-        spaces[name] = read_with(path, given)
-        print(f"{name} = {spaces[name]}", flush=True)
+    spaces, groups = {}, None
+    for name, table in read_spaces(args.files):
+        spaces[name] = table
+        print(f"{name} = {table}", flush=True)
     if args.groups:
-        groups, summary = read_labels(args.groups, len(spaces[names[0]].values))
+        groups, summary = read_labels(args.groups, len(table.values))
         print(f"groups = {summary}")
 
     result = compare(spaces, groups=groups, metrics=metrics, whiten=args.whiten, **options)
@@ -63,21 +62,3 @@ def _check_out(out: Path, sources: list[str]) -> None:
         raise InputError(f"--out {printable(str(out))}: {error.strerror}; name a writable folder") from None
     if taken:
         raise InputError(f"--out {printable(str(out))}: {taken[0]} is a folder or an input; choose another")
-
-
-def _distinct_names(sources: list[str]) -> list[str]:
-    """Stems; where they clash, with the suffix, the folder or a number."""
-    paths = [split_source(source)[0].absolute() for source in sources]
-    stems = [source_name(source) for source in sources]
-    names = []
-    for i, stem in enumerate(stems):
-        twins = [path for path, other in zip(paths, stems, strict=True) if other == stem]
-        if len(twins) > 1 and len({path.suffix for path in twins}) == len(twins):
-            stem += paths[i].suffix
-        elif len({path.parent for path in twins}) > 1:
-            stem = plain_name(f"{paths[i].parent.name}/{stem}")
-        name, copy = stem, 1
-        while name in names:
-            name = f"{stem} ({(copy := copy + 1)})"
-        names.append(name)
-    return names

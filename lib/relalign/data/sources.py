@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,31 @@ def read_with(path: str, options: dict[str, Any]) -> Table:
     for option in options:
         check_choice(f"option of {path}:", option, OPTIONS)
     return read(path, **options)
+
+
+def read_spaces(files: Iterable[Any]) -> Iterator[tuple[str, Table]]:
+    """Each file, perhaps with options in brackets, under a name that no other has."""
+    sources = [split_options(str(file)) for file in files]
+    for name, source in zip(_distinct_names([path for path, _ in sources]), sources, strict=True):
+        yield name, read_with(*source)
+
+
+def _distinct_names(sources: list[str]) -> list[str]:
+    """Stems; where they clash, with the suffix, the folder or a number."""
+    paths = [split_source(source)[0].absolute() for source in sources]
+    stems = [file_name(source) for source in sources]
+    names = []
+    for i, stem in enumerate(stems):
+        twins = [path for path, other in zip(paths, stems, strict=True) if other == stem]
+        if len(twins) > 1 and len({path.suffix for path in twins}) == len(twins):
+            stem += paths[i].suffix
+        elif len({path.parent for path in twins}) > 1:
+            stem = plain_name(f"{paths[i].parent.name}/{stem}")
+        name, copy = stem, 1
+        while name in names:
+            name = f"{stem} ({(copy := copy + 1)})"
+        names.append(name)
+    return names
 
 
 def _is_file(source: str) -> bool:
