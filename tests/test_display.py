@@ -49,3 +49,9 @@ def test_latex_marks_an_invalid_test_and_breaks_a_long_table():
     assert r"$^\dagger$ \\" in compare(dict(enumerate(Z.cumsum(1))), metrics="cka").to_latex()
     many = compare(dict.fromkeys(range(10), Z[0]), metrics="cka", resamples=0).to_latex()
     assert many.startswith(r"\begin{longtable}{lllr}") and "dagger" not in many and "nan" not in many
+
+
+def test_greek_letters_and_names_of_mixed_types():
+    assert r"$\beta${-}VAE & $\Omega$" in compare({"β-VAE": Z[0], "Ω": Z[1]}, metrics="cka", resamples=0).to_latex()
+    matrix = compare(dict(zip([1, None, 2.5], Z, strict=True)), metrics="cka", resamples=0).matrix()
+    assert [*map(str, matrix.index)] == ["1", "None", "2.5"]

@@ -11,6 +11,8 @@ import relalign as ra
 from relalign.errors import InputError
 from relalign.models import MODELS
 
+pytestmark = pytest.mark.filterwarnings("error")
+
 
 class Wrapped(nn.Module):
     def __init__(self, forward, **parts):
@@ -90,7 +92,54 @@ def test_packed_sequences_and_several_arguments():
 def test_a_model_that_draws_noise_keeps_the_first_axis_and_the_generator():
     model = Wrapped(lambda m, x: m.f(x + torch.randn_like(x)), f=nn.Linear(2, 3))
     x, state = torch.randn(7, 4, 2), torch.get_rng_state()
-    assert ra.layers(model, x)["f"].shape == (7, 12) and torch.equal(torch.get_rng_state(), state)
+    with pytest.warns(match="row of f changes"):
+        assert ra.layers(model, x)["f"].shape == (7, 12) and torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_time_first_loop_of_ones_own():
+    def forward(m, x):
+        h = torch.zeros(x.shape[1], 5)
+        for v in m.inward(x):
+            h = torch.tanh(v + m.w(h))
+        return h
+
+    found = ra.layers(Wrapped(forward, inward=nn.Linear(4, 5), w=nn.Linear(5, 5)), torch.randn(7, 20, 4))
+    assert len(found) == 8 and {len(z) for z in found.values()} == {20}
+
+
+def test_a_time_first_model_with_noise_or_slow_inputs():
+    vae = Wrapped(lambda m, x: m.f(m.rnn(x)[0][-1] + torch.randn(x.shape[1], 5)), rnn=nn.GRU(4, 5), f=nn.Linear(5, 2))
+    with pytest.warns(match="row of f changes"):
+        assert ra.layers(vae, torch.randn(7, 20, 4))["rnn"].shape == (20, 35)
+    slow = torch.randn(20, 4) + 0.001 * torch.randn(7, 20, 4)
+    assert ra.layers(nn.TransformerEncoderLayer(4, 2, 8), slow)["norm2"].shape == (20, 28)
+
+
+def test_doubt_about_the_axis_is_left_to_the_user():
+    model, x = Wrapped(lambda m, x: m.f(x - x.mean(0)), f=nn.Linear(4, 2)), torch.randn(20, 7, 4)
+    with pytest.raises(InputError, match="20 inputs or, time first, 7; give axis=0 or axis=1"):
+        ra.layers(model, x)
+    assert ra.layers(model, x, axis=-2)["f"].shape == (7, 40)
+
+
+def test_calls_of_a_module_on_anything_but_all_inputs_are_left_out():
+    prototypes, x = torch.randn(40, 4), torch.randn(20, 4)
+    assert list(ra.layers(Wrapped(lambda m, x: m.f(x) @ m.f(prototypes).T, f=nn.Linear(4, 2)), x)) == ["f"]
+    in_parts = Wrapped(lambda m, x: torch.cat([m.f(part) for part in x.split(8)]), f=nn.Linear(4, 2))
+    assert_close(ra.layers(in_parts, x), {"Wrapped": in_parts(x)})
+
+
+def test_a_model_that_sorts_its_inputs_gets_a_warning():
+    with pytest.warns(match="if the model sorts them"):
+        ra.layers(Wrapped(lambda m, x: m.f(x[x[:, 0].argsort()]), f=nn.Linear(4, 2)), torch.randn(20, 4))
+
+
+def test_nested_arguments_and_a_mask_as_large_as_the_batch():
+    lstm, x, state = nn.LSTM(4, 3), torch.randn(5, 9, 4), tuple(torch.randn(2, 1, 9, 3))
+    assert_close(ra.layers(lstm, (x, state))["LSTM"], lstm(x, state)[0].transpose(0, 1).flatten(1))
+    block, x = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval(), torch.randn(6, 6, 4)
+    causal = nn.Transformer.generate_square_subsequent_mask(6)
+    assert_close(ra.layers(block, (x, causal))["norm2"], block(x, causal).flatten(1))
 
 
 @pytest.mark.parametrize("name", list(MODELS)[:11])

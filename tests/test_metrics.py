@@ -151,6 +151,27 @@ def test_knn_leaves_out_neighbours_in_time():
     assert in_time.score.item() < 0.05 and in_time.p_value.item() > 0.05 and as_if_independent.score.item() > 0.7
 
 
+def test_ties_do_not_pass_for_shared_neighbours():
+    rng = np.random.default_rng(0)
+    a, b = (rng.random((2, 500, 5)) < 0.02) * rng.exponential(size=(2, 500, 5))
+    others = {"unrelated": b, "copy": a + 0.01 * rng.normal(size=a.shape)}
+    result = compare({"a": a}, against=others, metrics="knn", resamples=0)
+    assert result.table.score[0] == pytest.approx(10 / 449, abs=0.005) and result.table.score[1] > 0.06
+    assert any("ties leave neighbours open" in note for note in result.notes)
+
+
+def test_dsa_finds_faint_dynamics_among_many_noisy_features():
+    noise, other = np.random.default_rng(0).normal(size=(2, 2000, 60))
+    z = np.c_[0.1 * circle(0.2, 2000), noise]
+    scores = compare({"z": z}, against={"units": z * np.r_[100, 100, [1] * 60], "noise": other}, metrics="dsa")
+    assert scores.table.score[0] == pytest.approx(1, abs=1e-3) and scores.table.score[1] < 0.5
+
+
+def test_dsa_refuses_an_interval_from_one_long_trajectory_among_single_rows():
+    with pytest.raises(InputError, match="too few long trajectories"):
+        compare({"a": circle(0.1, 200), "b": circle(0.2, 200)}, groups=np.r_[[0] * 100, 1:101], metrics="dsa")
+
+
 def circle(step, N=600):
     return np.c_[np.cos(step * np.arange(N)), np.sin(step * np.arange(N))]
 

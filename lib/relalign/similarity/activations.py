@@ -1,8 +1,11 @@
-"""`layers`: what each layer of a torch module puts out, with a row for each input."""
+"""`layers`: what each layer of a torch module puts out, with a row for each of N inputs.
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+Where an output holds the inputs is found by running three of them, and then two of those. Sizes that merely equal N
+cannot mislead that, and an input's row must come out the same each time.
+"""
+
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,18 +13,37 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence
 
+from relalign.data.readers.table import listing
 from relalign.errors import InputError, blame, enough_memory
+from relalign.similarity.tracing import Call, first_tensor, mapped, observed, trace
 
-Call = tuple[str, int]  # a module's name, and which of its calls it is
-Layout = tuple[int, int]  # the axis that holds the inputs, and how many entries of that axis vary more slowly
+
+@dataclass(frozen=True)
+class Layout:
+    """An axis that runs over (outer, inputs, inner), as when time and inputs were flattened together."""
+
+    axis: int
+    outer: int
+    inner: int
+
+    def rows(self, output: Tensor, N: int) -> Tensor | None:
+        if output.ndim <= self.axis or output.shape[self.axis] != self.outer * N * self.inner:
+            return None
+        output = torch.view_as_real(output) if output.is_complex() else output
+        rows = output.unflatten(self.axis, (self.outer, N, self.inner)).movedim(self.axis + 1, 0).reshape(N, -1)
+        return rows if rows.dtype == torch.float64 else rows.float()
 
 
 @dataclass
-class Trace:
-    outputs: dict[Call, Tensor]
-    callers: dict[Call, list[Call]]
+class Probe:
+    axis: int  # of x
+    chosen: list[int]  # three inputs
+    outputs: dict[Call, Tensor]  # for those
+    layouts: dict[Call, Layout]
+    agreeing: int  # calls in which an input's row does not depend on the other inputs
+    loops: bool  # whether the model loops along this axis
 
 
 def layers(model: nn.Module, x: Any, *, axis: int | None = None) -> dict[str, Tensor]:
@@ -30,32 +52,40 @@ def layers(model: nn.Module, x: Any, *, axis: int | None = None) -> dict[str, Te
     x: a tensor or an array; a tuple of them for several arguments, or a dict for named ones.
     axis: the axis of x along which the inputs lie. By default the first, or the second for a time-first model.
 
-    A module's second call is "name#2". Of several outputs the first is taken, and one that does not vary with the
-    inputs is left out. The model runs in eval mode, and is left as it was.
+    A module's second call is "name#2". Of several outputs the first is taken, and one that has no row for each input
+    is left out. The model runs in eval mode, several times, and then gets its mode back.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model is a {type(model).__name__}; give a torch module, such as run.model()")
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
         raise InputError("a TorchScript module takes no hooks; give the module that it was made from")
-    given = dict(x) if isinstance(x, Mapping) else dict(enumerate(x if isinstance(x, tuple) else [x]))
     with blame("x", "give a tensor or an array, or a tuple or a dict of them"):
-        given = {key: _like(model, value) for key, value in given.items()}
-        first = next(value for value in given.values() if isinstance(value, Tensor) and value.ndim)
-    if axis not in (None, *range(first.ndim)) or not first.numel():
+        given = mapped(partial(_like, model), x if type(x) is tuple or isinstance(x, Mapping) else (x,))
+    if (first := first_tensor(given)) is None or isinstance(x, PackedSequence):
+        raise InputError(f"x is a {type(x).__name__}; give a tensor or an array, or a tuple or a dict of them")
+    if axis not in (None, *range(-first.ndim, first.ndim)) or not first.numel():
         raise InputError(f"x has shape {tuple(first.shape)}, with no inputs along axis {axis or 0}; give some")
 
-    with _observed(model), enough_memory("give fewer inputs"):
-        axis, layouts = _probe(model, given, first.shape, axis)
+    with observed(model), enough_memory("give fewer inputs"):
+        probe = _guess(model, given, first) if axis is None else _probe(model, given, first, axis % first.ndim)
         with blame("the model"):
-            trace = _trace(model, given)
-    N, own = first.shape[axis], {call: layouts.get(call, layouts.get((call[0], 1))) for call in trace.outputs}
-    inner = {caller for call, layout in own.items() if layout for caller in trace.callers[call]}
-    found = {}
-    for (name, count), layout in own.items():
-        if layout and (name, count) not in inner:
-            rows = _rows(trace.outputs.pop((name, count)), layout, N)
-            rows.from_layer = True  # type: ignore[attr-defined]  # tells compare that no column is a counter
-            found[(name or type(model).__name__) + f"#{count}" * (count > 1)] = rows
+            whole = trace(model, given)
+    rows, odd = {}, []
+    for call in list(whole.outputs):
+        layout = probe.layouts.get(call if call in probe.outputs else (call[0], 1))  # a solver may take more steps
+        if layout and (own := layout.rows(whole.outputs.pop(call), first.shape[probe.axis])) is not None:
+            rows[call] = own
+    inner, found = {caller for call in rows for caller in whole.callers[call]}, {}
+    for call in (call for call in rows if call not in inner):
+        found[name := (call[0] or type(model).__name__) + f"#{call[1]}" * (call[1] > 1)] = rows[call]
+        rows[call].from_layer = True  # type: ignore[attr-defined]  # tells compare that no column is a counter
+        if call in probe.outputs and _error(probe.outputs[call], probe.layouts[call], rows[call][probe.chosen]) > 1:
+            odd.append(name)
+    if not found:
+        raise InputError("no output of the model has a row for each input; give axis=, the inputs' axis")
+    if odd:
+        cause = "which is fine for noise or batch statistics; but if the model sorts them, its rows are out of order"
+        warnings.warn(f"an input's row of {listing(odd)} changes with the other inputs, {cause}", stacklevel=2)
     return found
 
 
@@ -68,105 +98,64 @@ def _like(model: nn.Module, value: Any) -> Any:
     return value.to(weight.device, weight.dtype if value.is_floating_point() else None)
 
 
-@contextmanager
-def _observed(model: nn.Module) -> Iterator[None]:
-    """Eval mode without gradients, and without the fused attention that would skip the layers."""
-    modes, fused = {module: module.training for module in model.modules()}, torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            model.eval()
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
-        for module, mode in modes.items():
-            module.training = mode
-
-
-def _trace(model: nn.Module, given: dict[Any, Any]) -> Trace:
-    """One pass. Inputs and outputs are copied, since an in-place module would change them."""
-    trace, counts = Trace({}, {}), Counter[str]()
-    stack: list[Call] = []
-
-    def enter(name: str, *_: Any) -> None:
-        counts[name] += 1
-        stack.append((name, counts[name]))
-
-    def leave(module: nn.Module, args: Any, output: Any) -> None:
-        call = stack.pop()
-        if (tensor := _first_tensor(output)) is not None:
-            trace.outputs[call], trace.callers[call] = tensor.to("cpu", copy=True), list(stack)
-
-    copies = {key: value.clone() if isinstance(value, Tensor) else value for key, value in given.items()}
-    with ExitStack() as hooks:
-        for name, module in model.named_modules():
-            hooks.enter_context(module.register_forward_pre_hook(partial(enter, name)))
-            hooks.enter_context(module.register_forward_hook(leave, always_call=True))
-        model(*copies.values()) if 0 in copies else model(**copies)
-    return trace
-
-
-def _first_tensor(output: Any) -> Tensor | None:
-    if isinstance(output, PackedSequence):
-        return pad_packed_sequence(output, batch_first=True)[0]
-    if isinstance(output, Tensor):
-        return output if output.ndim else None
-    parts = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple | list) else ()
-    return next((tensor for tensor in map(_first_tensor, parts) if tensor is not None), None)
-
-
-def _probe(model: nn.Module, given: dict, shape: torch.Size, axis: int | None) -> tuple[int, dict[Call, Layout]]:
-    """Find where the inputs lie, in x and in each output, by running three of them and then two of those.
-
-    Sizes that merely equal N cannot mislead this. The right axis of x is one on which an input's rows do not depend
-    on the other inputs.
-    """
-    tried, failure = {}, InputError("no output of the model has a row for each input; give axis=, the inputs' axis")
-    for candidate in range(min(len(shape), 2)) if axis is None else [axis]:
-        N = shape[candidate]
+def _guess(model: nn.Module, given: Any, first: Tensor) -> Probe:
+    """The inputs lie along the axis that keeps them apart in more calls. Doubt is left to the user."""
+    probes, failures = {}, []
+    for axis in range(min(first.ndim, 2)):
         try:
-            with blame("the model", "it must also take a few inputs of x alone"):
-                three, two = (
-                    _trace(model, {key: _some(value, candidate, N, rows) for key, value in given.items()}).outputs
-                    for rows in ([0, N // 2, N - 1], [0, N - 1])
-                )
+            probes[axis] = _probe(model, given, first, axis)
         except InputError as error:
-            failure = error if candidate in (0, axis) else failure
-            continue
-        found = {call: own for call in three if call in two and (own := _layout(three[call], two[call]))}
-        if found:
-            tried[candidate] = np.mean([same for _, same in found.values()]), {c: own[0] for c, own in found.items()}
-            if tried[candidate][0] == 1:
-                break
-    if not tried or axis is None and 0 not in tried and tried[1][0] < 1:
-        raise failure
-    best = max(tried, key=lambda candidate: (tried[candidate][0] == 1, -candidate))
-    return best, tried[best][1]
+            failures.append(error)
+    if not probes or 0 not in probes and not probes[1].agreeing:
+        raise failures[0]
+    if len(probes) == 1 or not probes[1].layouts or probes[0].agreeing > probes[1].agreeing:
+        return probes[min(probes)]
+    time_first = probes[0].loops or any(getattr(m, "batch_first", True) is False for m in model.modules())
+    if time_first == (probes[1].agreeing > probes[0].agreeing):
+        return probes[int(time_first)]
+    shape = tuple(first.shape)
+    raise InputError(f"x of shape {shape} may hold {shape[0]} inputs or, time first, {shape[1]}; give axis=0 or axis=1")
 
 
-def _some(value: Any, axis: int, N: int, rows: list[int]) -> Any:
-    """Some of the inputs. A further argument, such as a mask or a hidden state, may hold them along another axis."""
-    axes = [a for a in (axis, 0, 1) if isinstance(value, Tensor) and a < value.ndim and value.shape[a] == N]
-    return value.index_select(axes[0], torch.tensor(rows, device=value.device)) if axes else value
+def _probe(model: nn.Module, given: Any, first: Tensor, axis: int) -> Probe:
+    N = first.shape[axis]
+    inputs = first.movedim(axis, 0).reshape(N, -1)
+    chosen = [0, N // 2, int((inputs - inputs[0] * 1.0).abs().nan_to_num().sum(1).argmax())] if N > 1 else [0] * 3
+
+    def outputs(rows: list[int], squares: bool) -> dict[Call, Tensor]:
+        def some(value: Any) -> Any:
+            """A further argument, such as a mask or a hidden state, may hold the inputs along another axis."""
+            if not isinstance(value, Tensor) or not squares and value.shape == (N, N) and value is not first:
+                return value
+            axes = [a for a in (axis, 0, 1) if a < value.ndim and value.shape[a] == N]
+            return value.index_select(axes[0], torch.tensor(rows, device=value.device)) if axes else value
+
+        with blame("the model", "it must also take a few inputs of x alone"):
+            return trace(model, mapped(some, given)).outputs
+
+    try:
+        three, two = outputs(chosen, True), outputs(chosen[::2], True)
+    except InputError:  # an (N, N) argument may be a mask over N steps
+        three, two = outputs(chosen, False), outputs(chosen[::2], False)
+    found = {call: own for call in three if call in two and (own := _layout(three[call], two[call]))}
+    layouts, agreeing = {call: own[0] for call, own in found.items()}, sum(own[1] <= 1 for own in found.values())
+    return Probe(axis, chosen, three, layouts, agreeing, len(three) > len(two))
 
 
-def _layout(three: Tensor, two: Tensor) -> tuple[Layout, bool] | None:
-    """How an output holds the inputs, also in an axis that they share with time, and whether its rows agree."""
+def _layout(three: Tensor, two: Tensor) -> tuple[Layout, float] | None:
+    """The layout under which the two passes agree best, and its error."""
     axes = [a for a, (m, n) in enumerate(zip(three.shape, two.shape, strict=False)) if m and 2 * m == 3 * n]
-    if not axes:
-        return None
-    errors, each = {}, three.shape[axes[0]] // 3
-    for outer in (n for n in range(1, each + 1) if each % n == 0):
-        a, b = _rows(three, (axes[0], outer), 3)[::2], _rows(two, (axes[0], outer), 2)
-        errors[outer] = float((a - b).norm() / (a.norm() + 1e-30)) if a.shape == b.shape else 0
-    outer = min(errors, key=lambda n: (errors[n] > 1e-3, n) if min(errors.values()) <= 1e-3 else (False, n))
-    return (axes[0], outer), errors[outer] <= max(
-        1e-3, 4 * torch.finfo(three.dtype).eps if three.is_floating_point() else 0
-    )
+    each = three.shape[axes[0]] // 3 if axes else 0
+    layouts = [Layout(axes[0], outer, each // outer) for outer in range(1, each + 1) if each % outer == 0]
+    errors = {layout: max(_error(three, layout, layout.rows(two, 2)), 1) for layout in layouts}
+    return min(errors.items(), key=lambda item: item[1], default=None)
 
 
-def _rows(output: Tensor, layout: Layout, N: int) -> Tensor:
-    axis, outer = layout
-    output = torch.view_as_real(output) if output.is_complex() else output
-    rows = output.unflatten(axis, (outer, N, -1)).movedim(axis + 1, 0).reshape(N, -1)
-    return rows if rows.dtype == torch.float64 else rows.float()
+def _error(three: Tensor, layout: Layout, again: Any) -> float:
+    """How far the rows of three inputs are from those of another pass, or two of them; up to 1 is rounding."""
+    rows: Any = layout.rows(three, 3)
+    k = min(rows.shape[1], again.shape[1])  # packed sequences are padded to the longest that is present
+    rows, again = rows[:, :k].nan_to_num(0, 0, 0), again[:, :k].nan_to_num(0, 0, 0)
+    eps = torch.finfo(three.dtype).eps if three.is_floating_point() else 0
+    rounding = 1e-3 * (rows - rows.mean(0)).norm() + 4 * eps * rows.norm() + 1e-30
+    return float((rows[:: 1 if len(again) == 3 else 2] - again).norm() / rounding)

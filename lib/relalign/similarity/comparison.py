@@ -93,6 +93,8 @@ def _compare(
             values = [*np.clip(values, -(metric not in NEVER_NEGATIVE), 1), p_values[metric][i]]
             rows.append([a[1], b[1], metric, *values, null])
     table = pd.DataFrame(rows, columns=["a", "b", "metric", "score", "low", "high", "p_value", "null"])
+    if len({type(name) for _, name in roster.seeds}) > 1:  # pandas would turn 1 into 1.0, and None into NaN
+        table = table.assign(**{side: pd.Series([row[i] for row in rows], dtype=object) for i, side in enumerate("ab")})
     said += notes.on_method(work.lengths, roster, resamples, bool(nulls)) + notes.on_signs(signs, roster)
     said += [line for kind in kinds for line in kind.notes()] + notes.on_sizes(kinds, nulls, list(roster.arrays))
     kept = {metric: dict(zip(roster.couples, estimates[metric], strict=True)) for metric in chosen}

@@ -16,6 +16,15 @@ MOST_CELLS, MOST_LINES = 10_000, 40
 TEX = {c: f"\\{c}" for c in "&%$#_{}"} | {c: f"{{{c}}}" for c in "[]*-`'"} | {"\\": r"\textbackslash{}"}
 TEX |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
 TEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
+GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi mathit{o} pi rho varsigma sigma tau"
+LETTERS = dict(zip("αβγδεζηθικλμνξοπρςστυφχψω", f"{GREEK} upsilon phi chi psi omega".split(), strict=True))
+LETTERS |= {c: LETTERS[c.lower()].title() for c in "ΓΔΘΛΞΠΣΥΦΨΩ"} | {
+    "≤": "leq",
+    "≥": "geq",
+    "≈": "approx",
+    "∞": "infty",
+}
+TEX |= {c: f"$\\{name}$" for c, name in LETTERS.items()} | {"−": "$-$"}  # pdflatex takes these only as mathematics
 
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:

@@ -57,10 +57,11 @@ class Rsa(Family):
 class Knn(Family):
     """The share of a row's nearest neighbours that two spaces have in common (Huh et al., 2024).
 
-    It is the cosine between their tables of links, which also serves when ties give a row more neighbours.
+    Rows that tie for the last places share them, which gives the mean score over all ways to break the ties.
     """
 
     most_scored, most_tested = 1000, 500
+    ceiling = 1.0  # the least that a space scores against itself
 
     def candidates(self, rows: Array) -> tuple[Array, int]:
         """(n, n): which rows may be neighbours, in a way that no reordering by the null changes; and how many are."""
@@ -73,21 +74,24 @@ class Knn(Family):
         return allowed, int(np.clip(allowed.sum(1).min() // 2, 1, NEIGHBOURS))
 
     def links(self, rows: Array) -> Any:
-        """(spaces, n * n), sparse: 1 where row j is a neighbour of row i."""
+        """(spaces, n * n), sparse: the chance that row j is a neighbour of row i."""
         (allowed, k), each = self.candidates(rows), []
         for z in self.work.spaces:
             gram = (some := z[rows]) @ some.T
             squares = np.where(allowed, gram.diagonal()[:, None] + gram.diagonal() - 2 * gram, np.inf)
-            reach = np.partition(squares, k - 1)[:, k - 1 : k] + 1e-12 * gram.diagonal().max()
-            each.append(sparse.csr_array((allowed & (squares <= reach)).reshape(1, -1), dtype=float))
+            reach, rounding = np.partition(squares, k - 1)[:, k - 1 : k], 1e-13 * gram.diagonal()[:, None] + 1e-30
+            inside = squares < reach - rounding
+            tied = allowed & ~inside & (squares <= reach + rounding)
+            shares = (k - inside.sum(1, keepdims=True)) / positive(tied.sum(1, keepdims=True))
+            each.append(sparse.csr_array((inside + tied * shares).reshape(1, -1)))
         return sparse.vstack(each)
 
     def scores(self, pairs: Array, samples: Array) -> Array:
         links, scores = self.links(self.rows), []
-        used = np.unique(links.indices)
+        used, self.ceiling = np.unique(links.indices), (links.power(2).sum(1) / positive(links.sum(1))).min()
         for mask in self.work.stage(masks(samples[:, self.rows], *np.divmod(used, len(self.rows)))):
             shared = ((kept := links[:, used[mask]]) @ kept.T).toarray()
-            scores.append(shared[*pairs.T] / np.sqrt(positive(shared.diagonal())[pairs].prod(1)))
+            scores.append(shared[*pairs.T] / np.sqrt(positive(kept.sum(1))[pairs].prod(1)))
         return np.array([scores])
 
     def statistic(self, rows: Array) -> Statistic:
@@ -105,4 +109,6 @@ class Knn(Family):
     def notes(self) -> list[str]:
         allowed, k = self.candidates(self.rows)
         near = "of a row's own trajectory" if resampling.can_swap(self.work.lengths) else "near it in time"
-        return [f"knn: {k} neighbours, leaving out the rows {near}; chance is {np.mean(k / allowed.sum(1)):.2g}"]
+        ties = f"; ties leave neighbours open, so a space scores as little as {self.ceiling:.2f} against itself"
+        chance = f"chance is {np.mean(k / allowed.sum(1)):.2g}" + ties * bool(self.ceiling < 0.99)
+        return [f"knn: {k} neighbours, leaving out the rows {near}; {chance}"]

@@ -9,7 +9,7 @@ from relalign.errors import InputError
 from relalign.similarity.spaces import Family, principal, whitened
 
 DELAYS = 16
-AXES = 32  # of a space that are looked at
+AXES = 512  # of a space that are looked at, and at most a tenth of its rows
 DIRECTIONS = 8  # of those, the most predictable
 VARIANCE, RANK = 0.95, 16  # the share of the delay embedding that a fit keeps, and its most modes
 LEAST_STEPS, LEAST_ROWS = 6, 100
@@ -22,7 +22,8 @@ def predictable(z: Array, steps: Array) -> Array:
     """
     z = whitened(principal(z, min(AXES, len(z) // 10)).copy())
     axes, correlations, _ = np.linalg.svd(z[1:][steps].T @ z[:-1][steps] / steps.sum())
-    return (z @ axes * correlations**2)[:, :DIRECTIONS]
+    chance = 4 * (share := z.shape[1] / steps.sum()) * (1 - share)  # the most that white noise reaches
+    return (z @ axes * (correlations**2 - chance).clip(1e-3))[:, :DIRECTIONS]
 
 
 @dataclass(eq=False)
@@ -48,7 +49,8 @@ class Dsa(Family):
         rows = np.flatnonzero(sample)
         pieces = np.split(z[rows], np.flatnonzero((np.diff(rows) > 1) | (np.diff(self.trials[rows]) > 0)) + 1)
         windows = [np.lib.stride_tricks.sliding_window_view(x, self.delays, 0) for x in pieces if len(x) > self.delays]
-        hankels = [w.reshape(len(w), -1) for w in windows]
+        if not (hankels := [w.reshape(len(w), -1) for w in windows]):
+            raise InputError("dsa has too few long trajectories for an interval; drop the short ones, or resamples=0")
         variances, axes = np.linalg.eigh(sum(h.T @ h for h in hankels))
         most = min(RANK, (variances > 1e-8 * variances[-1]).sum(), sum(len(h) - 1 for h in hankels) // 2)
         needed = np.searchsorted(np.cumsum(variances[::-1]) / variances.sum(), VARIANCE) + 1
@@ -78,7 +80,9 @@ class Dsa(Family):
         return np.array([[*scores, scores[0]]])
 
     def notes(self) -> list[str]:
-        return [
+        most = min(AXES, self.work.N // 10)
+        cut = f"dsa: of a space with more than {most} dimensions only the leading {most} count, so its units matter"
+        return [cut] * any(z.shape[1] > most for z in self.work.spaces) + [
             f"dsa: linear dynamics of {self.delays} delays, for rows that are even steps in time; it ignores which "
             "row goes with which, so no reordering can test it: ask `closer` whether one pair is nearer than another"
         ]

@@ -36,7 +36,7 @@ class Estimate:
         """The error that is exceeded with this probability, from the jackknife's variance and those of the seeds.
 
         Variances with equal degrees of freedom are pooled after Welch. The others each keep their own t (Banerjee,
-        1961), since pooling trusts a few seeds too much whenever they happen to agree.
+        1960), since pooling trusts a few seeds too much whenever they happen to agree.
         """
         variances = defaultdict(list, {len(self.folds) - 1: [(len(self.folds) - 1) * self.folds.var()]})
         for own in (own for own in self.seeds.values() if len(own) > 1):

@@ -87,6 +87,6 @@ def on_sizes(kinds: list[Family], nulls: dict[str, resampling.Null], labels: lis
     if wide := [name for name, k in widths.items() if k > work.N]:
         notes.append(
             f"more features than rows in {listing(wide)}: unrelated spaces then score above 0, procrustes "
-            "most, so read the intervals and p-values; check too that rows are samples"
+            "most, so judge by intervals and p-values; check too that rows are samples"
         )
     return notes

@@ -71,7 +71,9 @@ class Comparison:
         values[i, j] = own.score
         if not self._across:
             values[j, i] = own.score
-        return pd.DataFrame(values, *(pd.Index(list(side), tupleize_cols=False) for side in (rows, columns)))
+        return pd.DataFrame(
+            values, *(pd.Index(list(side), own.a.dtype, tupleize_cols=False) for side in (rows, columns))
+        )
 
     def plot(self, metrics: Iterable[str] | None = None) -> "Figure":
         """A heatmap for each metric, on one colour scale. `.savefig("name.pdf")` gives vector output."""

@@ -115,6 +115,8 @@ def _transient(x: Array) -> float:
     for width in 2 ** np.arange(int(np.log2(len(x) / 8)) + 1):
         means = x[: len(x) // width * width].reshape(-1, width, x.shape[1]).mean(1)
         start = max(len(means) // 4, 1)
+        if width > 1:  # one spike among the first rows is no transient
+            means[0] = np.delete(x[:width], np.vecdot(x[:width], x[:width]).argmax(), 0).mean(0)
         means = means - means[start:].mean(0)
         if (lengths := np.vecdot(means, means))[0] > lengths[start:].max():
             found.append(_excess(means[:1], means[start :: max(len(means) // 100, 1)], 0.002))

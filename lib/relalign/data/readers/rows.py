@@ -71,7 +71,7 @@ def check_values(table: Table) -> None:
             nines = re.fullmatch(r"-?(9{3,}(\.9+)?|99\.9+)|-99", f"{value:.7g}")
             if len(rest) > len(x) / 2 and np.abs(rest - value).min() > (2 if nines else 100) * np.ptp(rest) > 0:
                 place = f"{table.where((column == value).argmax())}, {table.column(j)} is {value:g}"
-                fix = "fill it in or remove the row, or give raw=True if it is data"
+                fix = "fill it in or remove the row, or read it with raw=True (ra.read) if it is data"
                 raise InputError(f"{place}, far from all else, like a mark for a missing value; {fix}")
 
 
