@@ -130,12 +130,13 @@ result = ra.compare({name: ra.read(z, raw=True) for name, z in spaces.items()}, 
 table = result.table
 
 fig, ax = plt.subplots(figsize=(7, 3.8))
-ax.hlines(table.a + " and " + table.b, table.low, table.high)
-ax.plot(table.score, table.a + " and " + table.b, "o")
+pairs = table.a + " and " + table.b + np.where(table["null"].str.contains("invalid"), " (no valid test)", "")
+ax.hlines(pairs, table.low, table.high)
+ax.plot(table.score, pairs, "o")
 ax.invert_yaxis()
 ax.set_xlabel("alignment with 95% interval")
 assert recording or (table.p_value < 0.05).all()
-print(*result.notes[:2], sep="\n")
+print(*result.notes[: None if recording else 2], sep="\n")
 
 # %% [markdown]
 # Where the test part is a single series, the p-values come from shifting one space in time against the other, which

@@ -70,7 +70,7 @@ def _compare(
     arrays, trials, said = matched(roster.arrays, groups, raw)
     _check_spaces(arrays, chosen, whiten)
     stages = len({FAMILIES[metric] for metric in chosen}) * (2 if resamples else 1) + 1
-    with tqdm(total=stages + 1e-6, bar_format=BAR, delay=3, mininterval=1, miniters=0, leave=False) as bar:
+    with tqdm(total=stages + 1e-6, bar_format=BAR, delay=3, mininterval=1, miniters=0) as bar:
         work = Work([], np.bincount(trials), int(anchors), bool(whiten), int(seed), bar.update)
         work = replace(work, spaces=[_prepare(name, arrays.pop(name), whiten) for name in work.stage(list(arrays))])
         kinds = families(work, chosen)
@@ -82,6 +82,7 @@ def _compare(
                 estimates[metric] = [Estimate.of(own, *couple) for own, couple in each]
         p_values, nulls = _tests(kinds, roster, resamples)
         signs = _signs(work, roster) if resamples else {}
+        bar.n = bar.total
 
     rows = []
     for i, (a, b) in enumerate(roster.couples):

@@ -109,6 +109,8 @@ def page(matrices: dict[str, pd.DataFrame], square: bool, table: pd.DataFrame, n
         ]
         maps.append(f'<table style="margin:0"><tr><th>{metric}</th>{head}</tr>{"</tr>".join(lines)}</tr></table>')
     heatmaps = "".join(maps) or "There are too many spaces for a heatmap here; see <code>.plot()</code>."
+    if maps and not numbered:
+        heatmaps += f"<p>From {shade.norm.vmin:z.2f} (dark) to 1 (yellow). Point at a cell for its score.</p>"
     rows = formatted(table).to_html(index=False, max_rows=600, border=0)
     shown = " open" * (len(table) <= 18)
     return (
