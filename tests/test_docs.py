@@ -96,17 +96,26 @@ def shares_of_the_core():
 
 
 def speed_of_compare():
-    rows = table("speed_compare").itertuples()
-    return lines([f"{r.rows:,} x {r.features}", f"{r.seconds:.0f}", f"{r.peak_gb:.1f}"] for r in rows)
+    def cells(r):
+        numbers = (r.plain_seconds, r.scores_seconds, r.seconds, r.peak_gb)
+        return [f"{r.spaces} of {r.rows:,} x {r.features:,}", *(f"{x:.1f}".replace("nan", "") for x in numbers)]
+
+    return lines(map(cells, table("speed_compare").itertuples()))
 
 
 def calibration():
     t = table("calibration")
     false, true = (t.significant[t.spaces == kind] for kind in ("independent", "copy"))
+    nulls, equal = table("calibration_nulls"), table("calibration_closer").query("equal")
+    walks = nulls.query("scenario == '12 random walks' and metric in ['cka', 'procrustes']")
     rows = [
         ["independent spaces with p < 0.05", f"{false.max():.1%}", "at most 8%"],
         ["copies with p < 0.05", f"{true.min():.1%}", "at least 95%"],
         ["95% intervals that cover", f"{t.covered.min():.1%}", "at least 88%"],
+        ["strained nulls with p ≤ 0.05 and no mark", f"{nulls.unmarked.max():.1%}", "at most 8%"],
+        ["`cka` and `procrustes` reach 0 for 12 random walks", f"{walks.reaches_zero.min():.1%}", "at least 88%"],
+        ["`closer` with p < 0.05", f"{equal.significant.max():.1%}", "at most 8%"],
+        ["intervals of `closer` that cover", f"{equal.covered.min():.1%}", "at least 88%"],
     ]
     return lines(rows)
 
