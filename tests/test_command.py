@@ -156,6 +156,28 @@ def test_the_time_limit_stops_the_command(tmp_path):
     assert command.returncode == 75 and "time limit reached" in errors and "Traceback" not in errors
 
 
+DIES_AT_THE_LIMIT = """
+import sys, threading, time
+from relalign import cli
+from relalign.cli import execute
+
+killed = threading.Event()
+execute.stop_children = lambda: (killed.set(), time.sleep(3))
+
+def run_study(args):
+    killed.wait()
+    raise cli.BrokenExecutor
+
+cli.run_study = run_study
+sys.exit(cli.main())
+"""
+
+
+def test_a_kernel_that_the_time_limit_kills_is_no_failure():
+    done = subprocess.run([sys.executable, "-c", DIES_AT_THE_LIMIT, "run", "--time-limit", "1"], capture_output=True)
+    assert done.returncode == 75 and b"time limit reached" in done.stderr
+
+
 def test_a_recording_and_a_plugin_reach_the_tables_and_figures(tmp_path):
     rng = np.random.default_rng(0)
     trials = [

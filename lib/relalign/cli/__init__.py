@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, wait
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from relalign.errors import InputError, ResourceError, enough_memory
 
 BAD_INPUT, TIME_LIMIT = 2, 75  # exit statuses; 75 is the convention for "try again"
 RESUME = "progress is saved, and the same command resumes"
+STOPPING = threading.RLock()  # held from a stop until the exit, so that the kernels it kills are no failure
 
 
 def run_study(args: argparse.Namespace) -> None:
@@ -47,6 +48,7 @@ def stop_when_told(time_limit: float | None) -> None:
     from relalign.cli.execute import stop_children
 
     def stop(reason: str, status: int) -> None:
+        STOPPING.acquire()
         with open(os.dup(2), "w") as terminal:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # papermill would report the kernel's death
             stop_children()
@@ -99,7 +101,9 @@ def run_command(args: argparse.Namespace) -> int:
     stop_when_told(args.time_limit)
     try:
         with ThreadPoolExecutor() as pool:  # in the main thread, papermill would take over the signals
-            pool.submit(run_study, args).result()
+            wait([study := pool.submit(run_study, args)])
+        with STOPPING:
+            study.result()
     except (DeadKernelError, BrokenExecutor):
         return fail(f"the notebook's kernel died, perhaps for lack of memory; {RESUME}", 1)
     except PapermillExecutionError as error:
