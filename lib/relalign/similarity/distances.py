@@ -61,7 +61,7 @@ class Knn(Family):
     """
 
     most_scored, most_tested = 1000, 500
-    ceiling = 1.0  # the least that a space scores against itself
+    least = 1.0  # the least that a space scores against itself
 
     def candidates(self, rows: Array) -> tuple[Array, int]:
         """(n, n): which rows may be neighbours, in a way that no reordering by the null changes; and how many are."""
@@ -88,7 +88,7 @@ class Knn(Family):
 
     def scores(self, pairs: Array, samples: Array) -> Array:
         links, scores = self.links(self.rows), []
-        used, self.ceiling = np.unique(links.indices), (links.power(2).sum(1) / positive(links.sum(1))).min()
+        used, self.least = np.unique(links.indices), (links.power(2).sum(1) / positive(links.sum(1))).min()
         for mask in self.work.stage(masks(samples[:, self.rows], *np.divmod(used, len(self.rows)))):
             shared = ((kept := links[:, used[mask]]) @ kept.T).toarray()
             scores.append(shared[*pairs.T] / np.sqrt(positive(kept.sum(1))[pairs].prod(1)))
@@ -109,6 +109,6 @@ class Knn(Family):
     def notes(self) -> list[str]:
         allowed, k = self.candidates(self.rows)
         near = "of a row's own trajectory" if resampling.can_swap(self.work.lengths) else "near it in time"
-        ties = f"; ties leave neighbours open, so a space scores as little as {self.ceiling:.2f} against itself"
-        chance = f"chance is {np.mean(k / allowed.sum(1)):.2g}" + ties * bool(self.ceiling < 0.99)
+        ties = f"; ties leave neighbours open, so a space scores as little as {self.least:.2f} against itself"
+        chance = f"chance is {np.mean(k / allowed.sum(1)):.2g}" + ties * bool(self.least < 0.99)
         return [f"knn: {k} neighbours, leaving out the rows {near}; {chance}"]
