@@ -64,7 +64,8 @@ print(f"{len(of_mlp)} layers of the MLP and {len(of_gru)} calls in the GRU:", *l
 
 # %% [markdown]
 # `against=` scores only the pairs across two sets, and `resamples=0` skips the intervals and p-values. The GRU's cell
-# is called once for each step of the forecast; a few of its calls are enough.
+# is called once for each step of the forecast; a few of its calls are enough. The MLP's layers run down, the GRU's
+# across.
 
 # %%
 some = {name: z for name, z in of_gru.items() if "#" not in name or name.endswith("0")}
@@ -124,7 +125,8 @@ result
 #
 # $$\Delta = \text{score}(a, b) - \text{score}(a, c),$$
 #
-# and its p-value is small if $\Delta > 0$. Choose the three names before you look at the table.
+# and its p-value is small if $\Delta$ is clearly above 0, and near 1 if it is clearly below. Put your own three
+# names into the cell, and choose them before you see the scores.
 
 # %%
 if len(spaces) > 2:
