@@ -17,9 +17,9 @@ from relalign.atomic import writing
 from relalign.cli.execute import execute, execute_together
 from relalign.cli.kernels import elsewhere
 from relalign.errors import InputError
-from relalign.study.results import KINDS, RUNS, SWEEP, Results, code_record
+from relalign.study.results import KINDS, RUNS, SURVEY, SWEEP, Results, code_record
 
-STAND_ALONE = {"01", "02", "08e", "09f", "11", "12", "13"}  # notebooks that read nothing from 03
+STAND_ALONE = {"01", "02", "08e", "09f", "11", "12", "13", "14", "14b", "14c"}  # notebooks that read nothing from 03
 
 
 def run(
@@ -113,7 +113,8 @@ def redraw(out: Path) -> Results:
     files, paths = results.provenance()["files"], pairs.find()
     if SWEEP in files:
         elsewhere(bring_up_to_date, None, out.absolute(), {})
-        paths = {n: path for n, path in paths.items() if n == "07" or n in map(pairs.maker, files)}
+    if SWEEP in files or SURVEY in files:
+        paths = {n: path for n, path in paths.items() if n == "07" and SWEEP in files or n in map(pairs.maker, files)}
     with locked(out), tempfile.TemporaryDirectory() as scratch:
         cut = {Path(scratch, path.name): figure_cells(path) for path in paths.values()}
         execute_together({path: notebook for path, notebook in cut.items() if notebook.cells}, {"out": str(out)})

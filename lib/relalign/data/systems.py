@@ -12,7 +12,7 @@ import numpy as np
 from numpy import cos, pi, sin
 from numpy.random import Generator
 
-from relalign.data import Dataset, dynamics, make_dataset
+from relalign.data import Dataset, catalogue, dynamics, make_dataset
 from relalign.data.dynamics import Rule, integrate, iterate
 from relalign.data.wake import wake_blocks
 from relalign.errors import InputError, blame, check_choice, check_count, check_new_name
@@ -102,28 +102,15 @@ def skew_trajectory(s: System, field: Rule, nominal: np.ndarray, rng: Generator)
 
 def dysts_system(name: str) -> System:
     """A flow of the dysts catalogue, by default at 100 steps per dominant period."""
-    state = np.random.get_state()  # dysts reseeds NumPy's global generator
-    try:
-        from dysts import flows
-        from dysts.systems import get_attractor_list
-
-        check_choice("dysts flow", name, get_attractor_list("continuous_no_delay"))
-        flow = getattr(flows, name)()
-    except ImportError:
-        raise InputError(f"dysts:{name} needs the dysts package; run `pip install dysts`") from None
-    finally:
-        np.random.set_state(state)
+    flow = catalogue.equations(name)
     parameters = {key: value for key, value in flow.params.items() if np.isscalar(value)}
     return System(partial(dysts_orbit, name), dt=flow.period / 100, warmup=50, parameters=parameters)
 
 
 def dysts_orbit(name: str, s: System, rng: Generator) -> np.ndarray:
     """Separate stretches of one long orbit on the attractor."""
-    from dysts import flows
-
-    count, state = 3 * s.n, np.random.get_state()
+    flow, count, state = catalogue.equations(name), 3 * s.n, np.random.get_state()  # dysts reseeds the global generator
     try:
-        flow = getattr(flows, name)()
         flow.transform_params(lambda key, value, system=None: s.parameters.get(key, value))
         start = np.asarray(flow.ic, dtype=float) * (1 + rng.normal(0, 1e-3, len(flow.ic)))
         options = {"pts_per_period": round(flow.period / s.dt, 9), "method": "LSODA", "rtol": 1e-8, "atol": 1e-10}

@@ -102,11 +102,12 @@ def resolve(profile: str, changes: Mapping[str, Any]) -> Settings:
     lists = {
         "systems": (systems or list(current.systems)[:1]) + current.added_systems,
         "models": current.models + current.added_models,
+        "flows": s.flows,
         "plugins": (),
     }
     changes |= {name: names(changes.get(name, usual)) for name, usual in lists.items()}
     s = replace(s, **changes)
-    for name in ("systems", "models"):
+    for name in ("systems", "models", "flows"):
         if not getattr(s, name):
             raise InputError(f"{name} is empty; give one or more names, separated by commas")
     check_choice("solver", s.solver, SOLVERS)

@@ -10,7 +10,7 @@ from relalign.errors import InputError
 from relalign.fingerprint import digest
 from relalign.study import define
 from relalign.study.provenance import scoring_changes, training_changes
-from relalign.study.results import RUNS, SWEEP, Results, code_record, dependents, of_training, remake, sha256
+from relalign.study.results import RUNS, SURVEY, SWEEP, Results, code_record, dependents, of_training, remake, sha256
 
 AGAIN = "run this notebook again from its first cell"
 SAVED = f"a definition cell was saved after this notebook had started; {AGAIN}"
@@ -61,7 +61,7 @@ class Ledger:
             self.check_inputs(record, inputs)
             if file == SWEEP:
                 self._start_training(record, content, now)
-            if file == SWEEP or "profile" not in record:
+            if file == SWEEP or "profile" not in record or file == SURVEY and SWEEP not in files:
                 record |= study()
             trained = {"seeds": record["parameters"].get("seeds")} if SWEEP in inputs or RUNS in inputs else {}
             entry = enter(record, now | trained) | {"inputs": inputs} | ({"whole": True} if whole else {})

@@ -11,7 +11,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.colors import FuncNorm, to_hex
+from matplotlib.colors import FuncNorm, LinearSegmentedColormap, to_hex
 from matplotlib.lines import Line2D
 
 from relalign.models import family
@@ -46,6 +46,7 @@ SYSTEM_NAMES = {
 
 
 CYCLE = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#949494", "#56b4e9")
+SIGNED = LinearSegmentedColormap.from_list("signed", ["#d55e00", "#6e6e6e", "#0072e2"])  # for lines on white
 STYLE = {
     "font.size": 9, "axes.titlesize": 10, "axes.labelsize": 9, "legend.fontsize": 9, "legend.frameon": False,
     "xtick.labelsize": 8, "ytick.labelsize": 8, "axes.spines.top": False, "axes.spines.right": False,
@@ -195,6 +196,9 @@ def stamp(figure: Any, table: pd.DataFrame | None, basis: dict, note: str = "", 
     parts = []
     if table is not None:
         seeds = table.seed.nunique() if "seed" in table else basis["seeds"]
+        if "max_steps" in table and len(table):  # runs that record their own size
+            own = {"L": int(table.L.iloc[0]), "max_epochs": 1, "steps_per_epoch": int(table.max_steps.iloc[0])}
+            basis = basis | {"settings": basis["settings"] | own}
         parts += [basis_label(basis), f"{seeds} seed{'s' * (seeds != 1)}"]
         if table.attrs.get("file") == "tables/runs.csv" and table.diverged.any():
             parts.append(f"{table.diverged.sum()} of {len(table)} final runs diverged (see Figure 7)")

@@ -27,6 +27,7 @@ from relalign.study import format1
 FORMAT = 2
 KINDS = ("tables", "latents", "figures", "notebooks")
 SWEEP, RUNS = "tables/sweep.csv", "tables/runs.csv"  # the first and the last file of a training
+SURVEY = "tables/survey.csv"  # notebook 14's training, which needs no other
 TEXT = dict.fromkeys(
     ("system", "model", "a", "b", "profile", "run", "version"), str
 )  # a recording may be called "007" or "NA"

@@ -14,6 +14,7 @@ class Settings:
 
     systems: tuple[str, ...] = ()  # those of notebook 01
     models: tuple[str, ...] = ()  # those of notebook 02
+    flows: tuple[str, ...] = ("1/1",)  # of notebook 14: names in the dysts catalogue, or shares of it
     seeds: int = 5
     L: int = 144
     H: int = 50
@@ -39,13 +40,14 @@ class Settings:
 
 
 MACHINE = ("device", "workers", "scheduler", "checkpoint_seconds")  # where and how it runs, not what
-GRID = ("systems", "models", "seeds", "plugins")  # which runs there are, not how each is trained
+GRID = ("systems", "models", "flows", "seeds", "plugins")  # which runs there are, not how each is trained
 SCORING = ("method", "reference", "anchors")  # a change of these retrains nothing
 PAPER = Settings()
-QUICK = replace(PAPER, seeds=2, L=32, max_epochs=8, trials=4, trial_share=0.125)
+FEW_FLOWS = ("Aizawa", "Chen", "Chua", "Duffing", "HyperPang", "SprottD")
+QUICK = replace(PAPER, flows=FEW_FLOWS, seeds=2, L=32, max_epochs=8, trials=4, trial_share=0.125)
 SMOKE = replace(
     QUICK, systems=("lorenz", "logistic_map"), L=8, H=10, windows=200, anchors=20, batch=16, steps_per_epoch=8,
-    max_epochs=2, trials=2, trial_share=0.25, width=8, workers=1,
+    max_epochs=2, trials=2, trial_share=0.25, width=8, workers=1, flows=("Chen", "PanXuZhou", "Rucklidge"),
 )  # fmt: skip
 PROFILES = {"smoke": SMOKE, "quick": QUICK, "paper": PAPER}
 

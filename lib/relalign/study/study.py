@@ -11,6 +11,7 @@ import pandas as pd
 
 from relalign import pairs
 from relalign.data import Dataset, window_starts
+from relalign.data.catalogue import select_flows
 from relalign.engine.checks import check_jobs
 from relalign.engine.grid import train
 from relalign.engine.keys import takes_loss
@@ -29,6 +30,7 @@ from relalign.study.ledger import Ledger
 from relalign.study.rescore import rescore
 from relalign.study.results import (
     RUNS,
+    SURVEY,
     SWEEP,
     Results,
     latents_file,
@@ -57,7 +59,7 @@ class Study:
         in_lab = Path.cwd() == pairs.NOTEBOOKS and place.parts[:1] == ("runs",) and not place.exists()
         folder = Results(home / place if in_lab or not out else place)  # JupyterLab works in notebooks/
         record = folder.provenance() if profile or out else {"files": {}}
-        trained = SWEEP in record["files"] and profile in (None, record.get("profile"))
+        trained = bool({SWEEP, SURVEY} & record["files"].keys()) and profile in (None, record.get("profile"))
         self.live, self.changes = bool(profile or trained), dict(changes or {})
         if not self.live and changes:
             raise InputError('the published study cannot be changed; set profile = "quick" to run your own')
@@ -150,6 +152,8 @@ class Study:
         check_reference(self.method, s)
         for model in s.models:
             check_choice("model", model, MODELS)
+        if "flows" in self.changes:
+            select_flows(s.flows)
         for data in self.data.values():
             counts = [len(window_starts(split, s.L + s.H)) for split in (data.train, data.val, data.test)]
             if (N := min(s.windows, counts[-1])) < max(2, s.anchors):

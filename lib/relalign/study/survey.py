@@ -1,0 +1,107 @@
+"""What notebooks 14 to 14c share: which flows are surveyed, their data, their jobs, and intervals over flows."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from relalign.data import Dataset, make_dataset
+from relalign.data.catalogue import Flow, Unusable
+from relalign.engine.run import Run
+from relalign.engine.workers import one_thread
+from relalign.study.study import Study
+from relalign.study.verdicts import Part
+from relalign.training import Job
+
+STEPS = 50  # to a Lyapunov time
+CAPS = {"L": 32, "max_epochs": 32, "seeds": 2}
+GROUP = 8  # flows that are in memory at once
+
+
+def lyapunov_time(flow: Flow, periods: int = 500) -> float:
+    """From the growth of a small gap over two halves of an orbit. On a regular one it stays below about e^7."""
+    halves = flow.growth(flow.start, 50 + periods, flow.period)[50:].reshape(2, -1).sum(1)
+    if halves.max() < 10:
+        raise Unusable("is not chaotic from the catalogue's start")
+    if halves.min() < max(10, halves.max() / 2):
+        raise Unusable("has no steady exponent")
+    return float(f"{periods * flow.period / halves.sum():.3g}")
+
+
+def flow_data(flow: Flow, time: float, n: int = 20, T: int = 500) -> Dataset:
+    """3 n stretches of one orbit, a Lyapunov `time` apart, dealt at random into the three splits."""
+    states = flow.orbit(flow.start, 10 * STEPS + 3 * n * (STEPS + T), time / STEPS)[10 * STEPS :]
+    if flow.growth(states[-1], 40, time).sum() < 10:  # a quarter of what is expected
+        raise Unusable("leaves its chaos")
+    x = flow.observe(states)
+    first, second = np.array_split(x, 2)
+    if (np.abs(first.mean(0) - second.mean(0)) >= 1.5 * x.std(0)).any():  # a steady drift gives 1.73
+        raise Unusable("has a coordinate that drifts or stands still")
+    stretches = x.reshape(3 * n, STEPS + T, -1)[np.random.default_rng(0).permutation(3 * n), STEPS:]
+    train, val, test = map(list, np.split(stretches, 3))
+    return make_dataset(f"dysts:{flow.name}", train, val, test, time / STEPS)
+
+
+def sizes(study: Study) -> dict[str, int]:
+    """The profile's, cut down to `CAPS` unless you have set them."""
+    s = vars(study.settings)
+    return {name: s[name] if name in study.changes else min(s[name], cap) for name, cap in CAPS.items()}
+
+
+def data_of(study: Study, flow: Flow, time: float) -> Dataset:
+    T = max(100 if study.profile == "smoke" else 500, 2 * (sizes(study)["L"] + study.settings.H))
+    return flow_data(flow, time, T=T)
+
+
+def surveyed(study: Study, systems: Iterable[str]) -> Iterator[Dataset]:
+    """The data of some rows of the survey, made again one at a time."""
+    times = study.table("survey_flows").set_index("system").lyapunov_time
+    return (data_of(study, Flow(system.removeprefix("dysts:")), times[system]) for system in systems)
+
+
+def jobs_on(study: Study, data: Dataset, choices: Mapping[str, dict], **more: Any) -> list[Job]:
+    """Every seed of each model, with its hyperparameters."""
+    size = sizes(study)
+    seeds = size.pop("seeds")
+    return [study.job(data, m, seed, **size | own | more) for m, own in choices.items() for seed in range(seeds)]
+
+
+def choices_of(survey: pd.DataFrame, system: str) -> dict[str, dict]:
+    return {row.model: json.loads(row.choices) for row in survey[survey.system == system].itertuples()}
+
+
+def train_by_flow(
+    study: Study, datasets: Iterable[Dataset], plan: Callable[[Dataset], list[Job]], score: Callable[[list[Run]], Any]
+) -> list:
+    """`score` of each flow's runs. Only a `GROUP` of flows is held, and trained, at a time."""
+    found, waiting = [], iter(datasets)
+    while group := [data for _, data in zip(range(GROUP), waiting, strict=False)]:
+        runs = study.train([job for data in group for job in plan(data)], f"{group[0].name} to {group[-1].name}")
+        with one_thread():
+            found += [score([run for run in runs if run.job.data is data]) for data in group]
+        del runs, group
+    return found
+
+
+def size_of(job: Job) -> dict[str, int]:
+    return {"L": job.config.L, "H": job.config.H, "batch": job.batch, "max_steps": job.max_epochs * job.steps_per_epoch}
+
+
+def describe_survey(table: pd.DataFrame) -> str:
+    first, counts = table.iloc[0], table[["system", "model", "seed"]].nunique()
+    size = "{system} flows x {model} models x {seed} seeds".format(**counts)
+    return f"{size}, at L = {first.L:g} with {first.max_steps:,g} batches of {first.batch:g} ({first.profile} profile)"
+
+
+def mean_over_flows(values: Sequence[float] | pd.Series, tests: int = 1) -> tuple[float, float, float]:
+    """Of one value per flow, with Student's interval. The intervals of that many `tests` hold together at 95%."""
+    known = pd.Series(values, dtype=float).replace([np.inf, -np.inf], np.nan).dropna()
+    half = stdtrit(len(known) - 1, 1 - 0.025 / tests) * known.sem() if len(known) > 1 else np.inf
+    return known.mean(), known.mean() - half, known.mean() + half
+
+
+def ruled(part: Part, interval: tuple[float, float, float]) -> dict[str, Any]:
+    return dict(zip(("estimate", "low", "high"), interval, strict=True)) | {"verdict": part.decide(*interval[1:])}
