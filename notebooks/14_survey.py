@@ -1,0 +1,363 @@
+# ---
+# jupyter:
+#   jupytext:
+#     cell_metadata_filter: tags,-all
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+# %% [markdown]
+# # 14. A survey of chaotic flows
+#
+# **Does training bring different forecasters closer to each other, across a hundred chaotic systems?**
+#
+# A linear map nearly solves most of the paper's systems. This notebook asks its question of the dysts catalogue
+# (Gilpin, 2021), at a horizon where that is not so. [14b](14b_dynamics.ipynb) asks whether aligned models share their
+# dynamics, and [14c](14c_intervention.ipynb) whether alignment is a cause. No notebook before 14 needs to have run.
+# [docs/survey.md](../docs/survey.md) lists every rule.
+
+# %% tags=["parameters"]
+profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
+out = None  # where your own study is kept; None means runs/<profile>
+changes = {}  # settings that differ from the profile, such as {"flows": "Chen,Chua"}
+models = None  # which of your study's models; None means those in `changes`, or else one of each family
+
+# %% tags=["setup"]
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+import relalign as ra
+from relalign.data import Dataset, sample_windows
+from relalign.data.catalogue import Flow, Unusable, select_flows
+from relalign.errors import InputError
+from relalign.grid import Run
+from relalign.relative import Scorer, zscore
+from relalign.study import Study, define, plots, survey
+from relalign.study.controls import linear_mse, persistence_mse
+from relalign.study.measures import Evidence
+from relalign.study.survey import mean_over_flows, ruled
+from relalign.study.variants import choose, diverged_note, say
+from relalign.study.verdicts import Part, estimate, verdicts
+
+study = Study(profile, out, changes)
+print(study)
+
+# %% [markdown]
+# ## One Lyapunov time
+#
+# Every flow is sampled so that 50 steps, the horizon $H$, are the time $1/\lambda$ in which a small error grows
+# $e$-fold. We measure $\lambda$, since the catalogue's own is often too high. For Rössler's flow, the textbook value
+# is 0.071.
+
+# %%
+plots.source(survey.lyapunov_time, survey.flow_data)
+
+# %%
+rossler = Flow("Rossler")
+assert abs(1 / (time := survey.lyapunov_time(rossler)) - 0.071) < 0.01
+print(f"the catalogue lists {rossler.own.maximum_lyapunov_estimated:.3f}")
+window = sample_windows((example := survey.flow_data(rossler, time, n=5)).test, L=32, H=50, N=1)
+_, ax = plt.subplots(figsize=(7, 1.8))
+ax.plot(range(-31, 1), window.past[0], ".-", color="0.6")
+ax.plot(range(1, 51), window.future[0], ".-")
+_ = ax.set(xlabel="steps from the present", title="A window of Rössler's flow, and what is to be forecast")
+
+# %% [markdown]
+# ## The settings
+#
+# One setting of each model serves all flows: that with the lowest mean log validation error on four flows, which are
+# then left out. Sizes are not tuned, because two of the scores below depend on the size of a latent.
+
+# %%
+TUNING = ("Rossler", "Halvorsen", "SprottB", "HyperLu")
+
+
+def candidates(model: str) -> list[dict]:
+    space = {
+        k: values[:1] if k in ("width", "k", "dropout") else values for k, values in study.search_space(model).items()
+    }
+    first, *others = (dict(zip(space, values, strict=True)) for values in product(*space.values()))
+    count = study.settings.trials * (2 if model == "esn" else 1)
+    return [first, *(others[i] for i in sorted(np.random.default_rng(0).permutation(len(others))[: count - 1]))]
+
+
+_, names = choose(study, None, models)
+if study.live:
+    s, size = study.settings, survey.sizes(study)
+    flows = [name for name in select_flows(s.flows) if name not in TUNING]
+    steps = max(1, round(s.trial_share * size["max_epochs"] * s.steps_per_epoch))
+    short, plan = (
+        {"L": size["L"], "max_epochs": 1, "steps_per_epoch": steps},
+        [(m, c) for m in names for c in candidates(m)],
+    )
+    tried = survey.train_by_flow(
+        study,
+        (
+            survey.data_of(study, f, survey.lyapunov_time(f))
+            for f in map(Flow, TUNING[2:3] if study.profile == "smoke" else TUNING)
+        ),
+        lambda data: [study.job(data, m, 1000, **short | c) for m, c in plan],
+        lambda runs: pd.DataFrame(map(Run.summary, runs)).assign(choices=[json.dumps(c) for _, c in plan]),
+    )
+    study.save_table("survey_sweep", (tried := pd.concat(tried))[["system", "model", "choices", "val_mse", "diverged"]])
+    errors = np.log(tried.val_mse.fillna(np.inf)).groupby([tried.model, tried.choices], sort=False).mean()
+    chosen = {model: json.loads(errors[model].idxmin()) for model in names}
+
+# %% [markdown]
+# ## Three scores, three targets, two controls
+#
+# Each run is scored against the runs of the *other models*, the *true* state and the *future* window: by the study's
+# score, by the same after whitening, which undoes linear maps ([notebook 08f](08f_score.ipynb)), and by the share of
+# mutual neighbours. The same is done for the run before training, and for a random projection of the window as wide as
+# its latent. The ESN's latent is not trained, so it is never among the other models.
+
+# %% tags=["setup"]
+MEASURES = {"alignment": "the study's score", "whitened": "whitened", "knn": "mutual neighbours"}
+TARGETS = {"models": "other models", "true": "the state", "future": "the future"}
+
+
+def whiten(z: Tensor) -> Tensor:
+    U, sigma, _ = torch.linalg.svd(zscore(z), full_matrices=False)
+    return U[:, : max(1, (sigma > 1e-6 * sigma[0]).sum())]  # fainter directions are float32's rounding
+
+
+def score_spaces(
+    latents: list, models: list[str], scorer: Scorer, future: Tensor, trial: Tensor
+) -> tuple[dict, np.ndarray]:
+    """For each measure and target, a score for each latent; and the study's score between every two."""
+    spaces, n = [*latents, scorer.true, future.flatten(1)], len(latents)
+    white = Scorer(replace(scorer.method, normalize=whiten), scorer.past, future, scorer.anchors)
+    neighbours = ra.compare({str(i): z for i, z in enumerate(spaces)}, groups=trial, metrics=["knn"], resamples=0)
+    matrices = [scorer.matrix(spaces), white.matrix(spaces), neighbours.matrix("knn").to_numpy()]
+    peers, found = np.array([[b not in (a, "esn") for b in models] for a in models]), {}
+    for measure, m in zip(MEASURES, matrices, strict=True):
+        with_peers = pd.DataFrame(m[:n, :n]).where(peers).mean(axis=1).to_numpy()
+        found |= {f"{measure}_{t}": v for t, v in zip(TARGETS, [with_peers, m[:n, n], m[:n, n + 1]], strict=True)}
+    return found, matrices[0][:n, :n]
+
+
+# %%
+def score_flow(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each run, with the columns of runs.csv; and one for each pair of models, or of one model's seeds."""
+    job, kept, rng = runs[0].job, [run for run in runs if not run.diverged], np.random.default_rng(0)
+    w = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
+    table = pd.DataFrame(run.summary() | chosen[run.job.model] | survey.size_of(job) for run in runs).assign(
+        persistence_mse=persistence_mse(w),
+        linear_mse=linear_mse(job.data, job.config.L, job.config.H, job.windows),
+        untrained_mse=np.mean([run.history.test_mse[0] for run in runs]),
+        loss=[study.loss_name(run.job) for run in runs],
+        run=[run.key for run in runs],
+        choices=[json.dumps(chosen[run.job.model]) for run in runs],
+    )
+    x, own, pairs = w.past.flatten(1).numpy(), [run.job.model for run in kept], {}
+    kinds = {
+        "": [run.latents for run in kept],
+        "_untrained": [run.untrained for run in kept],
+        "_random": [x @ rng.normal(size=(x.shape[1], run.latents.shape[1])) for run in kept],
+    }
+    for kind, latents in kinds.items() if kept else ():
+        scores, between = score_spaces(latents, own, runs[0].scorer, w.future, w.trial)
+        for column, values in scores.items():
+            table.loc[~table.diverged, column + kind] = values
+        pairs["alignment" + kind] = between[upper := np.triu_indices(len(kept), 1)]
+        pairs |= {side: np.array(own)[i] for side, i in zip("ab", upper, strict=True)}
+    pairs = pd.DataFrame(pairs, columns=["a", "b", "alignment", "alignment_untrained"])
+    return table, pairs.groupby(["a", "b"], sort=False, as_index=False).mean().assign(system=job.data.name)
+
+
+def usable(names: list[str], log: list[dict]) -> Iterator[Dataset]:
+    """Each flow is logged, with a sketch of its attractor or the reason why it is dropped."""
+    for flow in map(Flow, names):
+        log.append(row := {"system": f"dysts:{flow.name}", "d": len(flow.start), "period": flow.period})
+        try:
+            data = survey.data_of(study, flow, time := survey.lyapunov_time(flow))
+            x = flow.observe(flow.orbit(flow.start, 2000, flow.period / 40)[400:])
+        except Unusable as reason:
+            row["dropped"] = str(reason)
+            continue
+        plane = plots.principal_plane((x - x.mean(0)) / x.std(0))
+        sketch = " ".join(map(str, (255 * (plane - plane.min(0)) / np.ptp(plane, axis=0)).astype(int).ravel()))
+        row |= {"lyapunov_time": time, "listed_time": 1 / flow.own.maximum_lyapunov_estimated, "sketch": sketch}
+        yield data
+
+
+if study.live:
+    log = []
+    found = survey.train_by_flow(study, usable(flows, log), lambda d: survey.jobs_on(study, d, chosen), score_flow)
+    if not found:
+        reasons = [f"{row['system']} {row['dropped']}" for row in log] or ["the settings are chosen on these flows"]
+        raise InputError(f"no flow is left to survey ({'; '.join(reasons)}); choose others with -p flows")
+    columns = ["system", "d", "period", "lyapunov_time", "listed_time", "dropped", "sketch"]
+    study.save_table("survey_flows", pd.DataFrame(log, columns=columns))
+    study.save_table("survey_pairs", pd.concat(pairs for _, pairs in found))
+    study.save_table("survey", pd.concat(table for table, _ in found))
+
+runs, catalogue = study.table("survey"), study.table("survey_flows")
+say(f"{survey.describe_survey(runs)}. {diverged_note(runs, 'runs diverged')}.")
+for reason, own in catalogue.groupby("dropped", sort=False):
+    say(f"Dropped, because it {reason}: {', '.join(own.system.str.removeprefix('dysts:'))}.")
+for row in runs.drop_duplicates(["model", "choices"]).itertuples():
+    print(row.model, row.choices)
+
+# %% [markdown]
+# ## Do they converge?
+#
+# A flow gives one value: the mean over its gradient-trained runs. Training **raises** a score if the interval over
+# flows lies above 0. The verdicts and margins are those of [notebook 08](08_claims.ipynb), and nine intervals hold
+# together. *The* gain is that of the study's score between models.
+
+
+# %% tags=["figure"]
+def by_flow(runs: pd.DataFrame) -> pd.DataFrame:
+    kept = runs[~runs.diverged & (runs.model != "esn")]
+    logs = {"difficulty": np.log10(kept.linear_mse), "skill": np.log10(kept.linear_mse / kept.test_mse)}
+    return kept.assign(**logs).groupby("system", sort=False).mean(numeric_only=True)
+
+
+def gains(means: pd.DataFrame, control: str) -> pd.DataFrame:
+    higher, rows = Part("trained minus control", len, above=0, margin=0.05), {}
+    for measure, target in product(MEASURES, TARGETS):
+        trained, before = means[column := f"{measure}_{target}"], means[f"{column}_{control}"]
+        levels = {"trained": trained.mean(), control: before.mean(), "flows above": (trained > before).sum()}
+        rows[MEASURES[measure], TARGETS[target]] = levels | ruled(higher, mean_over_flows(trained - before, tests=9))
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+runs, sketches = study.table("survey"), study.table("survey_flows").set_index("system").sketch
+means = by_flow(runs)
+gain = (means.alignment_models - means.alignment_models_untrained).sort_values(ascending=False)
+across = min(12, max(6, len(gain)))
+down = max(1, -(-len(gain) // across))
+fig = plt.figure(figsize=(10, 3.9 + 11 * down / across))
+top, bottom = fig.subfigures(2, 1, height_ratios=[0.9 + 11 * down / across, 3])
+ax, colours = top.subplots(), plt.cm.ScalarMappable(plt.Normalize(-0.15, 0.15), plots.SIGNED)
+for i, (system, value) in enumerate(gain.items()):
+    (x, y), (row, column) = np.array(sketches[system].split(), float).reshape(-1, 2).T / 255, divmod(i, across)
+    ax.plot(column + 0.1 + 0.8 * x, -row - 0.7 + 0.68 * y, color=colours.to_rgba(value), lw=0.25, rasterized=True)
+    ax.text(column + 0.5, -row - 0.73, f"{system[6:]:.15}\n{value:+.2f}", ha="center", va="top", size=6, linespacing=1)
+ax.set(xlim=(0, across), ylim=(-down, 0), title="(a) Each flow, by the gain in alignment between its models")
+ax.axis("off")
+top.colorbar(
+    colours,
+    ax=ax,
+    location="bottom",
+    fraction=0.1 / down,
+    aspect=50,
+    pad=0.01,
+    extend="both",
+    label="trained minus untrained",
+)
+*axes, scatter = bottom.subplots(1, 4, width_ratios=[1, 1, 1, 1.4])
+for ax, (measure, title), letter in zip(axes, MEASURES.items(), "bcd", strict=True):
+    for y, target in enumerate(TARGETS):
+        values = means[f"{measure}_{target}"] - means[f"{measure}_{target}_untrained"]
+        mean, low, high = mean_over_flows(values, tests=9)
+        ax.plot(values, y + np.linspace(-0.25, 0.25, len(values)), ".", color="0.65", ms=3)
+        ax.plot([low, high], [y, y], "k", mean, y, "ko", ms=4, scalex=False)
+    ax.axvline(0, color="0.3", lw=0.6)
+    ax.set(title=f"({letter}) {title}", xlabel="trained minus untrained", ylim=(2.5, -0.5))
+    ax.set_yticks(range(3), TARGETS.values() if letter == "b" else [""] * 3)
+scatter.scatter(10 ** means.skill[gain.index], gain, s=12, color=colours.to_rgba(gain))
+scatter.axhline(0, color="0.3", lw=0.6)
+scatter.set(title="(e) against skill", xscale="log", xlabel="a linear map's error over the models'", ylabel="gain")
+study.save_figure(fig, "survey", runs, f"{len(gain)} flows · (b)-(d): each flow, and the mean with its interval")
+
+# %%
+gains(means, "untrained").round(3)
+
+# %%
+gains(means, "random").round(3)
+
+# %% [markdown]
+# ## Does the gain grow with difficulty, or with skill?
+#
+# *Difficulty* is the error of a linear map, and *skill* the factor by which the models beat it. A score that starts
+# high has little room to rise, so the rank correlation over flows is taken given the untrained score.
+
+
+# %%
+def rank_correlation(x: pd.Series, y: pd.Series, given: pd.Series, tests: int = 1) -> tuple[float, float, float]:
+    """With Fisher's interval, at the variance that Bonett and Wright give for Spearman's coefficient."""
+    if len(known := pd.concat([x, y, given], axis=1).dropna()) < 5:
+        return np.nan, -1, 1
+    (_, xy, xz), (_, _, yz), _ = known.corr("spearman").to_numpy()
+    with np.errstate(all="ignore"):
+        r = np.clip((xy - xz * yz) / np.sqrt((1 - xz**2) * (1 - yz**2)), -0.999, 0.999)
+    half = ndtri(1 - 0.025 / tests) * np.sqrt((1 + r**2 / 2) / (len(known) - 4))
+    return r, *np.tanh(np.arctanh(r) + [-half, half])
+
+
+def trends(means: pd.DataFrame) -> pd.DataFrame:
+    grows, rows = Part("rank correlation", len, above=0, margin=0.3), {}
+    for measure, cause in product(MEASURES, ["difficulty", "skill"]):
+        trained, before = means[f"{measure}_models"], means[f"{measure}_models_untrained"]
+        rows[MEASURES[measure], cause] = ruled(grows, rank_correlation(trained - before, means[cause], before, tests=6))
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+print(f"A linear map's error is above 0.1 on {(means.difficulty > -1).sum()} of {len(means)} flows.")
+print(f"The models beat it on {(means.skill > 0).sum()}, and tenfold on {(means.skill > 1).sum()}.")
+trends(means).round(2)
+
+# %% [markdown]
+# ## Do the paper's claims carry over?
+#
+# The statistics and rules are the definition cells of [notebook 08](08_claims.ipynb). Here a family is one model, so
+# "MLP-MLP" compares two seeds of it. Each claim gets one 95% interval over flows; the table shows its deciding part.
+
+
+# %%
+def carried_over(claims: dict, runs: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
+    runs, trained, untrained, rows = runs[~runs.diverged].assign(error=lambda t: t.test_mse), [], [], []
+    for system, own in runs.groupby("system", sort=False):
+        between, sweep = pairs[pairs.system == system].assign(seed=0), own[:0]
+        trained.append(Evidence(own, between, sweep))
+        before = own.assign(alignment_true=own.alignment_untrained, error=np.nan)
+        untrained.append(Evidence(before, between.assign(alignment=between.alignment_untrained), sweep))
+    for name, claim in claims.items():
+        for part in (part for part in claim.parts if part.applies("dysts:") and not claim.of_the_method):
+            values, control = (
+                [v.value for e in own if (v := estimate(part.values(e)))] for own in (trained, untrained)
+            )
+            about = {"claim": name, "system": "", "statistic": part.statistic, "rule": part.rule, "flows": len(values)}
+            rows += [about | ruled(part, mean_over_flows(values)) | {"untrained": mean_over_flows(control)[0]}] * bool(
+                values
+            )
+    return (
+        verdicts(pd.DataFrame(rows)).drop(columns="system").set_index("claim")
+        if rows
+        else pd.DataFrame(columns=["verdict"])
+    )
+
+
+carried = carried_over(define.current.claims, runs, study.table("survey_pairs"))
+print(", ".join(f'{n} "{verdict}"' for verdict, n in carried.verdict.value_counts().items()))
+carried.round(2)
+
+# %% [markdown]
+# Many flows are relatives, such as the variants of Lorenz's and Sprott's, so the intervals speak of this catalogue
+# and not of all chaos. The future is what the models are trained on: a gain there shows that they learnt, and is the
+# yardstick for the others.
+#
+# ## Your turn: which model gains?
+#
+# `survey.csv` has every score of every run. Split the gain by model, or by the dimension of the flow.
+
+# %%
+(runs.alignment_true - runs.alignment_untrained).groupby(runs.model, sort=False).median().round(2)

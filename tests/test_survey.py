@@ -1,0 +1,207 @@
+"""The statistics of notebooks 14 to 14c on cases with known answers, and their tables in the smoke run."""
+
+import gc
+import weakref
+from itertools import product
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+
+import relalign as ra
+from relalign.cli.merge_command import merge
+from relalign.errors import InputError
+from relalign.relative import PAPER, Scorer
+from relalign.study import Study, define, survey
+
+
+def table(smoke, name):
+    return pd.read_csv(smoke / "tables" / f"{name}.csv")
+
+
+def test_the_interval_over_flows_is_students_with_bonferronis_correction():
+    values = np.random.default_rng(0).normal(size=12)
+    expected = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / 9)
+    assert survey.mean_over_flows([*values, np.nan], tests=9) == pytest.approx((values.mean(), *expected))
+    assert survey.mean_over_flows([1.0]) == (1, -np.inf, np.inf)
+
+
+def test_only_a_group_of_flows_is_in_memory():
+    class Data:
+        name = "flow"
+
+    alive, most = weakref.WeakSet(), []
+
+    def datasets():
+        for _ in range(3 * survey.GROUP + 1):
+            gc.collect(0)
+            alive.add(data := Data())
+            most.append(len(alive))
+            yield data
+
+    study = SimpleNamespace(train=lambda jobs, label: [SimpleNamespace(job=job) for job in jobs])
+    found = survey.train_by_flow(study, datasets(), lambda data: [SimpleNamespace(data=data)] * 2, len)
+    assert found == [2] * len(most) and max(most) <= survey.GROUP + 1
+
+
+def test_the_sizes_are_capped_unless_they_are_set(tmp_path):
+    assert survey.sizes(Study("paper", tmp_path)) == {"L": 32, "max_epochs": 32, "seeds": 2}
+    assert survey.sizes(Study("quick", tmp_path, {"L": 64, "seeds": 3})) == {"L": 64, "max_epochs": 8, "seeds": 3}
+
+
+def test_the_scores_of_known_spaces(notebook):
+    generator = torch.Generator().manual_seed(0)
+    past, future, noise = (torch.randn(200, *shape, generator=generator) for shape in [(4, 3), (5, 3), (3,)])
+    sheared = past[:, -1] @ torch.tensor([[1, 1, 1], [0, 0.2, 0], [0, 0, 0.2]])
+    latents, models = [past[:, -1], sheared, future.flatten(1), noise], ["mlp", "mlp", "gru", "esn"]
+    scorer = Scorer(PAPER, past, future, 50)
+    found, between = notebook("14").score_spaces(latents, models, scorer, future, torch.arange(200) // 10)
+    for measure in ("alignment", "whitened", "knn"):
+        assert [found[f"{measure}_true"][0], found[f"{measure}_future"][2]] == pytest.approx([1, 1])
+    assert found["whitened_true"][1] == pytest.approx(1) and max(found["alignment_true"][1], found["knn_true"][1]) < 0.8
+    assert found["alignment_models"] == pytest.approx([*between[:2, 2], between[2, :2].mean(), between[3, :3].mean()])
+
+
+def test_the_rank_correlation_removes_what_is_given_and_covers(notebook):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        given = pd.Series(rng.normal(size=100))
+        x, y = (0.7 * given + rng.normal(size=100) for _ in range(2))
+        r, low, high = notebook("14").rank_correlation(x, y, given)
+        covered.append(low < 0 < high)
+    residuals = [v.rank() - np.polyval(np.polyfit(given.rank(), v.rank(), 1), given.rank()) for v in (x, y)]
+    assert r == pytest.approx(np.corrcoef(residuals)[0, 1]) and 0.9 < np.mean(covered) < 0.99
+
+
+def made_up_runs(flows=30):
+    grid = product([f"dysts:{i}" for i in range(flows)], ["mlp", "gru", "transformer", "esn"], range(2))
+    return pd.DataFrame(grid, columns=["system", "model", "seed"]).assign(diverged=False)
+
+
+def test_claims_are_judged_over_flows(notebook):
+    define.load()
+    runs, rng = made_up_runs(), np.random.default_rng(0)
+    runs["alignment_untrained"], runs["test_mse"] = rng.normal(0.8, 0.01, len(runs)), rng.lognormal(size=len(runs))
+    runs["alignment_true"] = runs.alignment_untrained + 0.1 * (runs.model == "mlp") - 0.2 * (runs.model == "gru")
+    pairs = runs[["system", "model"]].drop_duplicates()
+    pairs = pairs.merge(pairs, on="system").set_axis(["system", "a", "b"], axis=1).query("a <= b")
+    pairs["alignment_untrained"] = rng.normal(0.8, 0.01, len(pairs))
+    pairs["alignment"] = pairs.alignment_untrained + 0.1 * ((pairs.a == "mlp") & (pairs.b == "mlp"))
+    found = notebook("14").carried_over(define.current.claims, runs, pairs)
+    assert found.estimate[["mlps_rise", "rnns_stay"]].tolist() == pytest.approx([0.1, -0.2])
+    assert (found.verdict[["mlps_rise", "mlps_cluster"]] == "holds").all() and abs(found.untrained.mlps_cluster) < 0.02
+    assert (found.verdict[["rnns_stay", "transformers_lower", "rnns_align"]] == "does not hold").all()
+    assert not {"error_within", "anchors_settle"} & set(found.index)
+
+
+def test_alignment_predicts_only_what_the_family_the_flow_and_the_error_do_not(notebook):
+    runs, rng = made_up_runs(100), np.random.default_rng(0)
+    shared = runs.model.factorize()[0] / 3 + 5 * runs.system.factorize()[0]
+    error, own, *noise = rng.normal(size=(4, len(runs)))
+    runs = runs.assign(error=error, x=shared + error / 2 + own, idle=shared + error / 2 + noise[0])
+    runs["caused"] = runs.idle - own + noise[1]
+    _, low, high = notebook("14b").within_flows(runs, "x", "idle", ["error"])
+    assert -0.2 < low < 0 < high < 0.2 and notebook("14b").within_flows(runs, "x", "idle", [])[1] > 0
+    r, _, high = notebook("14b").within_flows(runs, "x", "caused", ["error"])
+    ranks = runs.groupby("system")[["x", "caused", "error"]].rank().to_numpy()
+    design = np.c_[ranks[:, 2], pd.get_dummies(runs[["system", "model"]], dtype=float)]
+    left = ranks[:, :2] - design @ np.linalg.lstsq(design, ranks[:, :2])[0]
+    assert r == pytest.approx(np.corrcoef(left.T)[0, 1]) and high < -0.3
+
+
+def test_the_distances_of_known_orbits(notebook):
+    nb, rng = notebook("14b"), np.random.default_rng(0)
+    x, y = rng.normal(size=(4, 200, 1)), rng.exponential(size=(4, 200, 1))
+    assert nb.sliced_wasserstein(x, y) == pytest.approx(stats.wasserstein_distance(x.ravel(), y.ravel()))
+    phase = 0.2 * np.arange(200) + rng.uniform(0, 6, (4, 1))
+    circle = np.stack([np.cos(phase), np.sin(phase)], -1)
+    same = nb.distances((0.5, circle[::-1]), (1, circle))
+    assert same == pytest.approx({"lyapunov": 0.5, "exponent": 0.5, "distribution": 0, "dsa": 0}, abs=0.01)
+    assert nb.distances((-3, 0 * circle), (1, circle))["dsa"] == 1
+    for escaped in (11 * circle, np.nan * circle):
+        assert nb.distances((1, escaped), (1, circle))["distribution"] == np.inf
+
+
+def test_a_closed_loop_has_the_exponent_of_its_model_whatever_the_horizon(notebook):
+    data = ra.load_system("hopf", n=2, T=60)
+    for H in (10, 50):
+
+        def model(past, H=H):  # every step stretches a gap, and nothing else, by e^(1/50)
+            return past[:, -1:] * torch.exp(torch.arange(1, H + 1) / 50)[:, None]
+
+        job = SimpleNamespace(config=SimpleNamespace(L=4, H=H), data=SimpleNamespace(test=0 * data.test))
+        exponent, states = notebook("14b").model_loop(SimpleNamespace(model=lambda m=model: m, job=job), times=13)
+        assert exponent == pytest.approx(1, abs=1e-3) and states.shape == (10, 150, 2)
+
+
+def test_the_terms_are_those_of_the_equation(notebook):
+    nb, model = notebook("14c"), ra.make_model("mlp", d=3, L=8, H=4)
+    past, future = torch.randn(32, 12, 3, generator=torch.Generator().manual_seed(0)).split([8, 4], 1)
+    error, z = (model(past) - future).square().mean().item(), model.encode(past).detach()
+    own, other = (ra.alignment_score(z, state, range(32)) for state in (past[:, -1], past[:, -1].roll(1, 0)))
+    losses = [nb.pushed(model, past, future, term=term, method=PAPER).item() for term in nb.TERMS]
+    assert losses == pytest.approx([error * (2 - own), error * (1 + own), error * (2 - other)], rel=1e-4)
+    white = nb.soft_whiten(z[:, :5].double(), epsilon=0)
+    np.testing.assert_allclose(white.T @ white / 32, np.eye(5), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("moved", "factors", "expected"),
+    [
+        (0.2, {"raise": 0.5, "lower": 4, "shuffled": 2}, ["holds", "holds"]),
+        (0.2, {"raise": 1, "lower": 2, "shuffled": 2}, ["does not hold"] * 2),  # any term would hurt as much
+        (0.0, {"raise": 0.5, "lower": 4, "shuffled": 2}, ["not tested"] * 2),
+    ],
+)
+def test_a_cause_must_move_its_score_and_beat_the_control(notebook, moved, factors, expected):
+    nb, rng = notebook("14c"), np.random.default_rng(0)
+    runs = pd.concat([made_up_runs(10).assign(loss=loss) for loss in nb.LOSSES], ignore_index=True)
+    term, level = runs.loss.str.split("_").str[0], 10.0 ** -runs.system.factorize()[0]
+    runs["test_mse"] = level * term.map(factors).fillna(1) * rng.lognormal(0, 0.1, len(runs))
+    score = 0.6 + term.map({"raise": moved, "lower": -moved}).fillna(0) + rng.normal(0, 0.01, len(runs))
+    runs.loc[0, ["diverged", "test_mse"]] = True, 1e9
+    found = nb.effects(runs.assign(plain=score, whitened=score)).loc["plain"]
+    for name, words in zip(["raise", "lower"], expected, strict=True):
+        assert nb.conclusion(found.loc[name].verdict).startswith(words)
+    assert found.estimate.iloc[1] == pytest.approx(np.log2(factors["raise"]), abs=0.05)
+
+
+def test_the_smoke_survey_has_the_columns_of_the_study_and_lists_what_it_dropped(smoke):
+    runs, flows = table(smoke, "survey"), table(smoke, "survey_flows").set_index("system")
+    assert set(table(smoke, "runs")) <= set(runs) and len(runs) == 2 * 4 * 2
+    assert flows.dropped.dropna().to_dict() == {"dysts:PanXuZhou": "is not chaotic from the catalogue's start"}
+    assert not set(runs.system) & set(table(smoke, "survey_sweep").system)
+    kept = runs[~runs.diverged]
+    np.testing.assert_allclose(kept.alignment_true_untrained, kept.alignment_untrained, atol=1e-5)
+    row = kept.iloc[0]
+    assert ra.load(smoke / "store" / f"{row.run}.safetensors").summary()["test_mse"] == pytest.approx(
+        row.test_mse, 1e-5
+    )
+
+
+def test_the_later_notebooks_use_the_surveys_own_runs(smoke):
+    runs, dynamics, pushed = (table(smoke, name) for name in ("survey", "dynamics", "intervention"))
+    assert set(dynamics.run) == set(runs.run[~runs.diverged])
+    both = dynamics.merge(runs, on="run")
+    np.testing.assert_allclose(both.alignment_future_x, both.alignment_future_y, atol=1e-5)
+    assert set(pushed.run[pushed.loss == "mse"]) == set(pushed.run) & set(runs.run) and pushed.run.is_unique
+    alignment = pushed.groupby("loss").plain.mean()
+    assert alignment.lower_plain < alignment.mse < alignment.raise_plain
+
+
+def test_parts_of_a_survey_merge_into_the_whole(smoke, lab, tmp_path):
+    for flow in ("Chen", "Rucklidge"):
+        lab.out = tmp_path / flow
+        lab.run("14", until="## Do they converge", flows=flow, models="gru", device="cpu")
+    merge([tmp_path / "Chen", tmp_path / "Rucklidge"], tmp_path / "both")
+    study = Study(None, tmp_path / "both")
+    assert study.live and study.settings.flows == ("Chen", "Rucklidge")
+    shown = ["system", "seed", "test_mse", "knn_true", "alignment_future"]
+    whole = table(smoke, "survey").query("model == 'gru'").reset_index()
+    pd.testing.assert_frame_equal(study.table("survey")[shown], whole[shown], rtol=1e-3)
+    assert len(study.table("survey_sweep")) == 2 and len(study.table("survey_flows")) == 2
+    with pytest.raises(InputError, match="both hold dysts:Chen"):
+        merge([tmp_path / "Chen", tmp_path / "both"], tmp_path / "twice")
