@@ -250,7 +250,7 @@ ax, colours = top.subplots(), plt.cm.ScalarMappable(plt.Normalize(-0.15, 0.15), 
 for i, (system, value) in enumerate(gain.items()):
     (x, y), (row, column) = np.array(sketches[system].split(), float).reshape(-1, 2).T / 255, divmod(i, across)
     ax.plot(column + 0.1 + 0.8 * x, -row - 0.7 + 0.68 * y, color=colours.to_rgba(value), lw=0.25, rasterized=True)
-    ax.text(column + 0.5, -row - 0.73, f"{system[6:]:.15}\n{value:+.2f}", ha="center", va="top", size=6, linespacing=1)
+    ax.text(column + 0.5, -row - 0.73, f"{system[6:]:.15}\n{value:+z.2f}", ha="center", va="top", size=6, linespacing=1)
 ax.set(xlim=(0, across), ylim=(-down, 0), title="(a) Each flow, by the gain in alignment between its models")
 ax.axis("off")
 top.colorbar(
@@ -276,7 +276,8 @@ for ax, (measure, title), letter in zip(axes, MEASURES.items(), "bcd", strict=Tr
 scatter.scatter(10 ** means.skill[gain.index], gain, s=12, color=colours.to_rgba(gain))
 scatter.axhline(0, color="0.3", lw=0.6)
 scatter.set(title="(e) against skill", xscale="log", xlabel="a linear map's error over the models'", ylabel="gain")
-study.save_figure(fig, "survey", runs, f"{len(gain)} flows · (b)-(d): each flow, and the mean with its interval")
+scatter.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+study.save_figure(fig, "survey", runs, f"{len(gain)} flows · (b)-(d): flows, their mean and its interval")
 
 # %%
 gains(means, "untrained").round(3)
