@@ -13,6 +13,7 @@
 #     language: python
 #     name: python3
 # ---
+
 # %% [markdown]
 # # 14. A survey of chaotic flows
 #
@@ -253,16 +254,8 @@ for i, (system, value) in enumerate(gain.items()):
     ax.text(column + 0.5, -row - 0.73, f"{system[6:]:.15}\n{value:+z.2f}", ha="center", va="top", size=6, linespacing=1)
 ax.set(xlim=(0, across), ylim=(-down, 0), title="(a) Each flow, by the gain in alignment between its models")
 ax.axis("off")
-top.colorbar(
-    colours,
-    ax=ax,
-    location="bottom",
-    fraction=0.1 / down,
-    aspect=50,
-    pad=0.01,
-    extend="both",
-    label="trained minus untrained",
-)
+bar = {"location": "bottom", "shrink": 0.4, "fraction": 0.1 / down, "aspect": 40, "pad": 0.01, "extend": "both"}
+top.colorbar(colours, ax=ax, label="trained minus untrained", **bar)
 *axes, scatter = bottom.subplots(1, 4, width_ratios=[1, 1, 1, 1.4])
 for ax, (measure, title), letter in zip(axes, MEASURES.items(), "bcd", strict=True):
     for y, target in enumerate(TARGETS):

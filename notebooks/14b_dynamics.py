@@ -13,6 +13,7 @@
 #     language: python
 #     name: python3
 # ---
+
 # %% [markdown]
 # # 14b. Geometry and dynamics
 #
@@ -227,7 +228,7 @@ def within_flows(table: pd.DataFrame, x: str, y: str, given: list[str], tests: i
     columns = pd.concat([table.groupby("system")[[x, y, *given]].rank(pct=True), families], axis=1)
     centred = columns - columns.groupby(table.system).transform("mean")
     products = np.array([own.T @ own for own in (rows.to_numpy() for _, rows in centred.groupby(table.system))])
-    if (n := len(products)) < 5:
+    if (n := len(products)) < 10:  # too few to resample
         return np.nan, -1, 1
     weights = np.r_[np.ones((1, n)), np.random.default_rng(0).multinomial(n, [1 / n] * n, 5000)]
     C = np.tensordot(weights, products, 1)
@@ -257,14 +258,8 @@ for ax, forest, (name, title), letter in zip(above, below, DISTANCES.items(), "a
     for model, rows in own.groupby("model", sort=False):
         style, escaped = {"color": plots.colour(model), "ms": 3, "mew": 0, "alpha": 0.7}, np.isinf(rows[name])
         ax.plot(rows.alignment_true[~escaped], rows[name][~escaped].clip(1e-3), plots.marker(model), **style)
-        ax.plot(
-            rows.alignment_true[escaped],
-            [1.01] * escaped.sum(),
-            "^",
-            transform=ax.get_xaxis_transform(),
-            clip_on=False,
-            **style,
-        )
+        on_top = {"transform": ax.get_xaxis_transform(), "clip_on": False, "in_layout": False}
+        ax.plot(rows.alignment_true[escaped], [1.02] * escaped.sum(), "^", **on_top | style)
     if len(floors := own.drop_duplicates("system")[f"{name}_floor"].clip(1e-3)):
         ax.axhspan(*floors.quantile([0.25, 0.75]), color="0.88", lw=0, zorder=0)
         ax.set_yscale("log")
@@ -273,9 +268,12 @@ for ax, forest, (name, title), letter in zip(above, below, DISTANCES.items(), "a
     for y, row in enumerate(predicted.loc[title].itertuples()):
         forest.plot([row.low, row.high], [y, y], "k", row.estimate, y, "ko", mfc="w" if y == 2 else "k")
     forest.axvline(0, color="0.3", lw=0.6)
-    forest.set(xlim=(-0.7, 0.7), ylim=(2.6, -0.6), xlabel="partial rank correlation with the distance")
+    forest.set(xlim=(-0.8, 0.8), ylim=(2.6, -0.6), xlabel="its correlation with the distance")
     forest.set_yticks(range(3), PREDICTORS.values() if letter == "a" else [""] * 3)
-keys = [plots.key("escaped", marker="^"), plots.key("floor: the middle half of the flows", "-", "0.88", lw=8)]
+keys = [
+    plots.key("escaped", marker="^"),
+    plots.key("floor: the middle half of the flows", color="0.88", marker="s", ms=9),
+]
 plots.model_legend(fig, table.model.unique(), keys)
 study.save_figure(fig, "dynamics", table, f"{table.system.nunique()} flows · distances below 0.001 are drawn at 0.001")
 

@@ -13,6 +13,7 @@
 #     language: python
 #     name: python3
 # ---
+
 # %% [markdown]
 # # 14c. Is alignment a cause?
 #
@@ -69,7 +70,7 @@ def soft_whiten(z: Tensor, epsilon: float = 0.1) -> Tensor:  # (N, k) -> (N, k),
     return torch.linalg.solve_triangular(root, z.T, upper=False).T
 
 
-METHODS = {"plain": ra.add_method("plain"), "whitened": ra.add_method("whitened", normalize=soft_whiten)}
+METHODS = {"plain": ra.add_method("pushed"), "whitened": ra.add_method("pushed_white", normalize=soft_whiten)}
 
 # %% [markdown]
 # ## Three terms
@@ -103,7 +104,7 @@ for score, term in product(SCORES, TERMS):
 # %%
 lorenz = ra.load_system("lorenz", n=5)
 small = [ra.train("mlp", lorenz, L=16, max_epochs=2, loss=loss) for loss in ("lower_plain", "mse", "raise_plain")]
-lowered, usual, raised = (float(ra.score(run.latents, run.scorer.true)) for run in small)
+lowered, usual, raised = (float(ra.score(run.latents, run.scorer.past[:, -1])) for run in small)
 assert lowered < usual < raised
 
 # %% [markdown]
@@ -183,7 +184,7 @@ for ax, (score, title), letter in zip(axes, SCORES.items(), "ab", strict=True):
         (mid_x, *span_x), (mid_y, *span_y) = mean_over_flows(x, 4), 2 ** np.array(mean_over_flows(y, 8))
         ax.plot(x, 2**y, shape, color=ink, ms=4, mew=0, alpha=0.5)
         ax.plot(mid_x, mid_y, shape, color=ink, ms=9, mec="k", label=term if letter == "a" else None, zorder=3)
-        for line in ((span_x, [mid_y] * 2), ([mid_x] * 2, span_y)):
+        for line in [(span_x, [mid_y] * 2), ([mid_x] * 2, span_y)] * (len(x) >= 5):  # else they fill the panel
             ax.add_artist(plt.Line2D(*line, color="k", lw=0.9))
     ax.axhspan(1 / 1.5, 1.5, color="0.94", lw=0, zorder=0)
     ax.axhline(1, color="0.3", lw=0.6)
@@ -193,7 +194,7 @@ axes[0].set_yscale("log", base=2)
 axes[0].yaxis.set_major_formatter("{x:g}")
 axes[0].set_ylabel("test error, over that with the plain loss")
 fig.legend(loc="outside upper center", ncols=3)
-note = f"{table.system.nunique()} flows: each, and their mean with its intervals · grey: within a factor of 1.5"
+note = f"{table.system.nunique()} flows and their mean · grey: a factor of 1.5"
 study.save_figure(fig, "intervention", table, note)
 
 # %% [markdown]
@@ -234,5 +235,6 @@ def toward_the_future(model: nn.Module, past: Tensor, future: Tensor) -> Tensor:
 
 ra.add_loss("toward_the_future", toward_the_future)
 losses = ("mse", "toward_the_future")
-usual, mine = (ra.train("mlp", lorenz, L=16, max_epochs=2, loss=loss, reference="future").summary() for loss in losses)
+options = {"L": 16, "max_epochs": 2, "method": "cosine", "reference": "future"}
+usual, mine = (ra.train("mlp", lorenz, loss=loss, **options).summary() for loss in losses)
 assert mine["alignment_true"] > usual["alignment_true"]

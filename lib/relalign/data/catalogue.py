@@ -73,7 +73,10 @@ class Flow:
         return derivatives
 
     def orbit(self, start: Array, steps: int, dt: float) -> Array:
-        """(d,) -> (steps, d), or (B, d) -> (B, steps, d): the states that follow. A batch shares the solver's steps."""
+        """(d,) -> (steps, d), or (B, d) -> (B, steps, d): the states that follow. A batch shares the solver's steps.
+
+        Time starts at 0 in each call: a forced flow keeps its phase in its state, but for the regular Torus.
+        """
         from scipy.integrate import ODEintWarning, odeint
 
         with warnings.catch_warnings(action="error", category=ODEintWarning), np.errstate(all="ignore"):
