@@ -51,6 +51,7 @@ from relalign.grid import Run
 from relalign.relative import Scorer, zscore
 from relalign.study import Study, define, plots, survey
 from relalign.study.controls import linear_mse, persistence_mse
+from relalign.study.evidence import probe
 from relalign.study.measures import Evidence
 from relalign.study.survey import mean_over_flows, ruled
 from relalign.study.variants import choose, diverged_note, say
@@ -99,7 +100,7 @@ def candidates(model: str) -> list[dict]:
 
 
 _, names = choose(study, None, models)
-if study.live:
+if running := survey.must_run(study, "survey", changes):
     s, size = study.settings, survey.sizes(study)
     flows = [name for name in select_flows(s.flows) if name not in TUNING]
     steps = max(1, round(s.trial_share * size["max_epochs"] * s.steps_per_epoch))
@@ -127,6 +128,10 @@ if study.live:
 # score, by the same after whitening, which undoes linear maps ([notebook 08f](08f_score.ipynb)), and by the share of
 # mutual neighbours. The same is done for the run before training, and for a random projection of the window as wide as
 # its latent. The ESN's latent is not trained, so it is never among the other models.
+#
+# Whitened, a latent of $k$ features that holds a state of $d$ scores near $\sqrt{d/k}$ with it, so that score has
+# little room to move. The table therefore also keeps each latent's `rank`, and the $R^2$ of a linear `probe` for the
+# state.
 
 # %% tags=["setup"]
 MEASURES = {"alignment": "the study's score", "whitened": "whitened", "knn": "mutual neighbours"}
@@ -144,12 +149,18 @@ def score_spaces(
     """For each measure and target, a score for each latent; and the study's score between every two."""
     spaces, n = [*latents, scorer.true, future.flatten(1)], len(latents)
     white = Scorer(replace(scorer.method, normalize=whiten), scorer.past, future, scorer.anchors)
-    neighbours = ra.compare({str(i): z for i, z in enumerate(spaces)}, groups=trial, metrics=["knn"], resamples=0)
-    matrices = [scorer.matrix(spaces), white.matrix(spaces), neighbours.matrix("knn").to_numpy()]
+    names, varied = (
+        [*map(str, range(n + 2))],
+        {str(i): ra.read(z, raw=True) for i, z in enumerate(spaces) if (z != z[0]).any()},
+    )
+    neighbours = ra.compare(varied, groups=trial, metrics=["knn"], resamples=0).matrix("knn")
+    matrices = [scorer.matrix(spaces), white.matrix(spaces), neighbours.reindex(names, columns=names).to_numpy()]
     peers, found = np.array([[b not in (a, "esn") for b in models] for a in models]), {}
     for measure, m in zip(MEASURES, matrices, strict=True):
         with_peers = pd.DataFrame(m[:n, :n]).where(peers).mean(axis=1).to_numpy()
         found |= {f"{measure}_{t}": v for t, v in zip(TARGETS, [with_peers, m[:n, n], m[:n, n + 1]], strict=True)}
+    found["rank"] = [whiten(torch.as_tensor(z).double()).shape[1] for z in latents]
+    found["probe"] = [probe(z, scorer.true.double().numpy(), trial.numpy()) for z in latents]
     return found, matrices[0][:n, :n]
 
 
@@ -186,6 +197,7 @@ def usable(names: list[str], log: list[dict]) -> Iterator[Dataset]:
     """Each flow is logged, with a sketch of its attractor or the reason why it is dropped."""
     for flow in map(Flow, names):
         log.append(row := {"system": f"dysts:{flow.name}", "d": len(flow.start), "period": flow.period})
+        row["folded"] = not np.array_equal(flow.observe(flow.start), flow.start)
         try:
             data = survey.data_of(study, flow, time := survey.lyapunov_time(flow))
             x = flow.observe(flow.orbit(flow.start, 2000, flow.period / 40)[400:])
@@ -198,13 +210,13 @@ def usable(names: list[str], log: list[dict]) -> Iterator[Dataset]:
         yield data
 
 
-if study.live:
+if running:
     log = []
     found = survey.train_by_flow(study, usable(flows, log), lambda d: survey.jobs_on(study, d, chosen), score_flow)
     if not found:
         reasons = [f"{row['system']} {row['dropped']}" for row in log] or ["the settings are chosen on these flows"]
         raise InputError(f"no flow is left to survey ({'; '.join(reasons)}); choose others with -p flows")
-    columns = ["system", "d", "period", "lyapunov_time", "listed_time", "dropped", "sketch"]
+    columns = ["system", "d", "period", "folded", "lyapunov_time", "listed_time", "dropped", "sketch"]
     study.save_table("survey_flows", pd.DataFrame(log, columns=columns))
     study.save_table("survey_pairs", pd.concat(pairs for _, pairs in found))
     study.save_table("survey", pd.concat(table for table, _ in found))
@@ -279,6 +291,19 @@ gains(means, "untrained").round(3)
 gains(means, "random").round(3)
 
 # %% [markdown]
+# Two checks. The probe says whether the state is still there to be read. And some flows are observed through a sine
+# of an angle, so that one observation is not quite a state, or have fewer than 8 steps to a period: we leave those
+# out.
+
+# %%
+print(
+    "R² of the state:", ", ".join(f"{k[6:] or 'trained'} {v:.2f}" for k, v in means.filter(like="probe").mean().items())
+)
+plain = catalogue.system[~catalogue.folded & (survey.STEPS * catalogue.period >= 8 * catalogue.lyapunov_time)]
+print(f"On the {means.index.isin(plain).sum()} other flows:")
+gains(means[means.index.isin(plain)], "untrained").iloc[:, 3:].round(3)
+
+# %% [markdown]
 # ## Does the gain grow with difficulty, or with skill?
 #
 # *Difficulty* is the error of a linear map, and *skill* the factor by which the models beat it. A score that starts
@@ -329,7 +354,13 @@ def carried_over(claims: dict, runs: pd.DataFrame, pairs: pd.DataFrame) -> pd.Da
             values, control = (
                 [v.value for e in own if (v := estimate(part.values(e)))] for own in (trained, untrained)
             )
-            about = {"claim": name, "system": "", "statistic": part.statistic, "rule": part.rule, "flows": len(values)}
+            about = {
+                "claim": name,
+                "system": "",
+                "statistic": part.statistic,
+                "rule": part.rule,
+                "flows": np.isfinite(values).sum(),
+            }
             rows += [about | ruled(part, mean_over_flows(values)) | {"untrained": mean_over_flows(control)[0]}] * bool(
                 values
             )

@@ -86,7 +86,7 @@ def true_loop(flow: Flow, data: Dataset, seed: int, times: int = TIMES) -> Loop:
         states = np.concatenate([states[::2], states[1::2]])  # each orbit was solved with its twin alone
         return states[:, -1], (flow.observe(states) - data.mean.numpy()) / data.std.numpy()
 
-    x = flow.orbit(flow.start, ORBITS, 5 * STEPS * data.dt)
+    x = flow.orbit(flow.start, seed * ORBITS, 10 * STEPS * data.dt)[-ORBITS:]  # each seed from 1 has its own starts
     x += 1e-3 * np.minimum(np.abs(x), flow.scale) * np.random.default_rng(seed).normal(size=x.shape)  # to part ways
     return closed_loop(advance, x, 1e-3 * flow.scale, STEPS, times)
 
@@ -131,7 +131,7 @@ def sliced_wasserstein(x: Array, y: Array) -> float:
 def dsa_distance(x: Array, y: Array) -> float:
     if not x.std(1).max() > 1e-3:  # at rest, where nothing can be fitted
         return 1.0
-    spaces = {name: z.reshape(-1, z.shape[-1]) for name, z in {"x": x, "y": y}.items()}
+    spaces = {name: ra.read(z.reshape(-1, z.shape[-1]), raw=True) for name, z in {"x": x, "y": y}.items()}
     groups = np.repeat(np.arange(len(x)), x.shape[1])
     return 1 - ra.compare(spaces, groups=groups, metrics=["dsa"], resamples=0).table.score.item()
 
@@ -183,7 +183,7 @@ def score_dynamics(runs: list[Run], times: int) -> pd.DataFrame:
     return table.assign(**check_estimators(first, second), **survey.size_of(job), dropped=None)
 
 
-if study.live:
+if survey.must_run(study, "dynamics", changes):
     runs, score = (
         study.table("survey"),
         partial(score_dynamics, times=WARMUP + 2 if study.profile == "smoke" else TIMES),
@@ -228,13 +228,13 @@ def within_flows(table: pd.DataFrame, x: str, y: str, given: list[str], tests: i
     columns = pd.concat([table.groupby("system")[[x, y, *given]].rank(pct=True), families], axis=1)
     centred = columns - columns.groupby(table.system).transform("mean")
     products = np.array([own.T @ own for own in (rows.to_numpy() for _, rows in centred.groupby(table.system))])
-    if (n := len(products)) < 10:  # too few to resample
+    if not (n := len(products)):
         return np.nan, -1, 1
     weights = np.r_[np.ones((1, n)), np.random.default_rng(0).multinomial(n, [1 / n] * n, 5000)]
     C = np.tensordot(weights, products, 1)
     left = C[:, :2, :2] - C[:, :2, 2:] @ np.linalg.pinv(C[:, 2:, 2:], 1e-10, hermitian=True) @ C[:, 2:, :2]
     r = left[:, 0, 1] / np.sqrt(np.maximum(left[:, 0, 0] * left[:, 1, 1], 1e-12))
-    return r[0], *np.quantile(r[1:], [0.025 / tests, 1 - 0.025 / tests])
+    return r[0], *(np.quantile(r[1:], [0.025 / tests, 1 - 0.025 / tests]) if n >= 10 else (-1, 1))
 
 
 def checked(table: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -110,8 +110,8 @@ assert lowered < usual < raised
 # %% [markdown]
 # ## The flows
 #
-# Every seventh flow of the catalogue is taken, if the survey kept it; from a survey of six or fewer, the first two. The
-# ESN has no loss, and is left out. As always, the validation MSE alone chooses the weights that are kept.
+# Every seventh flow of the catalogue is taken, if the survey kept it; of flows that were given by name, the first two.
+# The ESN has no loss, and is left out. As always, the validation MSE alone chooses the weights that are kept.
 
 # %%
 LOSSES = ("mse", *(f"{term}_{score}" for score in SCORES for term in TERMS))
@@ -131,12 +131,14 @@ def score_pushed(trained: list[Run]) -> pd.DataFrame:
     return table.assign(loss=np.repeat(LOSSES, len(trained) // len(LOSSES)), **scores)
 
 
-if study.live:
+if survey.must_run(study, "intervention", changes):
     runs = study.table("survey")
     flows, models = list(runs.system.unique()), set(runs.model[(runs.model != "esn") & (runs.loss != "own")])
     if not models:
         raise InputError("no model of the survey trains on the study's loss; run notebook 14 with one, such as mlp")
-    chosen = [flow for flow in flows if flow[6:] in flow_names()[::7] and len(flows) > 6] or flows[:2]
+    in_blocks = any("/" in item for item in study.settings.flows)
+    if not (chosen := [flow for flow in flows if flow[6:] in flow_names()[::7]] if in_blocks else flows[:2]):
+        raise InputError("this block of the catalogue holds none of every seventh flow; leave out notebook 14c")
     datasets = survey.surveyed(study, chosen[:1] if study.profile == "smoke" else chosen)
     study.save_table("intervention", pd.concat(survey.train_by_flow(study, datasets, plan, score_pushed)))
 
@@ -218,8 +220,17 @@ for (score, term), own in found.groupby(level=[0, 1], sort=False):
 found.round(2)
 
 # %% [markdown]
-# Any further term takes some of the optimiser's effort, which is why a rise in error counts only beyond the shuffled
-# control's. The result is for one weight and one length of training.
+# The control need not be idle: each row is also an anchor, so the term rewards latents that tell windows apart,
+# whatever the target. That is why an effect counts only beyond the control's. Here is what the control itself does to
+# the error.
+
+# %%
+for score, name in SCORES.items():
+    values = paired(table, "error", f"shuffled_{score}").groupby("system").mean()
+    print("With {}, log2 of the error changes by {:.2f} [{:.2f}, {:.2f}].".format(name, *mean_over_flows(values)))
+
+# %% [markdown]
+# All of this is for one weight and one length of training.
 #
 # ## Your turn: another target
 #

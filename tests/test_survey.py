@@ -1,6 +1,7 @@
 """The statistics of notebooks 14 to 14c on cases with known answers, and their tables in the smoke run."""
 
 import gc
+import shutil
 import weakref
 from itertools import product
 from types import SimpleNamespace
@@ -63,6 +64,14 @@ def test_the_scores_of_known_spaces(notebook):
         assert [found[f"{measure}_true"][0], found[f"{measure}_future"][2]] == pytest.approx([1, 1])
     assert found["whitened_true"][1] == pytest.approx(1) and max(found["alignment_true"][1], found["knn_true"][1]) < 0.8
     assert found["alignment_models"] == pytest.approx([*between[:2, 2], between[2, :2].mean(), between[3, :3].mean()])
+
+
+def test_a_constant_latent_has_no_neighbours_and_stops_nothing(notebook):
+    past, future = torch.randn(100, 6, 2, generator=torch.Generator().manual_seed(0)).split(3, 1)
+    latents, scorer = [torch.ones(100, 4), past[:, -1]], Scorer(PAPER, past, future, 20)
+    found, _ = notebook("14").score_spaces(latents, ["mlp", "gru"], scorer, future, torch.arange(100) // 10)
+    assert found["knn_true"] == pytest.approx([np.nan, 1], nan_ok=True) and found["rank"] == [1, 2]
+    assert found["alignment_true"] == pytest.approx([0, 1]) and found["probe"] == pytest.approx([0, 1], abs=0.1)
 
 
 def test_the_rank_correlation_removes_what_is_given_and_covers(notebook):
@@ -203,5 +212,9 @@ def test_parts_of_a_survey_merge_into_the_whole(smoke, lab, tmp_path):
     whole = table(smoke, "survey").query("model == 'gru'").reset_index()
     pd.testing.assert_frame_equal(study.table("survey")[shown], whole[shown], rtol=1e-3)
     assert len(study.table("survey_sweep")) == 2 and len(study.table("survey_flows")) == 2
+    assert survey.must_run(study, "survey", {})
+    shutil.rmtree(tmp_path / "both" / "store")
+    assert not survey.must_run(study, "survey", {"workers": 1})
+    assert survey.must_run(study, "survey", {"flows": "Chua"}) and survey.must_run(study, "dynamics", {})
     with pytest.raises(InputError, match="both hold dysts:Chen"):
         merge([tmp_path / "Chen", tmp_path / "both"], tmp_path / "twice")

@@ -94,6 +94,10 @@ def _join(file: str, owners: list[tuple[Results, dict]], main: str, everywhere: 
     )
     entries = [record["files"][file] for _, record in owners]
     if alike and file != SWEEP and file not in dependents(owners[0][1], SWEEP):  # it owes nothing to notebook 03
+        if not everywhere and str(pairs.maker(file)).startswith(str(pairs.maker(SURVEY))):
+            print(f"{file} lacks the flows of some parts; {remake(file)} on them, and merge again", file=sys.stderr)
+        if file == SURVEY and pd.concat(tables).groupby("model").choices.nunique().max() > 1:
+            print(f"the parts of {file} chose different settings, which its column choices keeps", file=sys.stderr)
         if len(tables) == 1 or "system" not in tables[0]:
             return contents[0]
         source = (rows := pd.concat(tables, keys=range(len(tables)))).index.get_level_values(0).to_series(rows.index)
