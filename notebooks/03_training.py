@@ -286,7 +286,17 @@ plots.model_legend(fig, runs.model.unique())
 share = (100 * runs.test_mse / runs.persistence_mse).groupby([runs.model, runs.system], sort=False).median()
 print(f"runs that beat persistence: {(runs.test_mse < runs.persistence_mse).sum()} of {len(runs)}")
 print(f"medians under a quarter of persistence: {(share < 25).sum()} of {len(share)}")
-share.unstack().reindex(index=runs.model.unique(), columns=runs.system.unique()).round(2)
+share.unstack().reindex(index=runs.model.unique(), columns=runs.system.unique()).map("{:.2g}".format)
+
+# %% [markdown]
+# A candidate of the sweep is a short run, which favours a high learning rate. A full run stays at that rate for
+# longer, and early stopping may end it before the rate has decayed. These cells end at over ten times their own
+# candidate's error.
+
+# %%
+cells = runs[runs.model != "esn"].groupby(["system", "model"], sort=False)[["epochs", "val_mse"]].median()
+cells["over its candidate"] = cells.pop("val_mse") / sweep.groupby(["system", "model"]).val_mse.min()
+cells[cells["over its candidate"] > 10].map("{:.0f}".format)
 
 # %% [markdown]
 # The authors' public code logs validation errors on five of the systems. Their lowest, among the models that forecast

@@ -168,7 +168,7 @@ summary.reindex(index=cells.system.unique(), columns=["same model", "same family
 # %% [markdown]
 # Read each row from left to right. A drop from "same family" to "other family" is the family structure that the
 # paper reports; [notebook 08](08_claims.ipynb) tests it with intervals. [Notebook 07](07_figures.ipynb) draws the
-# heatmaps of all systems.
+# heatmaps of the paper's systems.
 #
 # ## Your turn: another metric
 #

@@ -56,8 +56,9 @@ def named(system: str) -> str:
 # %% [markdown]
 # ## Figure 1: trajectories, embeddings and alignment
 #
-# Rows 2 and 3 follow three test trajectories through every model ([notebook 05](05_alignment.ipynb)). The heatmaps
-# share one scale, the logarithm of 1 − alignment, and outline the families. A diagonal compares seeds of one model.
+# Rows 2 and 3 follow up to three test trajectories through every model ([notebook 05](05_alignment.ipynb)). The
+# heatmaps share one scale, the logarithm of 1 − alignment, and outline the families. A diagonal compares seeds of one
+# model. As in the paper, the logistic map has Figure 8 to itself; the chaotic pendulum is in the table `alignment`.
 
 
 # %% tags=["figure"]
@@ -79,7 +80,16 @@ def state_axes(fig: plt.Figure, place: object, solid: bool) -> Axes:
     return ax
 
 
-shown = [system for system in systems if system != "logistic_map"] or systems
+def untangled(paths: pd.DataFrame) -> pd.DataFrame:
+    """One trajectory is enough if it crosses the picture many times."""
+    if "trajectory" not in paths or paths.empty:
+        return paths
+    steps = paths.groupby(["model", "trajectory"])[["c1", "c2"]].diff()
+    crossings = np.hypot(steps.c1, steps.c2).sum() / np.ptp(paths.c1) / paths.model.nunique()
+    return paths[paths.trajectory == paths.trajectory.min()] if crossings > 6 else paths
+
+
+shown = [system for system in systems if system not in ("logistic_map", "double_pendulum_chaotic")] or systems
 trajectories, embeddings = study.table("trajectories"), study.table("embeddings")
 fig = plt.figure(figsize=(max(6, 1.6 * len(shown) + 1.8), 8.6))
 grid, maps = fig.add_gridspec(4, len(shown)), []
@@ -91,10 +101,12 @@ for column, system in enumerate(shown):
     for i, path in paths.groupby("trajectory"):
         coordinates = path[channels if len(channels) > 1 else ["step", *channels]].to_numpy()
         ax.plot(*coordinates.T, color=str(0.7 * i / (paths.trajectory.max() + 1)), lw=0.4)
+    drawn = untangled(embeddings[(embeddings.system == system) & (embeddings.space == "relative")])
     for row, kind in enumerate(["absolute", "relative"], 1):
         ax = state_axes(fig, grid[row, column], solid=False)
         own = embeddings[(embeddings.system == system) & (embeddings.space == kind)]
-        style = {"lw": 0.55, "alpha": 0.8} if "trajectory" in own else {"ls": "", "marker": ".", "ms": 1}
+        own = own[own.trajectory.isin(drawn.trajectory)] if "trajectory" in own else own
+        style = {"lw": 0.7, "alpha": 0.85} if "trajectory" in own else {"ls": "", "marker": ".", "ms": 1}
         for (model, *_), path in own.groupby(list(own.filter(["model", "trajectory"])), sort=False):
             ax.plot(path.c1, path.c2, color=colour(model), **style)
     maps.append(fig.add_subplot(grid[3, column]))

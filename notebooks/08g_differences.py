@@ -55,6 +55,7 @@ print(study)
 # | teacher forcing | the three transformers are given the true previous state, in training and when tested |
 # | a short window | $L$ falls to two ninths: from 144 to 32 in the `paper` profile |
 # | short training | an eighth of the epochs, with the schedule of the rate shortened to match |
+# | no early stopping | runs that the study stopped early, if there are any, go on to the end of their schedule |
 #
 # Every run keeps its seed and the settings that the study's sweep chose, so a condition is not tuned for itself.
 # [Notebook 08c](08c_protocol.ipynb) shows how forcing is done.
@@ -94,6 +95,10 @@ if study.live:
     delay = str(study.method.reference).partition("delay:")[2]  # the window must hold the reference
     plan = conditions(final_jobs(study, study.focus, *study.settings.models), int(delay or 2))
     trained = {name: study.train(jobs, name) for name, jobs in plan.items()}
+    by_gradient = [run for run in trained["the study"] if run.job.model != "esn"]
+    if stopped := [run.job for run in by_gradient if run.summary()["epochs"] < run.job.max_epochs]:
+        patient = [replace(job, patience=job.max_epochs) if job in stopped else job for job in plan["the study"]]
+        trained["no early stopping"] = study.train(patient, "no early stopping")
     halves = 3 if study.profile == "smoke" else 30
     parts = [judge_runs(runs, halves).assign(condition=name) for name, runs in trained.items()]
     study.save_table("difference_parts", pd.concat(parts))

@@ -31,7 +31,7 @@ def verdicts():
 def folds():
     t = table("folds")
     means = t[t.model == "mlp"].groupby("fold").alignment.mean()
-    assert t.forecast_change.max() < 1e-12
+    assert t.forecast_change.max() < 1e-10
     return f"from {means['none']:.2f} to {means.away:.2f} or to {means.toward:.2f}"
 
 

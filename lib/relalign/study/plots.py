@@ -100,8 +100,11 @@ def heatmap(ax: Any, table: pd.DataFrame, numbers: bool = False, **style: Any) -
 
 
 def alignment_map(ax: Any, table: pd.DataFrame, scale: pd.Series, numbers: bool = False) -> None:
-    """Models against models, coloured by log(1 - alignment) over the range of `scale`, with the families outlined."""
-    gaps = (1 - scale.dropna()).clip(1e-4)
+    """Models against models, coloured by log(1 - alignment) over the range of `scale`, with the families outlined.
+
+    The highest few values share the last colour, or they would leave all others dark.
+    """
+    gaps = (gaps := 1 - scale.dropna()).clip(max(1e-4, np.nan_to_num(gaps.quantile(0.04))))
     both_ways = (lambda a: -np.log(np.clip(1 - a, 1e-9, None))), (lambda x: 1 - np.exp(-x))
     heatmap(ax, table, numbers, norm=FuncNorm(both_ways, 1 - max([0.1, *gaps]), 1 - min([0.01, *gaps])))
     start = -0.5
@@ -113,7 +116,8 @@ def alignment_map(ax: Any, table: pd.DataFrame, scale: pd.Series, numbers: bool 
 def alignment_bar(ax: Any) -> None:
     image = ax.images[0]
     ticks = [a for a in (0, 0.5, 0.8, 0.9, 0.97, 0.99, 0.997, 0.999) if image.norm.vmin <= a <= image.norm.vmax]
-    ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.05, 1)), label="alignment", ticks=ticks, format="%g")
+    place = ax.inset_axes((1.05, 0, 0.05, 1))
+    ax.figure.colorbar(image, cax=place, label="alignment", ticks=ticks, format="%g", extend="max")
 
 
 def broken_log(ax: Any, main: Any, more: Any) -> None:
