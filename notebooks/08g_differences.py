@@ -79,7 +79,8 @@ for name, [job] in conditions([example]).items():
 # %% [markdown]
 # ## The claims under each
 #
-# The claims on the method itself are left out, and so is the one that needs a sweep.
+# The claims on the method itself are left out, and so is the one that needs a sweep. With one system to judge,
+# an interval needs no correction, so the study's own column can be more decided here than in notebook 08.
 
 
 # %%
@@ -117,7 +118,7 @@ medians.round(2).assign(test_mse=medians.test_mse.map("{:.1e}".format)).sort_ind
 # %% tags=["figure"]
 table = study.table("differences").query("system == @study.focus")
 fig = draw_verdicts(table, "condition", list(table.condition.unique()))
-study.save_figure(fig, "differences", table, f"{plots.label(study.focus)} · the deciding statistic and its interval")
+study.save_figure(fig, "differences", table, f"{plots.label(study.focus)} · the deciding statistic")
 
 # %% [markdown]
 # ## What it shows
