@@ -45,8 +45,51 @@ def projections():
 
 def turned():
     t = table("differences").pivot(index="claim", columns="condition", values="verdict")
-    moved = t.ne(t["the study"], axis=0).any(axis=1)
-    return f"{moved.sum()} of {len(t)} verdicts"
+    t = t.drop(columns="no early stopping")
+    moved, decided = t.ne(t["the study"], axis=0), t != "undecided"
+    reversed_ = (moved & decided).any(axis=1) & decided["the study"]
+    return f"changes {moved.any(axis=1).sum()} of {len(t)} verdicts on Lorenz, and reverses {reversed_.sum()}"
+
+
+def reservoir():
+    t = table("protocol").query("experiment == 'esn' and system == 'lorenz'").groupby("condition").alignment_families
+    return "with the other families from {:.2f} to {:.2f}".format(*t.mean()[["last state", "time average"]])
+
+
+def totals():
+    found = table("claims").query("scope == 'paper'").verdict.value_counts()
+    return "{} verdicts hold, {} do not, and {} are undecided".format(*found[["holds", "does not hold", "undecided"]])
+
+
+def cut_short():
+    runs, best = table("runs").query("model != 'esn'"), table("sweep").groupby(["system", "model"]).val_mse.min()
+    ratio = (runs.groupby(["system", "model"]).val_mse.median() / best).dropna()
+    return f"{(ratio > 10).sum()} of the {len(ratio)} gradient-trained cells end at over ten times"
+
+
+def stopped():
+    runs = table("runs").query("model != 'esn'")
+    return f"Early stopping ended {(runs.epochs < 64).sum()} of the {len(runs)} runs"
+
+
+def edges():
+    runs = table("runs").drop_duplicates(["system", "model"]).set_index(["system", "model"])
+    tried = table("sweep").groupby(["system", "model"])
+    rate, k = ((runs[name] - tried[name].max()).dropna().abs() < 1e-9 for name in ("lr", "k"))
+    ridge = (runs.ridge / tried.ridge.min()).dropna() < 1.01
+    counts = [f"{chosen.sum()} of {len(chosen)}" for chosen in (rate, k, ridge)]
+    return (
+        "The highest learning rate is chosen in {} cells, the largest latent in {}, and the lowest ridge in {}".format(
+            *counts
+        )
+    )
+
+
+def logged():
+    best = table("runs").query("model != 'esn'").groupby(["system", "model"]).val_mse.median().groupby("system").min()
+    theirs = {"lorenz": 3.2e-3, "cylinder_wake": 2.2e-3, "limit_cycle": 9.3e-5, "hopf": 2.7e-5, "logistic_map": 1.1e-4}
+    assert all(best[system] < error for system, error in theirs.items())
+    return ", ".join(f"`{system}` {best[system]:.1e} against {error:.1e}" for system, error in theirs.items())
 
 
 def published_run():
@@ -69,7 +112,7 @@ def errors():
     for system, own in runs.groupby("system", sort=False):
         median = own.groupby("model").test_mse.median()
         best = [f"{m.min():.1e} (`{m.idxmin()}`)" for m in (median, median.drop("esn"))]
-        worst = f"{median.max() / own.persistence_mse.iloc[0]:.1%} (`{median.idxmax()}`)"
+        worst = f"{median.max() / own.persistence_mse.iloc[0]:.2%} (`{median.idxmax()}`)"
         rows.append([f"`{system}`", *best, worst, own.diverged.sum()])
     return lines(rows)
 
@@ -121,9 +164,24 @@ def calibration():
 
 
 QUOTES = {
-    "README.md": [verdicts, folds, projections, turned, published_run, controls, headline_speed],
+    "README.md": [
+        verdicts,
+        totals,
+        folds,
+        projections,
+        turned,
+        reservoir,
+        published_run,
+        controls,
+        cut_short,
+        headline_speed,
+    ],
     "docs/performance.md": [
         errors,
+        logged,
+        edges,
+        stopped,
+        cut_short,
         speed_of_models,
         speed_of_the_grid,
         shares_of_the_core,
