@@ -161,7 +161,8 @@ for i, (system, rows) in enumerate(converged(memory).groupby("system", sort=Fals
     probe.plot(lagged.groupby("lag").probe_state.first(), "--", color="0.3")
     scatter.axhline(memory[memory.system == system].alignment_window.iloc[0], color="0.75", lw=3, zorder=0)
     scatter.axline((1, 1), slope=1, color="0.3", lw=0.8)
-    probe.set(xlabel="lag", ylabel="probe R², P", title=(title := plots.label(system)))
+    probe.set_ylim(max(-0.3, probe.get_ylim()[0]), 1.03)  # one stray test latent can make an R² very negative
+    probe.set(xlabel="lag", ylabel="probe R², P (cut off at -0.3)", title=(title := plots.label(system)))
     gradient.set(xlabel="lag", ylabel="sensitivity S (floored at 1e-8)", yscale="log", title=title)
     scatter.set(xlabel="the same for its memory stand-in", ylabel=f"alignment with {study.reference}", title=title)
 keys = [plots.key("from the last state", "--"), plots.key("untrained", marker="o", mfc="none", mew=0.6)]

@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import sys
+import warnings
 from itertools import combinations
 from pathlib import Path
 
@@ -45,7 +46,9 @@ def merge(folders: list[Path], out: Path) -> None:
         owners = [
             (results, record) for results, record in parts if file in record["files"] and results.path(file).exists()
         ]
-        if owners and (content := _join(file, owners, main, everywhere=len(owners) == len(parts))):
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # pandas', on a part's empty columns
+            content = _join(file, owners, main, everywhere=len(owners) == len(parts)) if owners else None
+        if content:
             contents[file], entries[file] = content, [record["files"][file] for _, record in owners]
 
     records, joined = [record for _, record in parts], Results(out)
