@@ -14,7 +14,6 @@ class Settings:
 
     systems: tuple[str, ...] = ()  # those of notebook 01
     models: tuple[str, ...] = ()  # those of notebook 02
-    flows: tuple[str, ...] = ("1/1",)  # of notebook 14: names in the dysts catalogue, or shares of it
     seeds: int = 5
     L: int = 144
     H: int = 50
@@ -33,6 +32,7 @@ class Settings:
     method: str = "default"  # as notebook 04 defines it; or "cosine", or a name given to add_method
     reference: str = "default"  # as notebook 04 defines it; or "state", "delay:N" or "future"
     plugins: tuple[str, ...] = ()  # Python files that add systems, models, losses or methods
+    flows: tuple[str, ...] = ("1/1",)  # of notebook 14: names in the dysts catalogue, or shares of it
     device: str = "auto"
     workers: int = 0  # 0 is one per core, or per GPU
     scheduler: str = ""
