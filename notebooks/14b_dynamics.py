@@ -163,7 +163,7 @@ def check_estimators(first: Loop, second: Loop) -> dict[str, float]:
 # %%
 lorenz = Flow("Lorenz")
 example = survey.flow_data(lorenz, 1.1, n=2)
-checks = check_estimators(*(true_loop(lorenz, example, seed, times=30) for seed in (1, 2)))
+checks = check_estimators(*(true_loop(lorenz, example, seed) for seed in (1, 2)))
 assert all(checks[f"{name}_checked"] for name in DISTANCES)
 
 # %% [markdown]

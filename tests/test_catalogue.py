@@ -48,9 +48,9 @@ def test_lorenz_is_sampled_at_fifty_steps_to_its_lyapunov_time():
 
 def test_a_flow_is_dropped_by_its_dynamics_or_by_a_count():
     with pytest.raises(Unusable, match="not chaotic"):
-        lyapunov_time(Flow("PanXuZhou"))
+        lyapunov_time(Flow("KawczynskiStrizhak"))
     with pytest.raises(Unusable, match="leaves its chaos"):
-        flow_data(Flow("PanXuZhou"), 5.0, n=1, T=500)
+        flow_data(Flow("KawczynskiStrizhak"), 5.0, n=1, T=500)
     with pytest.raises(Unusable, match="more than 5,000 evaluations"):
         lyapunov_time(slow := Flow("Lorenz", budget=5000))
     assert slow.evaluations <= 5002

@@ -181,7 +181,7 @@ def test_a_cause_must_move_its_score_and_beat_the_control(notebook, moved, facto
 def test_the_smoke_survey_has_the_columns_of_the_study_and_lists_what_it_dropped(smoke):
     runs, flows = table(smoke, "survey"), table(smoke, "survey_flows").set_index("system")
     assert set(table(smoke, "runs")) <= set(runs) and len(runs) == 2 * 4 * 2
-    assert flows.dropped.dropna().to_dict() == {"dysts:PanXuZhou": "is not chaotic from the catalogue's start"}
+    assert flows.dropped.dropna().to_dict() == {"dysts:KawczynskiStrizhak": "is not chaotic from the catalogue's start"}
     assert not set(runs.system) & set(table(smoke, "survey_sweep").system)
     kept = runs[~runs.diverged]
     np.testing.assert_allclose(kept.alignment_true_untrained, kept.alignment_untrained, atol=1e-5)

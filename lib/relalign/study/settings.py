@@ -47,7 +47,7 @@ FEW_FLOWS = ("Aizawa", "Chen", "Chua", "Duffing", "HyperPang", "SprottD")
 QUICK = replace(PAPER, flows=FEW_FLOWS, seeds=2, L=32, max_epochs=8, trials=4, trial_share=0.125)
 SMOKE = replace(
     QUICK, systems=("lorenz", "logistic_map"), L=8, H=10, windows=200, anchors=20, batch=16, steps_per_epoch=8,
-    max_epochs=2, trials=2, trial_share=0.25, width=8, workers=1, flows=("Chen", "PanXuZhou", "Rucklidge"),
+    max_epochs=2, trials=2, trial_share=0.25, width=8, workers=1, flows=("Chen", "KawczynskiStrizhak", "Rucklidge"),
 )  # fmt: skip
 PROFILES = {"smoke": SMOKE, "quick": QUICK, "paper": PAPER}
 
