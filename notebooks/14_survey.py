@@ -40,6 +40,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.colors import LinearSegmentedColormap
 from scipy.special import ndtri
 from torch import Tensor
 
@@ -259,7 +260,8 @@ across = min(12, max(6, len(gain)))
 down = max(1, -(-len(gain) // across))
 fig = plt.figure(figsize=(10, 3.9 + 11 * down / across))
 top, bottom = fig.subfigures(2, 1, height_ratios=[0.9 + 11 * down / across, 3])
-ax, colours = top.subplots(), plt.cm.ScalarMappable(plt.Normalize(-0.15, 0.15), plots.SIGNED)
+signed = LinearSegmentedColormap.from_list("signed", ["#d55e00", "#6e6e6e", "#0072e2"])  # for lines on white
+ax, colours = top.subplots(), plt.cm.ScalarMappable(plt.Normalize(-0.15, 0.15), signed)
 for i, (system, value) in enumerate(gain.items()):
     (x, y), (row, column) = np.array(sketches[system].split(), float).reshape(-1, 2).T / 255, divmod(i, across)
     ax.plot(column + 0.1 + 0.8 * x, -row - 0.7 + 0.68 * y, color=colours.to_rgba(value), lw=0.25, rasterized=True)

@@ -11,7 +11,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.colors import FuncNorm, LinearSegmentedColormap, to_hex
+from matplotlib.colors import FuncNorm, to_hex
 from matplotlib.lines import Line2D
 
 from relalign.models import family
@@ -46,7 +46,6 @@ SYSTEM_NAMES = {
 
 
 CYCLE = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#949494", "#56b4e9")
-SIGNED = LinearSegmentedColormap.from_list("signed", ["#d55e00", "#6e6e6e", "#0072e2"])  # for lines on white
 STYLE = {
     "font.size": 9, "axes.titlesize": 10, "axes.labelsize": 9, "legend.fontsize": 9, "legend.frameon": False,
     "xtick.labelsize": 8, "ytick.labelsize": 8, "axes.spines.top": False, "axes.spines.right": False,
