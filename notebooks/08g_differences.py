@@ -58,7 +58,8 @@ print(study)
 # | no early stopping | runs that the study stopped early, if there are any, go on to the end of their schedule |
 #
 # Every run keeps its seed and the settings that the study's sweep chose, so a condition is not tuned for itself.
-# [Notebook 08c](08c_protocol.ipynb) shows how forcing is done.
+# [Notebook 08c](08c_protocol.ipynb) shows how forcing is done. The last condition needs the finished runs, so it is
+# made further down; it was added after [notebook 03](03_training.ipynb) had shown that some runs were cut short.
 
 
 # %%
