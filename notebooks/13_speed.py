@@ -65,8 +65,9 @@ print(study)
 # $$\text{time} \approx \text{operations} \times \text{overhead} + \text{arithmetic},$$
 #
 # and in eager PyTorch the first term rules. On a CPU, each recurrent, ODE or transformer part therefore runs as a few
-# compiled kernels, and so does Adam. On a GPU, a step is recorded as a CUDA graph, and many runs share the card. A part
-# or a loss that you have changed runs as you wrote it: [the manual](../docs/performance.md) says what applies when.
+# compiled kernels, and so does Adam; a step's calls are recorded once, and replayed without autograd. On a GPU, a step
+# is recorded as a CUDA graph, and many runs share the card. A part or a loss that you have changed runs as you wrote
+# it: [the manual](../docs/performance.md) says what applies when.
 #
 # Speed must not change the result. `node_gru` uses three of the kernels, and should train to the baseline's error.
 
@@ -125,7 +126,7 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 def step_ms(job: Job, on: str = device) -> float:
-    trainer = make_trainer(replace(job, windows=2), on)
+    trainer = make_trainer(replace(job, windows=2), on, sealed=True)
     trainer.load_batch()
     return 1000 * median_seconds(trainer.update, repeats=3 if profile == "smoke" else 20)
 

@@ -90,7 +90,7 @@ def assert_agree(model, textbook, loss=mse, B=5, L=5, H=4, d=3):
 
 def test_the_pins_are_those_of_the_textbook_code():
     """After an edit on purpose, make the fast path compute the same, and then copy the new value to `guard.PINS`."""
-    ours = [cls for cls in [*guard.INSIDE, Block] if cls is not nn.GRU]
+    ours = [cls for cls in [*guard.INSIDE, Block, Forecaster] if cls not in (nn.GRU, nn.Linear)]
     now = {cls.__name__: digest(cls, own=True) for cls in ours} | {"step": guard.step_digest()}
     assert now == guard.PINS, f"new values: {dict(now.items() - guard.PINS.items())}"
 

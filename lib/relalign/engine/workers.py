@@ -25,7 +25,7 @@ import torch
 
 from relalign.engine.keys import job_keys, trainer_key
 from relalign.errors import InputError, ResourceError
-from relalign.fast import cuda, guard, make_trainer
+from relalign.fast import cuda, make_trainer
 from relalign.training import Job, State
 
 Work = dict[str, tuple[Job, State | None]]
@@ -51,7 +51,7 @@ def train_slice(work: Work, device: str, seconds: float) -> dict[str, State]:
     states, stop = {}, time.monotonic() + seconds
     with one_thread(), torch.random.fork_rng(devices=[]):
         for key, (job, state) in work.items():
-            guard.seal(trainer := make_trainer(job))
+            trainer = make_trainer(job, sealed=True)
             if state is not None:
                 trainer.restore(state)
             trainer.advance()

@@ -10,7 +10,7 @@ from relalign.fingerprint import fingerprint, outline
 from relalign.training import Job, Trainer
 
 _SOURCES = {path.stem: path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))}
-_NOT_ON = {"cpu": ("cuda", "launches"), "cuda": ("adam", "blocks", "cpu", "lanes", "loops", "simd")}
+_NOT_ON = {"cpu": ("cuda", "launches"), "cuda": ("adam", "blocks", "cpu", "lanes", "loops", "replay", "simd", "step")}
 
 
 @cache
@@ -20,16 +20,20 @@ def code(device: str) -> str:
     return fingerprint([trees, [version("numba"), version("llvmlite")] if device == "cpu" else []])
 
 
-def make_trainer(job: Job, device: str = "cpu") -> Trainer:
-    """A trainer that computes what `Trainer(job, device)` does, up to rounding."""
+def make_trainer(job: Job, device: str = "cpu", sealed: bool = False) -> Trainer:
+    """A trainer that computes what `Trainer(job, device)` does, up to rounding.
+
+    `sealed` promises that nobody touches the trainer or its model, so that what was checked once stays true.
+    """
     if not job.config.fast:
         return Trainer(job, device)
     if device != "cpu":
         trainer = Trainer(job, device)
         guard.install(trainer.model, launches.PATHS)
         return trainer
-    from relalign.fast import adam, cpu  # they import Numba
+    from relalign.fast import adam, cpu, step  # they import Numba
 
-    trainer = (adam.FusedTrainer if guard.step_digest() == guard.PINS["step"] else Trainer)(job)
+    pinned = guard.step_digest() == guard.PINS["step"]
+    trainer = (Trainer if not pinned else step.ReplayingTrainer if sealed else adam.FusedTrainer)(job)
     guard.install(trainer.model, cpu.PATHS)
     return trainer

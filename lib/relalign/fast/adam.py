@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relalign.fast.simd import LANES, floats, kernel
+from relalign.fast.lanes import zeros
+from relalign.fast.simd import floats, kernel
 from relalign.training import State, Trainer
 
 BETA1, BETA2, EPS, MAX_NORM = 0.9, 0.98, 1e-8, 1.0  # as in the pinned `Trainer.optimizer` and `Trainer.update`
@@ -24,7 +25,7 @@ class Adam:
         for weight in self.weights:
             weight.grad = None
 
-    def clip_and_step(self, lr: float) -> None:
+    def clip_and_step(self, lr: Tensor) -> None:
         table, moved = [], [weight for weight in self.weights if weight.grad is not None]
         for weight in moved:
             if not (weight.is_contiguous() and weight.grad.is_contiguous()):
@@ -34,12 +35,12 @@ class Adam:
                 state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
             tensors = weight, weight.grad, state["exp_avg"], state["exp_avg_sq"], state["step"]
             table.append([weight.numel(), *map(Tensor.data_ptr, tensors)])
-        _clip_and_step(np.array(table, np.int64).reshape(-1, 6), lr, np.zeros(4 * LANES, np.float32))
+        _clip_and_step(np.array(table, np.int64).reshape(-1, 6), lr.numpy()[None], zeros(4).ravel())
         torch.autograd.graph.increment_version(moved)
 
 
 @kernel
-def _clip_and_step(table: Any, lr: float, squares: Any) -> None:
+def _clip_and_step(table: Any, lr: Any, squares: Any) -> None:
     """A row of the table: a weight's size, and the addresses of it, its gradient, two moments and its step."""
     f, norm = np.float32, np.float32(0)
     for row in table:
@@ -54,7 +55,7 @@ def _clip_and_step(table: Any, lr: float, squares: Any) -> None:
         weight, gradient = floats(row[1]), floats(row[2])
         first, second, step = floats(row[3]), floats(row[4]), floats(row[5])
         step[0] += 1
-        rate, unbias = f(lr / (1 - BETA1 ** step[0])), f(1 / np.sqrt(1 - BETA2 ** step[0]))
+        rate, unbias = f(np.float64(lr[0]) / (1 - BETA1 ** step[0])), f(1 / np.sqrt(1 - BETA2 ** step[0]))
         for i in range(row[0]):
             g = clip * gradient[i]
             m = first[i] = f(BETA1) * first[i] + f(1 - BETA1) * g
@@ -75,5 +76,5 @@ class FusedTrainer(Trainer):
         self.adam.zero_grad()
         loss = self.loss(x[:, :L], x[:, L:]).sum()
         loss.backward()
-        self.adam.clip_and_step(self.lr.item())
+        self.adam.clip_and_step(self.lr)
         self.loss_sum += loss.detach()

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from relalign.fast.lanes import Array, Result, axpy, empty, linear, zeros
+from relalign.fast.lanes import Array, Result, axpy, empty, linear, multiply, over_steps, transposed, zeros
+from relalign.fast.replay import computed
 from relalign.fast.simd import LANES, at, exp, inner, kernel, sqrt
 
 
@@ -23,7 +24,7 @@ def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Result:
     def pullback(dy: Array) -> tuple:
         dx, d_weights = empty(*x.shape[:3]), zeros(1, 2, len(gain))
         _layer_norm_back(gain, x, moments, dy, dx, d_weights)
-        return dx, *d_weights[0].sum(-1)
+        return dx, *computed(np.sum, d_weights[0], -1)
 
     return y, pullback
 
@@ -69,7 +70,7 @@ def _layer_norm_back(gain: Array, x: Array, moments: Array, dy: Array, dx: Array
 def gelu(x: Array, training: bool) -> Result:
     y, slope = empty(*x.shape[:3]), empty(len(x) if training else 0, *x.shape[1:3])
     _gelu(x, y, slope)
-    return y, lambda d: (np.multiply(d, slope, out=empty(*d.shape[:3])),)
+    return y, lambda d: (multiply(d, slope)[0],)
 
 
 @kernel
@@ -141,14 +142,15 @@ def one_query(q: Array, h: Array, W: Array, b: Array, heads: int) -> Result:
     """Attention over keys and values W h + b that are never formed: q K h = (q K) h, and sum p V h = V sum p h."""
     width = q.shape[2]
     own = np.eye(heads, dtype=np.float32).repeat(width // heads, 1)[..., None]  # each head becomes a step
-    u, through_keys = linear(q * own, W[:width].T.copy(), np.zeros(h.shape[2], np.float32))
+    u, through_keys = linear(multiply(q, own)[0], transposed(W[:width]), np.zeros(h.shape[2], np.float32))
     pooled, through_pool = attention(u, h, 1, width // heads, causal=False)
     y, through_values = linear(pooled, W[width:], b[width:])
 
     def pullback(dy: Array) -> tuple:
-        d_pooled, dV, db = through_values(dy * own)
+        d_pooled, dV, db = through_values(multiply(dy, own)[0])
         du, dh = through_pool(d_pooled)
         dq, dKT, _ = through_keys(du)
-        return (dq * own).sum(1, keepdims=True), dh, np.concatenate([dKT.T, dV]), np.concatenate([0 * db, db])
+        dW, db = computed(np.concatenate, [dKT.T, dV]), computed(np.concatenate, [np.zeros_like(db), db])
+        return over_steps(multiply(dq, own)[0]), dh, dW, db
 
-    return (y * own).sum(1, keepdims=True), pullback
+    return over_steps(multiply(y, own)[0]), pullback

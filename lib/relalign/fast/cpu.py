@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from relalign.fast import blocks, lanes, loops
 from relalign.fast.guard import HEADS, ODE_STEPS, Paths, first_order
 from relalign.fast.lanes import Array, Result, pack, unpack, zeros
+from relalign.fast.replay import computed
 from relalign.models.esn import ESN
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
@@ -57,8 +58,12 @@ class Tape:
         found = {id(self.steps[-1][0]): d_result}
         for y, inputs, pullback in reversed(self.steps):
             for x, d in zip(map(id, inputs), pullback(found.pop(id(y))), strict=False):
-                found[x] = found[x] + d if x in found else d
+                found[x] = summed(found[x], d) if x in found else d
         return found
+
+
+def summed(a: Array, b: Array) -> Array:
+    return lanes.add(a, b)[0] if a.ndim == 4 else computed(np.add, a, b)
 
 
 def neural_ode(run: Tape, m: Any, z: Array) -> Array:

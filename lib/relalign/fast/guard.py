@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from relalign.fingerprint import digest
-from relalign.models import PAPER_MODELS
 from relalign.models.esn import ESN
-from relalign.models.propagators import Koopman, NeuralODE
+from relalign.models.mlp import MLPDecoder, MLPEncoder
+from relalign.models.propagators import Identity, Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
 from relalign.models.transformer import CausalTransformer, TransformerEncoder
 from relalign.training import Trainer, mse
@@ -22,6 +22,10 @@ from relalign.training import Trainer, mse
 Paths = Mapping[tuple[type, str], Callable[..., Any]]  # (class, method) -> path(module, *arguments)
 
 PINS = {  # the code that the fast paths were written for; tests/test_fast.py prints the new value after an edit
+    "Forecaster": "9818deb65ff16b90",
+    "MLPEncoder": "4158d4d65350b422",
+    "MLPDecoder": "ad843ef11c295e0b",
+    "Identity": "7c320bef157fae01",
     "Koopman": "1b31f171ec759144",
     "NeuralODE": "3d4c0d673fc0333c",
     "GRUEncoder": "4bfa2047e87d6622",
@@ -32,12 +36,17 @@ PINS = {  # the code that the fast paths were written for; tests/test_fast.py pr
     "CausalTransformer": "22053a484c4dc301",
     "TransformerEncoder": "3ab384d9a78e5b44",
     "ESN": "bb2fa1fe330e4462",
-    "step": "4ab37a89640c5a80",
+    "step": "6e04e7f4231908a6",
 }
 HEADS, ODE_STEPS = 2, 10  # as pinned; an import could catch the models' own while they are patched
 _BLOCK = "Block LayerNorm Linear Linear Linear Sequential LayerNorm Linear GELU Linear "
 _TRANSFORMER = f"Linear ModuleList ({_BLOCK})+Linear "
+_MLP = "Sequential Linear GELU Linear GELU Linear "
 INSIDE = {  # the classes of a part's submodules, in order and as a regular expression
+    MLPEncoder: _MLP,
+    MLPDecoder: _MLP,
+    Identity: "",
+    nn.Linear: "",
     Koopman: "",
     NeuralODE: "Sequential Linear Tanh Linear ",
     nn.GRU: "",
@@ -70,8 +79,8 @@ def unedited(cls: Any) -> bool:
 
 
 def step_digest() -> str:
-    """Of the methods of `Trainer` that the fused step of `adam.py` stands for, or runs beside."""
-    return digest([Trainer.update, Trainer.loss, Trainer.optimizer, Trainer.measure], own=True)
+    """Of the code that the steps of `adam.py` and `step.py` stand for, or run beside."""
+    return digest([Trainer.update, Trainer.loss, Trainer.optimizer, Trainer.measure, mse], own=True)
 
 
 def as_written(part: nn.Module) -> bool:
@@ -94,19 +103,6 @@ def install(model: nn.Module, paths: Paths) -> None:
                 setattr(module, method, StandIn(module, method, path))
 
 
-def seal(trainer: Trainer) -> None:
-    """Check a model once for all, where no user's code runs while it trains. Nobody else may hold the trainer."""
-    job, modules = trainer.job, list(trainer.model.modules())
-    if (
-        job.builder is PAPER_MODELS.get(job.model)
-        and job.loss is mse
-        and not job.error
-        and step_digest() == PINS["step"]
-    ):
-        for stand_in in (value for m in modules for value in vars(m).values() if type(value) is StandIn):
-            stand_in.sealed = stand_in.untouched()
-
-
 class StandIn:
     """Takes the place of one method of one module, and calls the fast path or the textbook method."""
 
@@ -114,11 +110,10 @@ class StandIn:
         self.module, self.method, self.path = module, method, path
         self.modules = list(module.modules())
         self.members, self.weights = self.current_members(), list(module.parameters())
-        self.sealed = False
         self.tried: dict[torch.Size, int] = {}  # shapes of a window that the textbook accepts, and its result's ndim
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        if args and ordinary(args[0]) and (self.sealed or self.untouched()):
+        if args and ordinary(args[0]) and self.untouched():
             result = self.path(self.module, *args, **options)
             if result is not NotImplemented:
                 return result

@@ -2,6 +2,7 @@
 
 Here and in `loops.py` and `blocks.py`, an operation returns its result and its pullback, which maps the result's
 gradient to those of the leading arguments and changes nothing that it reads. Weights have torch's layout.
+Every operation can be replayed: see `replay.py`.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relalign.fast.replay import computed, do
 from relalign.fast.simd import LANES, at, inner, kernel, registers, total
 
 Array = np.ndarray
@@ -25,15 +27,19 @@ def empty(*shape: int, dtype: Any = np.float32) -> Array:
 
 def zeros(*shape: int, dtype: Any = np.float32) -> Array:
     x = empty(*shape, dtype=dtype)
-    x.fill(0)
+    do(x.fill, 0)
     return x
 
 
 def aligned(x: Array) -> Array:
     """A copy."""
     y = empty(*x.shape[:3])
-    y[:] = x
+    do(np.copyto, y, x)
     return y
+
+
+def transposed(W: Array) -> Array:
+    return computed(np.transpose, W)
 
 
 def pack(x: Tensor) -> Array:  # (B, T, n) or (B, n) -> (G, T or 1, n, LANES), filled up with windows of zeros
@@ -62,14 +68,26 @@ def _transpose(x: Array, lanes: Array, inward: bool) -> None:  # (B, n) <-> (G, 
 
 
 def add(x: Array, y: Array) -> Result:
-    return np.add(x, y, out=empty(*x.shape[:3])), lambda d: (d, d)
+    do(np.add, x, y, result := empty(*x.shape[:3]))
+    return result, lambda d: (d, d)
+
+
+def multiply(x: Array, factor: Any) -> Result:
+    """By a factor that has no gradient."""
+    do(np.multiply, x, factor, result := empty(*np.broadcast_shapes(x.shape, factor.shape)[:3]))
+    return result, lambda d: (multiply(d, factor)[0],)
+
+
+def over_steps(x: Array) -> Array:
+    """The sum, as one step."""
+    return computed(lambda: x.sum(1, keepdims=True))
 
 
 def repeat(x: Array, T: int) -> Result:
     """One step, T times."""
     y = empty(len(x), T, x.shape[2])
-    y[:] = x
-    return y, lambda d: (d.sum(1, keepdims=True),)
+    do(np.copyto, y, x)
+    return y, lambda d: (over_steps(d),)
 
 
 def select(x: Array, t: int) -> Result:
@@ -77,21 +95,21 @@ def select(x: Array, t: int) -> Result:
 
     def pullback(dy: Array) -> tuple:
         dx = zeros(*x.shape[:3])
-        dx[:, t] = dy[:, 0]
+        do(np.copyto, dx[:, t], dy[:, 0])
         return (dx,)
 
-    return x[:, t, None].copy(), pullback
+    return aligned(x[:, t, None]), pullback
 
 
 def linear(x: Array, W: Array, b: Array, position: Array | None = None) -> Result:
     """W x + b + position[t]."""
-    y, offsets = empty(*x.shape[:2], len(W)), b[None] if position is None else b + position
+    y, offsets = empty(*x.shape[:2], len(W)), b[None] if position is None else computed(np.add, b, position)
     _linear(W, offsets, x, y)
 
     def pullback(dy: Array) -> tuple:
         dx, (dW, db) = empty(*x.shape[:3]), weight_gradients(dy, x, len(offsets))
-        _linear(W.T.copy(), np.zeros((1, W.shape[1]), np.float32), dy, dx)
-        return (dx, dW, db) if position is None else (dx, dW, np.atleast_2d(db).sum(0), np.atleast_2d(db))
+        _linear(transposed(W), np.zeros((1, W.shape[1]), np.float32), dy, dx)
+        return (dx, dW, db) if position is None else (dx, dW, computed(np.sum, np.atleast_2d(db), 0), np.atleast_2d(db))
 
     return y, pullback
 
@@ -126,7 +144,8 @@ def axpy(y: Any, a: Any, x: Any, n: int) -> None:
 
 def weight_gradients(dy: Array, x: Array, steps: int = 1) -> tuple[Array, Array]:
     """Of W and b in y = W x + b, where b has a row for each of `steps`. x may go on beyond dy."""
-    dW, db = np.zeros((dy.shape[2], x.shape[2]), np.float32), np.empty((steps, dy.shape[2]), np.float32)
+    dW, db = np.empty((dy.shape[2], x.shape[2]), np.float32), np.empty((steps, dy.shape[2]), np.float32)
+    do(dW.fill, 0)
     _outer(dy, x, dW, db, zeros(1, *db.shape))
     return dW, db.squeeze(0) if steps == 1 else db
 

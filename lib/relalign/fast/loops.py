@@ -4,7 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from relalign.fast.lanes import Array, Result, affine, aligned, axpy, empty, repeat, weight_gradients, zeros
+from relalign.fast.lanes import (
+    Array,
+    Result,
+    affine,
+    aligned,
+    axpy,
+    empty,
+    over_steps,
+    repeat,
+    transposed,
+    weight_gradients,
+    zeros,
+)  # fmt: skip
+from relalign.fast.replay import computed, do
 from relalign.fast.simd import at, exp, inner, kernel
 
 
@@ -16,15 +29,15 @@ def tanh(x: Any) -> Any:
 def koopman(start: Array, A: Array, H: int) -> Result:
     """z <- (I + A / H) z, H times."""
     G, k = len(start), len(A)
-    K, zero, z = np.eye(k, dtype=np.float32) + A / H, np.zeros(k, np.float32), zeros(G, H + 1, k)
-    z[:, :1] = start
+    K, zero, z = computed(lambda: np.eye(k, dtype=np.float32) + A / H), np.zeros(k, np.float32), zeros(G, H + 1, k)
+    do(np.copyto, z[:, :1], start)
     _powers(K, zero, z, empty(1, 1, k), 1)
 
     def pullback(dy: Array) -> tuple:
         dz = zeros(G, H + 1, k)
-        dz[:, 1:] = dy
-        _powers(K.T.copy(), zero, dz, empty(1, 1, k), -1)
-        return dz[:, :1].copy(), weight_gradients(aligned(dz[:, 1:]), z)[0] / H
+        do(np.copyto, dz[:, 1:], dy)
+        _powers(transposed(K), zero, dz, empty(1, 1, k), -1)
+        return aligned(dz[:, :1]), computed(np.divide, weight_gradients(aligned(dz[:, 1:]), z)[0], H)
 
     return aligned(z[:, 1:]), pullback
 
@@ -51,10 +64,10 @@ def runge_kutta(start: Array, W1: Array, b1: Array, W2: Array, b2: Array, C: Arr
 
     def pullback(dy: Array) -> tuple:
         dz, d_hidden, d_slopes = empty(G, len(C), k), empty(G, S, width), zeros(G, S, k)
-        dz[:, S:] = dy
+        do(np.copyto, dz[:, S:], dy)
         zero = np.zeros(k + width, np.float32)
-        _runge_kutta_back(C, W1.T.copy(), W2.T.copy(), zero, hidden, dz, d_hidden, d_slopes)
-        return dz.sum(1, keepdims=True), *weight_gradients(d_hidden, z), *weight_gradients(d_slopes, hidden)
+        _runge_kutta_back(C, transposed(W1), transposed(W2), zero, hidden, dz, d_hidden, d_slopes)
+        return over_steps(dz), *weight_gradients(d_hidden, z), *weight_gradients(d_slopes, hidden)
 
     return aligned(z[:, S:]), pullback
 
@@ -101,13 +114,14 @@ def gru(
     """
     (G, T, n, _), k = inputs.shape, W.shape[1]
     x, h, gates = empty(G, T, n + len(R)), empty(G, T + 1, k), empty(G, T if training else 1, 4 * k)
-    x[:, :, :n], h[:, :1] = inputs, start
+    do(np.copyto, x[:, :, :n], inputs)
+    do(np.copyto, h[:, :1], start)
     _gru(V, a, W, b, R, c, x, h, gates, empty(1, 1, 3 * k))
 
     def pullback(dy: Array) -> tuple:
         dh, dx, d_drive, d_gates = zeros(G, 1, k), empty(*x.shape[:3]), empty(G, T, 3 * k), empty(G, T, 3 * k)
-        VT, zero = (V.T[:0] if constant else V.T).copy(), np.zeros(k + V.shape[1], np.float32)
-        _gru_back(VT, W.T.copy(), R.T.copy(), zero, h, gates, dy, dh, dx, d_drive, d_gates, empty(1, 1, k))
+        VT, zero = transposed(V[:, :0] if constant else V), np.zeros(k + V.shape[1], np.float32)
+        _gru_back(VT, transposed(W), transposed(R), zero, h, gates, dy, dh, dx, d_drive, d_gates, empty(1, 1, k))
         pairs = (d_drive, x), (d_gates, h), (aligned(dx[:, :, n:]), h)
         return dh, None if constant else aligned(dx[:, :, :n]), *(d for pair in pairs for d in weight_gradients(*pair))
 

@@ -8,6 +8,7 @@ import math
 import operator
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
+
+from relalign.fast.replay import do
 
 LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8  # type: ignore[attr-defined]
 _SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -29,7 +32,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     function.__qualname__ += (
         _STAMP  # names the cache, which would otherwise outlive an edit of a function that this one calls
     )
-    return njit(function, cache=True, **_OPTIONS)
+    return partial(do, njit(function, cache=True, **_OPTIONS))
 
 
 def inner(function: Callable[..., Any]) -> Any:

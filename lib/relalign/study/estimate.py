@@ -34,14 +34,14 @@ def estimate(s: Settings, jobs: list[Job]) -> str:
 
 def _seconds(job: Job) -> float:
     with one_thread(), torch.random.fork_rng(devices=[]):
-        trainer, times = make_trainer(replace(job, steps_per_epoch=4, max_epochs=1, windows=32)), []
+        trainer, times = make_trainer(replace(job, steps_per_epoch=4, max_epochs=1, windows=32), sealed=True), []
         while not trainer.done:
             start = time.perf_counter()
             trainer.advance()
             times.append(time.perf_counter() - start)
     if trainer.closed_form:
         return sum(times[1:]) * job.windows / 32
-    return job.max_epochs * (job.steps_per_epoch + job.windows / (2 * job.batch)) * min(times[1:-1])
+    return job.max_epochs * (job.steps_per_epoch + 0.7 * job.windows / job.batch) * min(times[1:-1])
 
 
 def _duration(seconds: float) -> str:
