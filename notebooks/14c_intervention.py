@@ -48,7 +48,7 @@ from relalign.study import Study, survey
 from relalign.study.survey import mean_over_flows, ruled
 from relalign.study.variants import diverged_note, say
 from relalign.study.verdicts import FAILS, HOLDS, UNDECIDED, Part
-from relalign.training import Job
+from relalign.training import Job, through_latent
 
 study = Study(profile, out, changes)
 print(study)
@@ -91,7 +91,9 @@ TERMS, SCORES = ("raise", "lower", "shuffled"), {"plain": "the paper's score", "
 # %%
 def pushed(model: nn.Module, past: Tensor, future: Tensor, *, term: str, method: object, w: float = 1) -> Tensor:
     state = past[:, -1].roll(1, 0) if term == "shuffled" else past[:, -1]  # a batch is in random order
-    alpha, error = ra.score(model.encode(past), state, method=method), mse_loss(model(past), future)
+    z = model.encode(past)
+    forecast = model.decode(model.dropout(z)) if through_latent(model) else model(past)  # encodes once where it can
+    alpha, error = ra.score(z, state, method=method), mse_loss(forecast, future)
     return error + w * error.detach() * (alpha if term == "lower" else 1 - alpha)
 
 
