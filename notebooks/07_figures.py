@@ -36,7 +36,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import ConnectionPatch
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
 from relalign.models import family
 from relalign.relative import PAPER, alignment
@@ -300,7 +300,8 @@ study.save_figure(fig, "fig5_training_paths", runs)
 # %% [markdown]
 # ## Figure 6: the sweep
 #
-# Each point is a candidate. A larger one has a higher learning rate; the ESN has none.
+# Each point is a candidate. A larger one has a higher learning rate; the ESN has none. Most lie near an alignment of 1,
+# so the axis is the logarithm of the distance from just above it.
 
 # %% tags=["figure"]
 fig, axes = plots.panels(len(systems), columns=4, size=(3, 3))
@@ -311,7 +312,11 @@ for ax, system in zip(axes, systems, strict=True):
     candidates(ax, system, rates.map(areas).fillna(22))
     lost = sweep[sweep.system == system].diverged.sum()
     ax.set_title(label(system) + f" ({lost} diverged)" * bool(lost))
-    ax.xaxis.set_major_locator(MaxNLocator(4))
+    ax.set_xscale("function", functions=(lambda a: -np.log(np.maximum(1.01 - a, 1e-3)), lambda x: 1.01 - np.exp(-x)))
+    ax.xaxis.set_major_locator(FixedLocator([-0.5, 0.4, 0.8, 0.9, 0.97, 1]))
+    ax.xaxis.set_major_formatter("{x:g}")
+    lowest = min([0.9, *sweep.alignment_true[(sweep.system == system) & ~sweep.diverged]])
+    ax.set_xlim(1.01 - 1.3 * (1.01 - lowest), 1.002)
 sizes = [key(f"rate {r:g}", marker="o", ms=areas[r] ** 0.5, mew=0) for r in levels[:: max(1, (len(levels) - 1) // 2)]]
 plots.model_legend(fig, models, sizes, ncols=7 if len(systems) > 3 else 4)
 study.save_figure(fig, "fig6_sweep", runs, "the sweep has one seed of its own")
