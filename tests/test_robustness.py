@@ -11,7 +11,7 @@ from relalign.engine.keys import job_keys
 from relalign.models import Config
 from relalign.relative import PAPER, Scorer, alignment
 from relalign.study import variants
-from relalign.study.controls import verdict
+from relalign.study.controls import interval_text, verdict
 from relalign.training import Job
 
 RBF = replace(
@@ -160,3 +160,9 @@ def test_a_report_skips_levels_that_diverged(capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert "2 of 6 runs here diverged" in text and "From noise = 0 to 0.1 its error is multiplied by 4.05" in text
     assert "Against persistence its error is lower at 0 and higher at 0.1 and no value at 0.5;" in text
+
+
+def test_an_interval_that_excludes_zero_is_never_printed_as_zero():
+    assert interval_text([-0.0021, -0.002, -0.0019]) == "-0.002 [-0.002, -0.002]"
+    assert interval_text([0.02, 0.021, 0.035]) == "0.03 [0.005, 0.05]"
+    assert interval_text([0.0, 0.0]) == "0.00 [0.00, 0.00]" and interval_text([0.5]) == "0.50"

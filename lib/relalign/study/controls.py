@@ -22,8 +22,10 @@ def seed_interval(values: Any) -> tuple[float, float, float]:
 
 def interval_text(values: Any, log: bool = False) -> str:
     """The mean and interval of one value per seed, as text. With `log`, the values are natural logarithms."""
-    values = pd.Series(values, dtype=float).dropna()
-    mean, low, high = (f"{np.exp(v):.3g}" if log else f"{v:z.2f}" for v in seed_interval(values))
+    ends = np.array(seed_interval(values := pd.Series(values, dtype=float).dropna()))
+    small = (np.abs(ends) < 0.005) & (ends[1] * ends[2] > 0)  # a verdict must not rest on "0.00"
+    texts = (f"{np.exp(v):.3g}" if log else f"{v:.1g}" if s else f"{v:z.2f}" for v, s in zip(ends, small, strict=True))
+    mean, low, high = texts
     return "no value" if values.empty else f"{mean} [{low}, {high}]" if len(values) > 1 else mean
 
 
