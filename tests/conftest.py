@@ -1,5 +1,6 @@
 import ast
 import functools
+import gc
 import linecache
 import os
 import shutil
@@ -22,6 +23,10 @@ from relalign.study import define
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 torch.set_num_threads(1)
 plt.switch_backend("agg")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every later collection the objects of the libraries
 
 
 @pytest.fixture(autouse=True)

@@ -175,7 +175,12 @@ def _bytecode(code: CodeType) -> str:
 
 def _syntax(code: CodeType) -> list:
     """The syntax trees of the functions that start where this one does; empty if there is no source."""
-    return _functions("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, [])
+    return _outlines("".join(linecache.getlines(code.co_filename)), code.co_firstlineno)
+
+
+@functools.lru_cache(4096)
+def _outlines(source: str, line: int) -> list:
+    return [[outline(node.args), outline(node.body)] for node in _functions(source).get(line, [])]
 
 
 @functools.lru_cache(64)
@@ -185,7 +190,7 @@ def _functions(source: str) -> dict[int, list]:
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.FunctionDef | ast.Lambda):
                 first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
-                found.setdefault(first, []).append([outline(node.args), outline(node.body)])
+                found.setdefault(first, []).append(node)
     return found
 
 

@@ -1,5 +1,6 @@
 """Kernels forked from one process that has imported the large libraries, and so saves each a few seconds."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -77,6 +78,7 @@ def _move_in(environment: dict[str, str], folder: str) -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os.killpg(0, signal.SIGKILL)
 
+    gc.freeze()  # else each collection would walk, and so copy, all objects of the libraries
     os.setsid()
     os.chdir(folder)
     os.environ.clear()
