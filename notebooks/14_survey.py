@@ -84,11 +84,13 @@ _ = ax.set(xlabel="steps from the present", title="A window of Rössler's flow, 
 # %% [markdown]
 # ## The settings
 #
-# One setting of each model serves all flows: that with the lowest mean log validation error on four flows, which are
-# then left out. Sizes are not tuned, because two of the scores below depend on the size of a latent.
+# One setting of each model serves all flows: that with the lowest mean log validation error on three flows, which are
+# then left out. So is HyperLu, on which a pilot was trained: some of its orbits escape after a long time, as rounding
+# decides, so it cannot be relied on for tuning. Sizes are not tuned, because two of the scores below depend on the size
+# of a latent.
 
 # %%
-TUNING = ("Rossler", "Halvorsen", "SprottB", "HyperLu")
+TUNING = ("Rossler", "Halvorsen", "SprottB")
 
 
 def candidates(model: str) -> list[dict]:
@@ -103,7 +105,7 @@ def candidates(model: str) -> list[dict]:
 _, names = choose(study, None, models)
 if running := survey.must_run(study, "survey", changes):
     s, size = study.settings, survey.sizes(study)
-    flows = [name for name in select_flows(s.flows) if name not in TUNING]
+    flows = [name for name in select_flows(s.flows) if name not in (*TUNING, "HyperLu")]
     steps = max(1, round(s.trial_share * size["max_epochs"] * s.steps_per_epoch))
     short, plan = (
         {"L": size["L"], "max_epochs": 1, "steps_per_epoch": steps},
@@ -113,7 +115,7 @@ if running := survey.must_run(study, "survey", changes):
         study,
         (
             survey.data_of(study, f, survey.lyapunov_time(f))
-            for f in map(Flow, TUNING[2:3] if study.profile == "smoke" else TUNING)
+            for f in map(Flow, TUNING[-1:] if study.profile == "smoke" else TUNING)
         ),
         lambda data: [study.job(data, m, 1000, **short | c) for m, c in plan],
         lambda runs: pd.DataFrame(map(Run.summary, runs)).assign(choices=[json.dumps(c) for _, c in plan]),
@@ -215,7 +217,7 @@ if running:
     log = []
     found = survey.train_by_flow(study, usable(flows, log), lambda d: survey.jobs_on(study, d, chosen), score_flow)
     if not found:
-        reasons = [f"{row['system']} {row['dropped']}" for row in log] or ["the settings are chosen on these flows"]
+        reasons = [f"{row['system']} {row['dropped']}" for row in log] or ["these flows are set aside"]
         raise InputError(f"no flow is left to survey ({'; '.join(reasons)}); choose others with -p flows")
     columns = ["system", "d", "period", "folded", "lyapunov_time", "listed_time", "dropped", "sketch"]
     study.save_table("survey_flows", pd.DataFrame(log, columns=columns))
