@@ -68,7 +68,7 @@ print(study)
 #
 # The channels are z-scored, so $\sigma$ is in channel standard deviations. Inputs, training targets and the
 # validation data that stops the training are all noisy. The clean test data is used for scoring alone. Every
-# level scales the same draw of $\varepsilon$, and $\sigma = 0$ is the main study's run.
+# level scales the same draw of $\varepsilon$, and $\sigma = 0$ repeats the main study's run.
 
 # %%
 NOISE = (0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.6, 0.8)

@@ -273,7 +273,9 @@ for name, row in share.dropna().iterrows():
     print(f"  {plots.label(name)} family: {row.fast_ms:.0f}% of the matrix-product rate, from {row.baseline_ms:.0f}%")
 
 # %% [markdown]
-# What is missing from 100% goes to activations, to moving memory, and to the overhead that remains.
+# What is missing from 100% goes to activations, to moving memory, and to the overhead that remains. The transformers'
+# share is overstated, and can pass 100%: the count includes products that their kernels avoid, such as the masked half
+# of attention.
 # [The manual](../docs/performance.md) gives these figures with their hardware, and says what has not run on a GPU.
 #
 # ## Your turn: what would a larger batch cost?

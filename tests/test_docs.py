@@ -85,6 +85,17 @@ def edges():
     )
 
 
+def repeated():
+    both = table("noise").query("noise == 0").merge(table("runs"), on=["system", "model", "seed"])
+    ratio, gap = both.test_mse_x / both.test_mse_y, (both.alignment_true_x - both.alignment_true_y).abs()
+    factor = np.maximum(ratio, 1 / ratio)
+    return (
+        f"repeat {len(both)} of the study's in this way: their test errors differ by a factor of {factor.median():.2f} "
+        f"in the median and {factor.max():.2f} at most, and their alignments with the true system by "
+        f"{gap.median():.3f} and {gap.max():.3f}."
+    )
+
+
 def logged():
     best = table("runs").query("model != 'esn'").groupby(["system", "model"]).val_mse.median().groupby("system").min()
     theirs = {"lorenz": 3.2e-3, "cylinder_wake": 2.2e-3, "limit_cycle": 9.3e-5, "hopf": 2.7e-5, "logistic_map": 1.1e-4}
@@ -181,6 +192,7 @@ QUOTES = {
         logged,
         edges,
         stopped,
+        repeated,
         cut_short,
         speed_of_models,
         speed_of_the_grid,
