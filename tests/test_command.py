@@ -84,7 +84,9 @@ def test_the_wall_time_counts_the_runs_that_are_reused(lab, monkeypatch):
 
 def test_a_run_starts_by_saying_its_device_its_size_and_a_rough_time(lab):
     said = Study("smoke", lab.out, lab.TINY | {"max_epochs": 10**9, "device": "cpu"}).check()
-    assert re.fullmatch(r"Training on the CPU, with 1 core.* 2 final runs of up to 8,000,000,000 steps.* hours, .*", said)
+    assert re.fullmatch(
+        r"Training on the CPU, with 1 core.* 2 final runs of up to 8,000,000,000 steps.* hours, .*", said
+    )
 
 
 def test_a_kernel_starts_under_a_long_temporary_path(tmp_path, monkeypatch):
