@@ -97,6 +97,13 @@ def test_a_kernel_starts_under_a_long_temporary_path(tmp_path, monkeypatch):
     assert nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs[0].data["text/plain"] == "42"
 
 
+def test_what_a_cell_prints_is_one_output_whatever_its_timing(tmp_path, monkeypatch):
+    monkeypatch.setattr(execute, "stop_children", lambda **_: None)
+    cell = nbformat.v4.new_code_cell("print(1, flush=True); print(2, flush=True)")
+    execute.execute(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "a.ipynb", {})
+    assert [output.text for output in nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs] == ["1\n2\n"]
+
+
 def test_compare_says_when_memory_runs_out(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("a.npy", np.random.default_rng(0).normal(size=(20, 2)))

@@ -47,7 +47,7 @@ def execute(notebook: Any, output: Path, parameters: dict, cwd: Path | None = No
             papermill.execute_notebook(
                 notebook, partial, parameters, cwd=cwd, progress_bar=False, stderr_file=sys.stderr,
                 request_save_on_cell_execute=False, kernel_name="python3", language="python",
-                kernel_manager_class=OwnKernel,
+                kernel_manager_class=OwnKernel, coalesce_streams=True,
             )  # fmt: skip
         finally:
             stop_children(spare_servers=True)
