@@ -50,6 +50,24 @@ def test_publishing_replaces_what_was_run_and_refreshes_the_notebooks(lab, targe
     assert cell.execution_count == 1 and [o.data["text/plain"] for o in cell.outputs] == ["'system'"]
 
 
+def test_a_large_picture_is_published_smaller_and_looks_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(publish, "published", lambda: Results(tmp_path / "figures", published=True))
+    monkeypatch.setattr(publish, "refresh", lambda _: None)
+    monkeypatch.setattr(publish, "LARGE_PICTURE", 50_000)
+    study = Study("paper", tmp_path / "run")
+    for name, points in {"small": 2, "large": 300}.items():
+        fig, ax = plt.subplots(figsize=(3, 3))
+        ax.plot(*np.random.default_rng(0).normal(size=(2, points)), lw=0.3)
+        study.save_figure(fig, name, None)
+    publish.publish(study.source, [])
+    small, large = (
+        [side.path(f"figures/{name}.png") for side in (study.source, publish.published())]
+        for name in ("small", "large")
+    )
+    assert small[0].read_bytes() == small[1].read_bytes() and large[1].stat().st_size < large[0].stat().st_size / 2
+    np.testing.assert_allclose(*(plt.imread(path)[..., :3] for path in large), atol=0.1)
+
+
 def test_an_unfinished_run_is_not_published(lab, target):
     with pytest.raises(InputError, match="lacks notebooks 06,07"):
         publish.publish(Results(lab.out), [])

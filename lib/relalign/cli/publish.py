@@ -1,12 +1,14 @@
 """`--publish`: copy a run into figures/, and execute the committed notebooks again so that they show it."""
 
 import dataclasses
+import io
 import tempfile
 from pathlib import Path
 
 import jupytext
 import nbformat
 import numpy as np
+from PIL import Image
 
 from relalign import pairs
 from relalign.atomic import write_atomic
@@ -18,7 +20,7 @@ from relalign.study.latents import Latents
 from relalign.study.results import RUNS, SWEEP, Results, latents_file, published, sha256
 
 SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
-MAX_BYTES = 30_000_000
+MAX_BYTES, LARGE_PICTURE = 30_000_000, 1_200_000
 NEEDED = ("tables/runs.csv", "tables/alignment.csv", "tables/anchors.csv", "figures/fig8_logistic_map.png")
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -40,6 +42,7 @@ def publish(results: Results, notebooks: list[Path]) -> None:
         raise InputError(f"{results.root} lacks notebooks {','.join(missing)}; run them before publishing")
     check_publishable(record["profile"], record["parameters"])
     contents = {name: results.read(name, record) for name in files}
+    contents |= {name: paletted(c) for name, c in contents.items() if name.endswith(".png") and len(c) > LARGE_PICTURE}
     if trained:
         contents[latents_file(SYSTEM)] = compact(Latents.from_bytes(results.read(latents_file(SYSTEM)))).to_bytes(
             compressed=True
@@ -79,6 +82,12 @@ def compact(latents: Latents) -> Latents:
 
     kept: dict = {name: half(getattr(latents, name)) for name in ("trained", "further", "paths")}
     return dataclasses.replace(latents, untrained={}, errors={}, candidates={}, **kept)
+
+
+def paletted(png: bytes) -> bytes:
+    """The same picture in 256 colours, which takes about a third of the room."""
+    Image.open(io.BytesIO(png)).convert("RGB").quantize().save(small := io.BytesIO(), "png", optimize=True)
+    return small.getvalue()
 
 
 def refresh(paths: list[Path]) -> None:
