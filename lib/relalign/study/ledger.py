@@ -40,7 +40,8 @@ class Ledger:
         if made.get("library", now["library"]) != now["library"] and not self.remarked:
             self.remarked = True
             note = f"lib has changed since these runs were trained, at commit {str(record.get('commit'))[:7]}"
-            print(f"{note}; they are shown as they were, until notebook 03 runs again", file=sys.stderr)
+            trainer = "03" if SWEEP in record["files"] else pairs.maker(file)
+            print(f"{note}; they are shown as they were, until notebook {trainer} runs again", file=sys.stderr)
         return bool(scoring)
 
     def read(self, file: str) -> bytes:
