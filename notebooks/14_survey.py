@@ -21,7 +21,8 @@
 #
 # A linear map nearly solves most of the paper's systems. This notebook asks its question of the dysts catalogue
 # (Gilpin, 2021), at a horizon where that is not so. [14b](14b_dynamics.ipynb) asks whether aligned models share their
-# dynamics, and [14c](14c_intervention.ipynb) whether alignment is a cause. No notebook before 14 needs to have run.
+# dynamics, [14c](14c_intervention.ipynb) whether alignment is a cause, and [14d](14d_learning_rate.ipynb) how much the
+# answer here owes to the learning rate. No notebook before 14 needs to have run.
 # [docs/survey.md](../docs/survey.md) lists every rule.
 
 # %% tags=["parameters"]
@@ -44,7 +45,6 @@ from matplotlib.colors import LinearSegmentedColormap
 from scipy.special import ndtri
 from torch import Tensor
 
-import relalign as ra
 from relalign.data import Dataset, sample_windows
 from relalign.data.catalogue import Flow, Unusable, select_flows
 from relalign.errors import InputError
@@ -152,12 +152,7 @@ def score_spaces(
     """For each measure and target, a score for each latent; and the study's score between every two."""
     spaces, n = [*latents, scorer.true, future.flatten(1)], len(latents)
     white = Scorer(replace(scorer.method, normalize=whiten), scorer.past, future, scorer.anchors)
-    names, varied = (
-        [*map(str, range(n + 2))],
-        {str(i): ra.read(z, raw=True) for i, z in enumerate(spaces) if (z != z[0]).any()},
-    )
-    neighbours = ra.compare(varied, groups=trial, metrics=["knn"], resamples=0).matrix("knn")
-    matrices = [scorer.matrix(spaces), white.matrix(spaces), neighbours.reindex(names, columns=names).to_numpy()]
+    matrices = [scorer.matrix(spaces), white.matrix(spaces), survey.mutual_neighbours(spaces, trial)]
     peers, found = np.array([[b not in (a, "esn") for b in models] for a in models]), {}
     for measure, m in zip(MEASURES, matrices, strict=True):
         with_peers = pd.DataFrame(m[:n, :n]).where(peers).mean(axis=1).to_numpy()
@@ -228,8 +223,8 @@ runs, catalogue = study.table("survey"), study.table("survey_flows")
 say(f"{survey.describe_survey(runs)}. {diverged_note(runs, 'runs diverged')}.")
 for reason, own in catalogue.groupby("dropped", sort=False):
     say(f"Dropped, because it {reason}: {', '.join(own.system.str.removeprefix('dysts:'))}.")
-for row in runs.drop_duplicates(["model", "choices"]).itertuples():
-    print(row.model, row.choices)
+for (model, choices), own in runs.groupby(["model", "choices"], sort=False):
+    print(f"{model} {choices}: {diverged_note(own, 'diverged')}")
 
 # %% [markdown]
 # ## Do they converge?
@@ -262,15 +257,18 @@ across = min(12, max(6, len(gain)))
 down = max(1, -(-len(gain) // across))
 fig = plt.figure(figsize=(10, 3.9 + 11 * down / across))
 top, bottom = fig.subfigures(2, 1, height_ratios=[0.9 + 11 * down / across, 3])
-signed = LinearSegmentedColormap.from_list("signed", ["#d55e00", "#6e6e6e", "#0072e2"])  # for lines on white
-ax, colours = top.subplots(), plt.cm.ScalarMappable(plt.Normalize(-0.15, 0.15), signed)
+inks = ["#3d0a2e", "#b3261e", "#e68a00", "0.55", "#3aa0e8", "#0050b0", "#001a4d"]  # none is too faint for a line
+signed = LinearSegmentedColormap.from_list("signed", inks)
+reach = np.nanmax([0.15, *gain.abs()])
+ax, colours = top.subplots(), plt.cm.ScalarMappable(plt.Normalize(-reach, reach), signed)
 for i, (system, value) in enumerate(gain.items()):
     (x, y), (row, column) = np.array(sketches[system].split(), float).reshape(-1, 2).T / 255, divmod(i, across)
     ax.plot(column + 0.1 + 0.8 * x, -row - 0.7 + 0.68 * y, color=colours.to_rgba(value), lw=0.25, rasterized=True)
-    ax.text(column + 0.5, -row - 0.73, f"{system[6:]:.15}\n{value:+z.2f}", ha="center", va="top", size=6, linespacing=1)
+    name = system[6:] if len(system) <= 21 else f"{system[6:15]}…{system[-4:]}"
+    ax.text(column + 0.5, -row - 0.73, f"{name}\n{value:+z.2f}", ha="center", va="top", size=6, linespacing=1)
 ax.set(xlim=(0, across), ylim=(-down, 0), title="(a) Each flow, by the gain in alignment between its models")
 ax.axis("off")
-bar = {"location": "bottom", "shrink": 0.4, "fraction": 0.1 / down, "aspect": 40, "pad": 0.01, "extend": "both"}
+bar = {"location": "bottom", "shrink": 0.4, "fraction": 0.1 / down, "aspect": 40, "pad": 0.01}
 top.colorbar(colours, ax=ax, label="trained minus untrained", **bar)
 *axes, scatter = bottom.subplots(1, 4, width_ratios=[1, 1, 1, 1.4])
 for ax, (measure, title), letter in zip(axes, MEASURES.items(), "bcd", strict=True):
@@ -281,6 +279,7 @@ for ax, (measure, title), letter in zip(axes, MEASURES.items(), "bcd", strict=Tr
         ax.plot([low, high], [y, y], "k", mean, y, "ko", ms=4, scalex=False)
     ax.axvline(0, color="0.3", lw=0.6)
     ax.set(title=f"({letter}) {title}", xlabel="trained minus untrained", ylim=(2.5, -0.5))
+    ax.locator_params("x", nbins=4)
     ax.set_yticks(range(3), TARGETS.values() if letter == "b" else [""] * 3)
 scatter.scatter(10 ** means.skill[gain.index], gain, s=12, color=colours.to_rgba(gain))
 scatter.axhline(0, color="0.3", lw=0.6)
@@ -375,6 +374,7 @@ def carried_over(claims: dict, runs: pd.DataFrame, pairs: pd.DataFrame) -> pd.Da
     )
 
 
+pd.options.display.max_colwidth = 80
 carried = carried_over(define.current.claims, runs, study.table("survey_pairs"))
 print(", ".join(f'{n} "{verdict}"' for verdict, n in carried.verdict.value_counts().items()))
 carried.round(2)

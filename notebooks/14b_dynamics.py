@@ -220,6 +220,7 @@ PREDICTORS = {
     "alignment_future": "with the future",
     "accuracy": "low error",
 }
+LABEL = {"ha": "center", "size": 8, "bbox": {"color": "w", "alpha": 0.8, "pad": 0.5}}
 
 
 def within_flows(table: pd.DataFrame, x: str, y: str, given: list[str], tests: int = 6) -> tuple[float, float, float]:
@@ -256,10 +257,13 @@ predicted, (fig, (above, below)) = predictions(table), plt.subplots(2, 3, figsiz
 for ax, forest, (name, title), letter in zip(above, below, DISTANCES.items(), "abc", strict=True):
     own = checked(table, name)
     for model, rows in own.groupby("model", sort=False):
-        style, escaped = {"color": plots.colour(model), "ms": 3, "mew": 0, "alpha": 0.7}, np.isinf(rows[name])
+        style, escaped = {"color": plots.colour(model), "ms": 3, "mew": 0, "alpha": 0.45}, np.isinf(rows[name])
         ax.plot(rows.alignment_true[~escaped], rows[name][~escaped].clip(1e-3), plots.marker(model), **style)
         on_top = {"transform": ax.get_xaxis_transform(), "clip_on": False, "in_layout": False}
         ax.plot(rows.alignment_true[escaped], [1.02] * escaped.sum(), "^", **on_top | style)
+        if np.isfinite((middle := rows[["alignment_true", name]].clip(1e-3).median())[name]):
+            ax.plot(*middle, plots.marker(model), color=style["color"], ms=9, mec="w", zorder=3)
+            ax.annotate(plots.label(model), middle, (0, 8), textcoords="offset points", color=style["color"], **LABEL)
     if len(floors := own.drop_duplicates("system")[f"{name}_floor"].clip(1e-3)):
         ax.axhspan(*floors.quantile([0.25, 0.75]), color="0.88", lw=0, zorder=0)
         ax.set_yscale("log")
@@ -269,12 +273,14 @@ for ax, forest, (name, title), letter in zip(above, below, DISTANCES.items(), "a
         forest.plot([row.low, row.high], [y, y], "k", row.estimate, y, "ko", mfc="w" if y == 2 else "k")
     forest.axvline(0, color="0.3", lw=0.6)
     forest.set(xlim=(-0.8, 0.8), ylim=(2.6, -0.6), xlabel="its correlation with the distance")
+    forest.set_xticks([-0.6, -0.3, 0, 0.3, 0.6])
     forest.set_yticks(range(3), PREDICTORS.values() if letter == "a" else [""] * 3)
 keys = [
+    plots.key("median", marker="o", ms=9),
     plots.key("escaped", marker="^"),
     plots.key("floor: the middle half of the flows", color="0.88", marker="s", ms=9),
 ]
-plots.model_legend(fig, table.model.unique(), keys)
+plots.model_legend(fig, table.model.unique(), keys, ncols=7)
 study.save_figure(fig, "dynamics", table, f"{table.system.nunique()} flows · distances below 0.001 are drawn at 0.001")
 
 # %% [markdown]

@@ -41,7 +41,6 @@ from torch.nn.functional import mse_loss
 
 import relalign as ra
 from relalign.data import Dataset
-from relalign.data.catalogue import flow_names
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.study import Study, survey
@@ -135,13 +134,10 @@ def score_pushed(trained: list[Run]) -> pd.DataFrame:
 
 if survey.must_run(study, "intervention", changes):
     runs = study.table("survey")
-    flows, models = list(runs.system.unique()), set(runs.model[(runs.model != "esn") & (runs.loss != "own")])
+    models = set(runs.model[(runs.model != "esn") & (runs.loss != "own")])
     if not models:
         raise InputError("no model of the survey trains on the study's loss; run notebook 14 with one, such as mlp")
-    in_blocks = any("/" in item for item in study.settings.flows)
-    if not (chosen := [flow for flow in flows if flow[6:] in flow_names()[::7]] if in_blocks else flows[:2]):
-        raise InputError("this block of the catalogue holds none of every seventh flow; leave out notebook 14c")
-    datasets = survey.surveyed(study, chosen[:1] if study.profile == "smoke" else chosen)
+    datasets = survey.some_flows(study, runs)
     study.save_table("intervention", pd.concat(survey.train_by_flow(study, datasets, plan, score_pushed)))
 
 table = study.table("intervention")

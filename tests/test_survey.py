@@ -1,4 +1,4 @@
-"""The statistics of notebooks 14 to 14c on cases with known answers, and their tables in the smoke run."""
+"""The statistics of notebooks 14 to 14d on cases with known answers, and their tables in the smoke run."""
 
 import gc
 import shutil
@@ -178,6 +178,35 @@ def test_a_cause_must_move_its_score_and_beat_the_control(notebook, moved, facto
     assert found.estimate.iloc[1] == pytest.approx(np.log2(factors["raise"]), abs=0.05)
 
 
+def test_a_rate_is_judged_within_flows_whose_runs_all_converged(notebook):
+    nb, rng = notebook("14d"), np.random.default_rng(0)
+    runs = pd.concat([made_up_runs(10).assign(divisor=divisor) for divisor in nb.DIVISORS], ignore_index=True)
+    runs["test_mse"] = runs.divisor * 10.0 ** -runs.system.factorize()[0]
+    for name, gain in {"alignment": np.where(runs.divisor > 3, 0.1, -0.2), "knn": 0}.items():
+        runs[f"{name}_models_untrained"] = rng.uniform(0.3, 0.8, len(runs))
+        runs[f"{name}_models"] = runs[f"{name}_models_untrained"] + gain + rng.normal(0, 0.005, len(runs))
+    runs.loc[0, ["diverged", "test_mse", "alignment_models"]] = True, 1e9, -1
+    found = nb.gains_by_rate(nb.by_rate(runs))
+    score = found.loc["the study's score"]
+    assert score["error factor"].tolist() == pytest.approx(nb.DIVISORS) and score["flows above"].tolist() == [
+        9,
+        9,
+        0,
+        0,
+    ]
+    assert score.estimate.tolist() == pytest.approx([0.1, 0.1, -0.2, -0.2], abs=0.005)
+    assert found.verdict.tolist() == ["holds"] * 2 + ["does not hold"] * 6
+
+
+def test_a_latent_is_scored_against_the_others_and_never_itself(notebook):
+    past = torch.randn(200, 2, 3, generator=torch.Generator().manual_seed(0))
+    (a, b), scorer, trial = past.unbind(1), Scorer(PAPER, past, None, 50), torch.arange(200) // 10
+    apart = notebook("14d").with_the_others([a, b], scorer, trial).iloc[0]
+    found = notebook("14d").with_the_others([a, 2 * a, b], scorer, trial)
+    np.testing.assert_allclose(found, [(1 + apart) / 2, (1 + apart) / 2, apart], atol=1e-5)
+    assert (apart.abs() < 0.2).all() and notebook("14d").with_the_others([a], scorer, trial).isna().all(axis=None)
+
+
 def test_the_smoke_survey_has_the_columns_of_the_study_and_lists_what_it_dropped(smoke):
     runs, flows = table(smoke, "survey"), table(smoke, "survey_flows").set_index("system")
     assert set(table(smoke, "runs")) <= set(runs) and len(runs) == 2 * 4 * 2
@@ -197,6 +226,9 @@ def test_the_later_notebooks_use_the_surveys_own_runs(smoke):
     both = dynamics.merge(runs, on="run")
     np.testing.assert_allclose(both.alignment_future_x, both.alignment_future_y, atol=1e-5)
     assert set(pushed.run[pushed.loss == "mse"]) == set(pushed.run) & set(runs.run) and pushed.run.is_unique
+    rates = table(smoke, "rates")
+    assert set(rates.run[rates.divisor == 1]) == set(rates.run) & set(runs.run) and rates.run.is_unique
+    assert (rates.lr * rates.divisor).tolist() == pytest.approx(rates.model.map(runs.groupby("model").lr.first()), 1e-4)
     alignment = pushed.groupby("loss").plain.mean()
     assert alignment.lower_plain < alignment.mse < alignment.raise_plain
 

@@ -19,7 +19,7 @@ from relalign.cli.kernels import elsewhere
 from relalign.errors import InputError
 from relalign.study.results import KINDS, RUNS, SURVEY, SWEEP, Results, code_record
 
-STAND_ALONE = {"01", "02", "08e", "09f", "11", "12", "13", "14", "14b", "14c"}  # notebooks that read nothing from 03
+STAND_ALONE = {"01", "02", "08e", "09f", "11", "12", "13", "14", "14b", "14c", "14d"}  # these read nothing from 03
 
 
 def run(

@@ -1,4 +1,4 @@
-"""What notebooks 14 to 14c share: which flows are surveyed, their data, their jobs, and intervals over flows."""
+"""What notebooks 14 to 14d share: which flows are surveyed, their data, their jobs, and intervals over flows."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+import relalign as ra
 from relalign.data import Dataset, make_dataset
-from relalign.data.catalogue import Flow, Unusable
+from relalign.data.catalogue import Flow, Unusable, flow_names
 from relalign.engine.run import Run
 from relalign.engine.workers import one_thread
+from relalign.errors import InputError
 from relalign.study.results import table_file
 from relalign.study.settings import MACHINE
 from relalign.study.study import Study
@@ -70,6 +72,14 @@ def surveyed(study: Study, systems: Iterable[str]) -> Iterator[Dataset]:
     return (data_of(study, Flow(system.removeprefix("dysts:")), times[system]) for system in systems)
 
 
+def some_flows(study: Study, survey: pd.DataFrame) -> Iterator[Dataset]:
+    """Every seventh flow of the catalogue, if the survey kept it; of flows that were given by name, the first two."""
+    flows, in_blocks = list(survey.system.unique()), any("/" in item for item in study.settings.flows)
+    if not (chosen := [flow for flow in flows if flow[6:] in flow_names()[::7]] if in_blocks else flows[:2]):
+        raise InputError("this block of the catalogue holds none of every seventh flow; use --only 14a,14b for it")
+    return surveyed(study, chosen[:1] if study.profile == "smoke" else chosen)
+
+
 def jobs_on(study: Study, data: Dataset, choices: Mapping[str, dict], **more: Any) -> list[Job]:
     """Every seed of each model, with its hyperparameters."""
     size = sizes(study)
@@ -94,13 +104,21 @@ def train_by_flow(
     return found
 
 
+def mutual_neighbours(spaces: Sequence[Any], trial: Any) -> np.ndarray:
+    """(n, n): `compare`'s knn between every two spaces. A constant one has no neighbours, and gives NaN."""
+    names = [*map(str, range(len(spaces)))]
+    varied = {name: ra.read(z, raw=True) for name, z in zip(names, spaces, strict=True) if (z != z[0]).any()}
+    found = ra.compare(varied, groups=trial, metrics=["knn"], resamples=0).matrix("knn") if len(varied) > 1 else None
+    return pd.DataFrame(found, dtype=float).reindex(names, columns=names).to_numpy()
+
+
 def size_of(job: Job) -> dict[str, int]:
     return {"L": job.config.L, "H": job.config.H, "batch": job.batch, "max_steps": job.max_epochs * job.steps_per_epoch}
 
 
 def describe_survey(table: pd.DataFrame) -> str:
     first, counts = table.iloc[0], table[["system", "model", "seed"]].nunique()
-    size = "{system} flows x {model} models x {seed} seeds".format(**counts)
+    size = "{system} flows x {model} models x {seed} seeds".format(**counts).replace(" 1 seeds", " 1 seed")
     return f"{size}, at L = {first.L:g} with {first.max_steps:,g} batches of {first.batch:g} ({first.profile} profile)"
 
 
