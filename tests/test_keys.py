@@ -3,6 +3,7 @@
 import ast
 import copy
 import linecache
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,6 +16,8 @@ from relalign.engine.keys import job_keys, job_settings
 from relalign.fingerprint import digest, fingerprint
 from relalign.grid import train
 from relalign.models import BUILT_IN
+from relalign.pairs import PACKAGE
+from relalign.study import provenance
 
 CELL = '''
 import math
@@ -167,8 +170,13 @@ def test_every_setting_and_the_data_are_in_the_key_but_not_the_anchors():
     assert job_keys([job(anchors=3)], "cpu") == keys[:1]
 
 
-def test_keys_are_the_same_in_another_process():
-    script = "from test_keys import *; print(*job_keys([*map(job, BUILT_IN)], 'cpu'))"
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent, text=True)
+def test_keys_are_the_same_in_another_process_and_another_clone(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "relalign", ignore=shutil.ignore_patterns("__pycache__"))
+    script = (
+        "import sys; sys.path.insert(0, sys.argv[1]); from test_keys import *; "
+        "print(PACKAGE.parent.name, provenance._library(), *job_keys([*map(job, BUILT_IN)], 'cpu'))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parent, text=True)
     train([job(name) for name in BUILT_IN])  # using the code must not change its hash
-    assert printed.split() == job_keys([job(name) for name in BUILT_IN], "cpu")
+    library, keys = provenance._library.__wrapped__(), job_keys([*map(job, BUILT_IN)], "cpu")
+    assert printed.split() == [tmp_path.name, library, *keys]

@@ -122,8 +122,9 @@ def _reached(function: FunctionType) -> list:
     """The values that a function names. `helpers.block(x)` reaches `block`, and not the rest of `helpers`."""
     code, found = function.__code__, []
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    own = function.__globals__.get("__name__", "").partition(".")[0] == "relalign"
     for name, *attributes in _chains(code):
-        if name in function.__globals__:
+        if name in function.__globals__ and not (own and name == "__file__"):  # where a clone lies changes nothing
             value = function.__globals__[name]
             while attributes and isinstance(value, ModuleType) and not _is_library(value.__name__):
                 value = getattr(value, attributes.pop(0), None)
