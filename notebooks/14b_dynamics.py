@@ -220,7 +220,7 @@ PREDICTORS = {
     "alignment_future": "with the future",
     "accuracy": "low error",
 }
-LABEL = {"ha": "center", "size": 8, "bbox": {"color": "w", "alpha": 0.8, "pad": 0.5}}
+LABEL = {"textcoords": "offset points", "ha": "center", "size": 8, "bbox": {"color": "w", "alpha": 0.8, "pad": 0.5}}
 
 
 def within_flows(table: pd.DataFrame, x: str, y: str, given: list[str], tests: int = 6) -> tuple[float, float, float]:
@@ -256,6 +256,7 @@ table = study.table("dynamics").dropna(subset="model")
 predicted, (fig, (above, below)) = predictions(table), plt.subplots(2, 3, figsize=(10, 5.6), height_ratios=[3, 1.1])
 for ax, forest, (name, title), letter in zip(above, below, DISTANCES.items(), "abc", strict=True):
     own = checked(table, name)
+    order = own.groupby("model").alignment_true.median().rank(method="first")  # neighbours' labels take turns
     for model, rows in own.groupby("model", sort=False):
         style, escaped = {"color": plots.colour(model), "ms": 3, "mew": 0, "alpha": 0.45}, np.isinf(rows[name])
         ax.plot(rows.alignment_true[~escaped], rows[name][~escaped].clip(1e-3), plots.marker(model), **style)
@@ -263,7 +264,7 @@ for ax, forest, (name, title), letter in zip(above, below, DISTANCES.items(), "a
         ax.plot(rows.alignment_true[escaped], [1.02] * escaped.sum(), "^", **on_top | style)
         if np.isfinite((middle := rows[["alignment_true", name]].clip(1e-3).median())[name]):
             ax.plot(*middle, plots.marker(model), color=style["color"], ms=9, mec="w", zorder=3)
-            ax.annotate(plots.label(model), middle, (0, 8), textcoords="offset points", color=style["color"], **LABEL)
+            ax.annotate(plots.label(model), middle, (0, -13 if order[model] % 2 else 8), color=style["color"], **LABEL)
     if len(floors := own.drop_duplicates("system")[f"{name}_floor"].clip(1e-3)):
         ax.axhspan(*floors.quantile([0.25, 0.75]), color="0.88", lw=0, zorder=0)
         ax.set_yscale("log")
