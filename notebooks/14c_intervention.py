@@ -228,7 +228,9 @@ for score, name in SCORES.items():
     print("With {}, log2 of the error changes by {:.2f} [{:.2f}, {:.2f}].".format(name, *mean_over_flows(values)))
 
 # %% [markdown]
-# All of this is for one weight and one length of training.
+# A control that leaves the latent nearly where it was does not show what a strong constraint of any kind would cost. So
+# a worse error under "lower" alone is weak evidence: look at whether "raise" makes it worse too. All of this is for one
+# weight and one length of training.
 #
 # ## Your turn: another target
 #

@@ -174,6 +174,66 @@ def calibration():
     return lines(rows)
 
 
+def surveyed():
+    return table("survey").query("model != 'esn' and not diverged")
+
+
+def survey_size():
+    runs = surveyed()
+    beaten = np.log(runs.linear_mse / runs.test_mse).groupby(runs.system).mean() > 0
+    return f"on {len(beaten)} flows of the dysts catalogue. The networks beat a linear map on {beaten.sum()} of them"
+
+
+def converged():
+    flows = surveyed().groupby("system").mean(numeric_only=True)
+    m, rose = flows.mean(), flows.alignment_models > flows.alignment_models_untrained
+    return (
+        f"from {m.alignment_models_untrained:.2f} to {m.alignment_models:.2f}, and raises it on {rose.sum()} of "
+        f"{len(rose)} flows. Their share of mutual neighbours rises, from {m.knn_models_untrained:.2f} to "
+        f"{m.knn_models:.2f}. Both stay below those of random projections, {m.alignment_models_random:.2f} and "
+        f"{m.knn_models_random:.2f}."
+    )
+
+
+def slower():
+    t = table("rates").assign(error=lambda t: np.log(t.test_mse))
+    m = t.groupby("divisor").mean(numeric_only=True)
+    gain, factor = m.alignment_models - m.alignment_models_untrained, np.exp(m.error - m.error[1])
+    assert not t.diverged.any() and (m.knn_models > m.knn_models_untrained).all()
+    return (
+        f"On {t.system.nunique()} flows, the gain in the paper's score is {gain[1]:+.2f} at the tuned rates, "
+        f"{gain[3]:+.2f} at a third of them, with {factor[3]:.2f} times the error, and {gain[10]:+.2f} at a tenth, "
+        f"with {factor[10]:.1f} times the error"
+    )
+
+
+def pushed():
+    t = table("intervention").assign(error=lambda t: np.log(t.test_mse))
+    m = t.groupby("loss")[["plain", "error"]].mean()
+    moved, factor = m.plain - m.plain.mse, np.exp(m.error - m.error.mse)
+    assert not t.diverged.any()
+    return (
+        f"On {t.system.nunique()} flows, a loss that raises alignment with the state by {moved.raise_plain:.2f} gives "
+        f"{factor.raise_plain:.1f} times the error, and one that lowers it by {-moved.lower_plain:.2f} gives "
+        f"{factor.lower_plain:.1f} times. Pushing the whitened score costs accuracy both ways "
+        f"({factor.raise_whitened:.1f} and {factor.lower_whitened:.1f} times)"
+    )
+
+
+def lost_reservoirs():
+    diverged = table("survey").query("model == 'esn'").diverged
+    return f"{diverged.sum()} of its {len(diverged)} runs diverged"
+
+
+def radii():
+    flows = table("survey").query("model == 'esn'").groupby("radius").system.nunique()
+    return f"it is 0.7 on the {flows[0.7]} flows of blocks 1 to 5, and 0.5 on the other {flows[0.5]}"
+
+
+def dropped():
+    return f"the {table('survey_flows').dropped.count()} flows that were dropped"
+
+
 QUOTES = {
     "README.md": [
         verdicts,
@@ -186,7 +246,13 @@ QUOTES = {
         controls,
         cut_short,
         headline_speed,
+        survey_size,
+        converged,
+        slower,
+        pushed,
+        lost_reservoirs,
     ],
+    "docs/survey.md": [radii, dropped],
     "docs/performance.md": [
         errors,
         logged,
@@ -207,6 +273,20 @@ QUOTES = {
 def test_a_page_quotes_the_published_tables(page, quote):
     text = (ROOT / page).read_text(encoding="utf-8")
     assert " ".join(quote().split()) in " ".join(text.split()), f"{page} should say:\n{quote()}"
+
+
+def test_the_readme_quotes_the_surveys_correlations_and_claims(notebook):
+    text, survey = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split()), notebook("14")
+    trends = survey.trends(survey.by_flow(table("survey"))).loc["the study's score"]
+    for cause, row in trends.iterrows():
+        assert f"{row.estimate:.2f} [{row.low:.2f}, {row.high:.2f}] with {cause}" in text
+    predicted = notebook("14b").predictions(table("dynamics").dropna(subset="model"))
+    for predictor, verdict in {"alignment with the state": "does not hold", "low error": "holds"}.items():
+        rows = predicted.xs(predictor, level=1)
+        assert "{:.2f}, {:.2f} and {:.2f}".format(*rows.estimate) in text and set(rows.verdict) == {verdict}
+    claims, held = map(int, re.search(r"paper's (\d+) claims about families, (\d+) carry", text).groups())
+    printed = (ROOT / "notebooks" / "14_survey.ipynb").read_text(encoding="utf-8").replace('\\"', "")
+    assert f"{claims - held} does not hold, {held} holds" in printed
 
 
 def test_the_readme_example_runs(tmp_path, monkeypatch):
