@@ -87,7 +87,8 @@ _ = ax.set(xlabel="steps from the present", title="A window of Rössler's flow, 
 # One setting of each model serves all flows: that with the lowest mean log validation error on three flows, which are
 # then left out. So is HyperLu, on which a pilot was trained: some of its orbits escape after a long time, as rounding
 # decides, so it cannot be relied on for tuning. Sizes are not tuned, because two of the scores below depend on the size
-# of a latent.
+# of a latent. Blocks that run on different processors can [break a near tie](../docs/survey.md#the-published-survey)
+# differently.
 
 # %%
 TUNING = ("Rossler", "Halvorsen", "SprottB")
@@ -269,7 +270,8 @@ for i, (system, value) in enumerate(gain.items()):
 ax.set(xlim=(0, across), ylim=(-down, 0), title="(a) Each flow, by the gain in alignment between its models")
 ax.axis("off")
 bar = {"location": "bottom", "shrink": 0.4, "fraction": 0.1 / down, "aspect": 40, "pad": 0.01}
-top.colorbar(colours, ax=ax, label="trained minus untrained", **bar)
+used = np.nanmin([-0.05, *gain]), np.nanmax([0.05, *gain])
+top.colorbar(colours, ax=ax, label="trained minus untrained", **bar).ax.set_xlim(used)
 *axes, scatter = bottom.subplots(1, 4, width_ratios=[1, 1, 1, 1.4])
 for ax, (measure, title), letter in zip(axes, MEASURES.items(), "bcd", strict=True):
     for y, target in enumerate(TARGETS):

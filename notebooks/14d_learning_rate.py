@@ -148,8 +148,8 @@ def gains_by_rate(wide: pd.DataFrame) -> pd.DataFrame:
 gains_by_rate(wide).round(3)
 
 # %% [markdown]
-# All runs take the same number of steps, so a lower rate also means a model that has learnt less: panel (c) says how
-# much. This does not tell whether a slow run that went on to the same error would end where the fast one does.
+# All runs take the same number of steps, so a lower rate can also mean a model that has learnt less: panel (c) says
+# how much. This does not tell whether a slow run that went on to the same error would end like the fast one.
 #
 # ## Your turn: with the state
 #
