@@ -23,8 +23,8 @@ from relalign.study import Study
 from relalign.study.ledger import Ledger
 
 RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
-SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 200"
-SMALL = [*SMALL.split(), "-p", "checkpoint_seconds", "0.1", "-p", "device", "cpu"]
+SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 8"
+SMALL = f"{SMALL} -p device cpu -p checkpoint_seconds 0.000001".split()  # after every step, however fast the machine
 GUIDE = (Path(__file__).parents[1] / "docs" / "changing.md").read_text(encoding="utf-8")
 PLUGIN = GUIDE.split("```python")[1].split("```")[0]
 
