@@ -94,4 +94,4 @@ def joined(tables: list[Table], **changes: Any) -> Table:
 def differenced(table: Table) -> Table:
     """Each row less the one before it in its trial."""
     steps = [t.take(np.arange(1, len(t.values))).saying(values=np.diff(t.values, axis=0)) for t in trials_of(table)]
-    return joined(steps).saying("differenced")
+    return joined(steps).saying("differenced", differenced=True)

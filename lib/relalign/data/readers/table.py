@@ -30,6 +30,7 @@ class Table:
     said: tuple[str, ...] = ()  # what was set aside, used or noticed
     raw: bool = False  # whether the user has asked for no guesses
     oriented: bool = False  # whether the user has named the axes
+    differenced: bool = False  # whether each row is the change from the row before it
 
     def __repr__(self) -> str:
         sizes = zip((*self.shape, self.values.shape[1])[-3:], ("trial", "row", "channel"), strict=False)
