@@ -15,7 +15,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from relalign import models, pairs, relative, training
+from relalign import models, notices, pairs, relative, training
 from relalign.cli import runner
 from relalign.data import systems
 from relalign.study import define
@@ -38,6 +38,7 @@ def registries():
     for table, entries in before:
         table.clear()
         table.update(entries)
+    notices.ALREADY_SAID.clear()
     plt.close("all")
 
 

@@ -25,6 +25,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from relalign.seeds import global_generators
+
 LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 PLAIN = (str, bytes, int, float, complex, type(None), type(...), range, slice, torch.dtype, torch.device)
 SILENT = ("NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "PRECALL", "PUSH_NULL")  # vary with layout and imports
@@ -32,9 +34,14 @@ UNREAD = ("annotation", "returns", "type_comment", "ctx", "kind")  # fields of a
 CALLING = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
 
-def fingerprint(value: Any) -> str:
-    """Exact, for the keys of runs: from the bytecode that is really loaded, and with the versions of libraries."""
-    return _Walk(exact=True, own=True).hash(value)
+def fingerprint(value: Any, known: Mapping[str, object] | None = None) -> str:
+    """Exact, for the keys of runs: from the bytecode that is really loaded, and with the versions of libraries.
+
+    The objects in `known` count by their name there, whatever they hold.
+    """
+    if isinstance(value, PLAIN):
+        known = None  # it cannot hold any of them, so spare the work of listing them
+    return _Walk(exact=True, own=True, known=known).hash(value)
 
 
 def digest(value: Any, own: bool = False) -> str:
@@ -43,8 +50,11 @@ def digest(value: Any, own: bool = False) -> str:
 
 
 class _Walk:
-    def __init__(self, exact: bool, own: bool) -> None:
+    def __init__(self, exact: bool, own: bool, known: Mapping[str, object] | None = None) -> None:
         self.exact, self.own = exact, own
+        # A run seeds the global generators, so the state in which it finds them changes nothing.
+        self.known = global_generators() | dict(known or {})
+        self.names = {id(value): name for name, value in self.known.items()}
         self.seen: dict[int, tuple[int, Any]] = {}
 
     def hash(self, value: Any) -> str:
@@ -54,8 +64,10 @@ class _Walk:
         """Nested lists of plain values that change whenever `value` would behave differently."""
         if isinstance(value, PLAIN):
             return value
+        if id(value) in self.names:
+            return ["known", self.names[id(value)]]
         if isinstance(value, torch.Tensor):
-            value = value.detach().cpu().to_dense()
+            value = value.detach().cpu().to_dense().resolve_conj().resolve_neg()
             value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
         if isinstance(value, np.ndarray) and value.dtype == object:  # its bytes are addresses
             value = value.tolist()
@@ -64,7 +76,7 @@ class _Walk:
         if isinstance(value, tuple | list):
             return [type(value).__name__, getattr(value, "_fields", 0), *map(self.plain, value)]
         if isinstance(value, set | frozenset):
-            return sorted(_Walk(self.exact, self.own).hash(item) for item in value)
+            return sorted(_Walk(self.exact, self.own, self.known).hash(item) for item in value)
         if isinstance(value, CodeType):
             return (None if self.exact else _syntax(value)) or _bytecode(value)
         if name := self.library_name(value):

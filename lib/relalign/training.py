@@ -1,8 +1,8 @@
 """Training one model: Adam on windows, early stopping on validation, and a log of every epoch.
 
 Nothing here scores alignment: a run keeps its latents at a dozen epochs, to be scored afterwards by any method.
-A `Trainer` can be stopped after any step and rebuilt from its `state()`. Batches and dropout masks are functions
-of the seed and the step, so a resumed run continues exactly as if it had never stopped.
+A `Trainer` without `unsaved_changes()` can be stopped after any step and rebuilt from its `state()`. Batches and
+random draws are functions of the seed and the step, so a resumed run continues exactly as if it had never stopped.
 """
 
 import math
@@ -18,6 +18,8 @@ from torch.nn.functional import mse_loss
 from relalign.data import Dataset, sample_windows, window_starts
 from relalign.errors import InputError, check_choice, check_new_name
 from relalign.models import MODELS, Builder, Config, Forecaster, build, own_defaults
+from relalign.models.memory import share_memory, unsaved_state
+from relalign.seeds import seed_all
 
 State = dict[str, Tensor]
 Loss = Callable[[Any, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B, H, d) -> one number
@@ -97,32 +99,51 @@ def best_epoch(history: Any) -> int:
 
 
 class Trainer:
-    """`update` and `evaluate` touch fixed tensors only and never wait for the device, so a GPU can record them."""
+    """`update` and `evaluate` touch fixed tensors only and never wait for the device, so a GPU can record them.
+
+    `advance` seeds the global generators, so drive a trainer inside `seeds.seeded`.
+    """
 
     def __init__(self, job: Job, device: str = "cpu") -> None:
-        self.job, self.device, self.model = job, torch.device(device), job.untrained_model().to(device)
-        L, H, half = job.config.L, job.config.H, max(1, job.windows // 2)
-        self.closed_form, self.own_loss = hasattr(self.model, "fit"), hasattr(self.model, "loss")
-        self.rows, self.offsets = job.data.train.flatten(0, 1).to(device), torch.arange(L + H, device=device)
+        self.job = job
+        self.device = torch.device(device)
+        model = job.untrained_model().train()
+        self.state_at_start = unsaved_state(model)
+        self.model = move_to(self.device, model, job.model)
+        self.closed_form = hasattr(self.model, "fit")
+        self.own_loss = hasattr(self.model, "loss")
+
+        L, H = job.config.L, job.config.H
+        self.rows = job.data.train.flatten(0, 1).to(device)  # (n T, d)
+        self.offsets = torch.arange(L + H, device=device)
 
         def windows(split: Tensor, N: int) -> tuple[Tensor, Tensor]:
             chosen = sample_windows(split, L, H, N)
             return chosen.past.to(device), chosen.future.to(device)
 
-        self.val, self.test = windows(job.data.val, half), windows(job.data.test, job.windows)
+        half = max(1, job.windows // 2)
+        self.val = windows(job.data.val, half)
+        self.test = windows(job.data.test, job.windows)
         loss_is_mse = self.closed_form or job.loss is mse and not self.own_loss
         self.seen = None if loss_is_mse else windows(job.data.train, half)  # on which the training MSE is measured
 
         self.batch = torch.zeros(job.batch, dtype=torch.long, device=device)
-        self.lr, self.loss_sum = (torch.zeros((), device=device) for _ in range(2))
-        self.weights = [] if self.closed_form else [p for p in self.model.parameters() if p.requires_grad]
+        self.lr = torch.zeros((), device=device)
+        self.loss_sum = torch.zeros((), device=device)
+        # Frozen weights are listed too: Adam leaves them alone until they have a gradient.
+        self.weights = [] if self.closed_form else list(self.model.parameters())
         self.adam: Any = self.optimizer() if self.weights else None
-        self.step, self.order = 0, torch.empty(0)
+        self.step = 0
+        self.order = torch.empty(0)  # the batches of the current epoch
         self.history: list[list[float]] = []
         self.kept: State = {}  # the best weights and their latents; the latents of the kept epochs
 
     def optimizer(self) -> Any:
-        return torch.optim.Adam(self.weights, self.lr, (0.9, 0.98), fused=True, capturable=self.device.type == "cuda")
+        if self.device.type != "cuda":
+            return torch.optim.Adam(self.weights, self.lr, betas=(0.9, 0.98))
+        # torch's fused Adam reads each weight as one flat array of real numbers.
+        fused = all(weight.is_floating_point() and weight.is_contiguous() for weight in self.weights)
+        return torch.optim.Adam(self.weights, self.lr, betas=(0.9, 0.98), fused=fused, capturable=True)
 
     def load_batch(self) -> None:
         """Point `batch` and `lr` at the current step."""
@@ -182,7 +203,7 @@ class Trainer:
     def advance(self) -> None:
         """The next piece of work: an evaluation if one is due, otherwise a step."""
         job = self.job
-        self.generator().manual_seed(self.noise_seed)
+        self.seed_generators()
         if self.evaluation_due:
             self.log(*self.evaluate())
         elif self.closed_form:
@@ -193,6 +214,11 @@ class Trainer:
             self.load_batch()
             self.update()
             self.step += 1
+
+    def seed_generators(self) -> None:
+        """What a step draws then depends on the run's seed and the step alone, and not on the steps before."""
+        seed_all(self.noise_seed)
+        self.generator().manual_seed(self.noise_seed)
 
     def generator(self) -> torch.Generator:
         if self.device.type == "cuda":
@@ -215,6 +241,18 @@ class Trainer:
             or epoch - best_epoch(self.history) >= self.job.patience
             or not math.isfinite(self.history[-1][1])
         )
+
+    def unsaved_changes(self) -> list[str]:
+        """The names of what training has changed in the model outside its `state_dict`.
+
+        While there are any, a checkpoint would lose them, so the run must go on to its end without one.
+        """
+        before, now = self.state_at_start, unsaved_state(self.model)
+        changed = [name for name in before | now if before.get(name) != now.get(name)]
+        if not self.closed_form:
+            trained = {id(weight) for weight in self.weights}
+            changed += [name for name, weight in self.model.named_parameters() if id(weight) not in trained]
+        return changed
 
     def state(self) -> State:
         """The result of a finished run; for an unfinished one, also all that is needed to go on."""
@@ -240,6 +278,14 @@ class Trainer:
                 moments[name] = torch.empty_like(saved[name], device=self.device)
             for name, value in moments.items():
                 value.copy_(saved.get(name, torch.zeros(())))
+
+
+def move_to(device: torch.device, model: Any, name: str) -> Any:
+    """`model.to` copies each weight by itself, which would silently untie two that share their memory."""
+    if device.type != "cpu" and share_memory(list(model.parameters())):
+        fix = 'use one parameter in both places, as in linear(z, self.encoder.weight.T), or give device="cpu"'
+        raise InputError(f"{name} has weights that share their memory, which a GPU would untie; {fix}")
+    return model.to(device)
 
 
 def through_latent(model: Any) -> bool:

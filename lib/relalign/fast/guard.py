@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from relalign.fingerprint import digest
 from relalign.models.esn import ESN
+from relalign.models.memory import SpeedUp
 from relalign.models.mlp import MLPDecoder, MLPEncoder
 from relalign.models.propagators import Identity, Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
@@ -36,7 +37,7 @@ PINS = {  # the code that the fast paths were written for; tests/test_fast.py pr
     "CausalTransformer": "22053a484c4dc301",
     "TransformerEncoder": "3ab384d9a78e5b44",
     "ESN": "bb2fa1fe330e4462",
-    "step": "6e04e7f4231908a6",
+    "step": "8e1a60e65e975ccf",
 }
 HEADS, ODE_STEPS = 2, 10  # as pinned; an import could catch the models' own while they are patched
 _BLOCK = "Block LayerNorm Linear Linear Linear Sequential LayerNorm Linear GELU Linear "
@@ -103,7 +104,7 @@ def install(model: nn.Module, paths: Paths) -> None:
                 setattr(module, method, StandIn(module, method, path))
 
 
-class StandIn:
+class StandIn(SpeedUp):
     """Takes the place of one method of one module, and calls the fast path or the textbook method."""
 
     def __init__(self, module: nn.Module, method: str, path: Callable[..., Any]) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from relalign.errors import InputError, check_choice, check_count, check_new_name
@@ -19,6 +18,7 @@ from relalign.models.mlp import MLPDecoder, MLPEncoder
 from relalign.models.propagators import SOLVERS, Identity, Koopman, NeuralODE
 from relalign.models.recurrent import GRUDecoder, GRUEncoder, LatentGRU, ar_gru
 from relalign.models.transformer import TransformerEncoder, latent_transformer, transformer_decoder
+from relalign.seeds import seeded
 
 Builder = Callable[[Config], Any]  # makes a torch module: a whole model, or one part
 
@@ -89,8 +89,7 @@ def configure(name: str, d: int, **options: Any) -> Config:
 
 def build(name: str, builder: Builder, config: Config, seed: int) -> Any:
     """The name joins the seed: a family would otherwise start from one encoder, and align for that reason."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(zlib.crc32(f"{name} {seed}".encode()))
+    with seeded(zlib.crc32(f"{name} {seed}".encode())):
         return builder(config)
 
 
