@@ -44,7 +44,8 @@ import torch
 from scipy.spatial import procrustes
 
 import relalign as ra
-from relalign.engine.workers import count_devices, one_thread
+from relalign.engine.devices import count_devices
+from relalign.engine.workers import one_thread
 from relalign.fast import guard, launches, make_trainer
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config, family

@@ -9,9 +9,10 @@ from tqdm import tqdm
 
 from relalign.engine import store
 from relalign.engine.checks import check_jobs
+from relalign.engine.devices import count_devices
 from relalign.engine.keys import job_keys, job_settings
 from relalign.engine.run import Run
-from relalign.engine.workers import CannotTravel, connect, count_devices, train_all
+from relalign.engine.workers import CannotTravel, connect, train_all
 from relalign.errors import InputError, Interrupted, TimeLimit, enough_memory
 from relalign.relative import METHODS, Method
 from relalign.training import Job, State

@@ -10,8 +10,9 @@ from relalign.data import Dataset, window_starts
 from relalign.data.recordings import load_recording
 from relalign.data.sources import load_source
 from relalign.engine import grid
+from relalign.engine.devices import choose_device
 from relalign.engine.run import Run
-from relalign.errors import InputError, check_choice
+from relalign.errors import check_choice
 from relalign.models import MODELS, OPTIONS, SEARCHES, Config, configure, own_defaults
 from relalign.relative import METHODS, Method, reference
 from relalign.training import Job
@@ -62,10 +63,3 @@ def choose_method(method: str | Method, kind: Any) -> Method:
 def check_reference(method: Method, c: Any) -> None:
     if not callable(method.reference):
         reference(torch.zeros(1, c.L, 1), torch.zeros(1, c.H, 1), method.reference)
-
-
-def choose_device(device: str, remote: bool = False) -> str:
-    check_choice("device", device, ("auto", "cpu", "cuda"))
-    if device == "cuda" and not remote and not torch.cuda.is_available():
-        raise InputError("device is cuda, but torch finds no GPU; choose from auto, cpu")
-    return ("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device

@@ -77,14 +77,6 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def count_devices(device: str) -> int:
-    if device == "cuda":
-        return torch.cuda.device_count()
-    from dask.system import CPU_COUNT  # respects affinity and a container's quota
-
-    return CPU_COUNT
-
-
 @contextmanager
 def connect(device: str, workers: int, scheduler: str) -> Iterator[Any]:
     """A Dask client, or None when one local device does all the work."""

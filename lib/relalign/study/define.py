@@ -19,7 +19,7 @@ import relalign
 from relalign import pairs
 from relalign.data.sources import is_system, split_list, split_options
 from relalign.data.systems import CHAOTIC, PAPER_SYSTEMS, PENDULUM, SYSTEMS, find_system
-from relalign.engine.single import choose_device
+from relalign.engine.devices import choose_device
 from relalign.errors import InputError, blame, check_choice, check_new_name
 from relalign.fingerprint import fingerprint
 from relalign.models import BUILT_IN, FAMILIES, MODELS, PAPER_MODELS, SEARCHES, SOLVERS, Builder

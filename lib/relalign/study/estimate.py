@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import torch
 
-from relalign.engine.workers import count_devices, one_thread
+from relalign.engine.devices import count_devices
+from relalign.engine.workers import one_thread
 from relalign.fast import make_trainer
 from relalign.study.settings import Settings
 from relalign.training import Job

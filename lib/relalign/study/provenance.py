@@ -17,8 +17,8 @@ from relalign import relative
 from relalign.data import systems
 from relalign.data.readers import split_source
 from relalign.data.sources import is_system, split_options
+from relalign.engine.devices import count_devices
 from relalign.engine.single import choose_method
-from relalign.engine.workers import count_devices
 from relalign.fingerprint import digest
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS, family
 from relalign.study import define
