@@ -2,207 +2,135 @@
 
 A training step of these models is thousands of tiny kernels, so launching them costs more than running them.
 A graph launches a whole step with one call, and streams let the steps of different runs overlap.
+This module shares out the streams. `cuda_lane.py` trains one run on one of them.
 """
 
 import gc
 import os
-import random
 import time
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import Any
 
-import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from relalign.fast import make_trainer
-from relalign.fingerprint import fingerprint
-from relalign.training import Job, State, Trainer
+from relalign.fast.cuda_lane import Lane
+from relalign.fast.cuda_rehearsal import is_out_of_memory
+from relalign.fast.cuda_settings import repeatable
+from relalign.training import Job, State
 
 MAX_LANES = 32  # torch keeps this many streams
-MAX_QUEUED = 32  # steps in flight on one stream
 MAX_BYTES = 16 * 2**30  # no further run starts above this, or above 60% of the card
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", str(MAX_LANES))
 
-
-@contextmanager
-def repeatable() -> Iterator[None]:
-    """Full float32 for every family, and no kernel whose sums depend on timing. The user's settings come back after.
-
-    By default cuDNN runs GRUs in TF32, and the backward pass of memory-efficient attention does not repeat.
-    """
-    cudnn = torch.backends.cudnn
-    backends: list[Any] = [cudnn.rnn, cudnn.conv, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
-    settings: list[tuple] = [(backend, "fp32_precision", "ieee") for backend in backends]
-    settings += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
-    with ExitStack() as undo, sdpa_kernel(SDPBackend.MATH):
-        for owner, name, _ in settings:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-        # torch's older switches must agree with `fp32_precision`; they cannot be read once a user has set that alone
-        with suppress(RuntimeError):
-            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-            cudnn.allow_tf32 = False
-        with suppress(RuntimeError):
-            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
-        for owner, name, value in settings:
-            setattr(owner, name, value)
-        yield
-
-
-class Lane:
-    """One trainer on one stream, with a random generator of its own, so that neighbours cannot affect it."""
-
-    def __init__(self, job: Job, state: State | None, slot: int) -> None:
-        self.slot, self.stream, self.event = slot, _stream(slot), torch.cuda.Event()
-        self.graphs: list[torch.cuda.CUDAGraph] = []
-        self.evaluating = False
-        with torch.cuda.stream(self.stream):
-            self.trainer = make_trainer(job, "cuda")
-            if not self.trainer.closed_form:
-                warnings.filterwarnings("ignore", ".*capturable=True")  # Adam remarks on every unrecorded step
-                fresh = self.trainer.state()
-                self._record()
-                self.trainer.restore(fresh)  # the warm-up steps changed the weights
-            if state is not None:
-                self.trainer.restore(state)
-
-    def _record(self) -> None:
-        trainer, default = self.trainer, self.trainer.generator()
-        shared, self.generator = default.graphsafe_get_state(), default.clone_state()
-        trainer.load_batch()
-        for _ in range(3):
-            trainer.update()
-        trainer.evaluate()
-        if not (reason := _why_not_recordable(trainer)):
-            trainer.model.zero_grad()
-            self.stream.synchronize()
-            default.graphsafe_set_state(self.generator)
-            try:
-                update, _ = _capture(trainer.update)
-                evaluate, self.outputs = _capture(trainer.evaluate, update.pool())
-                self.graphs = [update, evaluate]
-            except torch.OutOfMemoryError:
-                raise
-            except RuntimeError as error:
-                reason = str(error).splitlines()[0]
-            finally:
-                default.graphsafe_set_state(shared)
-        if reason:
-            trainer.model.train()
-            warnings.warn(f"{trainer.job.model} trains eagerly, without CUDA graphs: {reason}", stacklevel=1)
-
-    def ready(self) -> bool:
-        return self.event.query()
-
-    def advance(self) -> None:
-        """Launch the next piece of work without waiting for it. Call this only when `ready`."""
-        trainer = self.trainer
-        with torch.cuda.stream(self.stream):
-            if not self.graphs:
-                trainer.advance()
-            elif self.evaluating:
-                trainer.log(*self.outputs)
-                self.evaluating = False
-            elif trainer.evaluation_due:
-                self.generator.manual_seed(trainer.noise_seed)
-                self.graphs[1].replay()
-                self.evaluating = True
-            else:
-                while not trainer.evaluation_due:  # enough work to last while other lanes are set up
-                    trainer.load_batch()
-                    self.generator.manual_seed(trainer.noise_seed)
-                    self.graphs[0].replay()
-                    trainer.step += 1
-                    if trainer.step % MAX_QUEUED == 0:
-                        break
-            self.event.record()
-
-    def state(self) -> State:
-        with torch.cuda.stream(self.stream):
-            if self.evaluating:
-                self.advance()  # waits for the evaluation in flight, and logs it
-            return self.trainer.state()
-
-
-@cache
-def _stream(slot: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream()
-
-
-def _capture(work: Callable[[], Any], pool: Any = None) -> tuple[torch.cuda.CUDAGraph, Any]:
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-    try:
-        return graph, work()
-    finally:
-        graph.capture_end()
-
-
-def _why_not_recordable(trainer: Trainer) -> str:
-    """Asked beforehand, since a failed capture can spoil its stream, and a graph freezes the host's choices."""
-
-    def host_randomness() -> str:
-        return fingerprint([random.getstate(), np.random.get_state(), torch.get_rng_state()])
-
-    before = host_randomness()
-    with warnings.catch_warnings(action="ignore"):
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        trainer.update()
-        trainer.evaluate()
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        return f"it reads a value back from the GPU ({str(error).splitlines()[0]})"
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    return "" if host_randomness() == before else "it draws random numbers on the CPU"
-
-
-def has_room() -> bool:
-    limit = min(MAX_BYTES, 0.6 * torch.cuda.get_device_properties().total_memory)
-    if torch.cuda.memory_reserved() > limit:
-        gc.collect()  # a module and its stand-in refer to each other
-        torch.cuda.empty_cache()  # releases the graphs of finished runs
-    return torch.cuda.memory_reserved() <= limit
-
-
+Runs = dict[str, tuple[Job, State | None]]  # by key: a job and its last checkpoint
 LANES: dict[str, Lane] = {}  # kept from one call to the next, so that a checkpoint costs no new recording
 
 
-@repeatable()
-def interleave(work: dict[str, tuple[Job, State | None]], seconds: float) -> dict[str, State]:
-    """Train for about `seconds`, and return the state of each run that was started. A finished run frees its lane."""
-    for key in list(LANES):
+def interleave(work: Runs, seconds: float) -> dict[str, State]:
+    """Train for about `seconds`, and return the state of each run that was started.
+
+    A run whose model changes outside its `state_dict` can have no checkpoint, so it goes on to its end.
+    Training seeds the global generators, the GPU's too: the caller puts them back.
+    """
+    try:
+        with repeatable():
+            _drop_stale_lanes(work)
+            return _train(work, seconds)
+    except BaseException:
+        for key in list(LANES):  # any of them may be halfway through a step
+            drop_lane(key)
+        raise
+
+
+def _drop_stale_lanes(work: Runs) -> None:
+    """A lane goes on only if its run is asked for again, from the step at which it stopped."""
+    for key, lane in list(LANES.items()):
         state = work[key][1] if key in work else None
-        if state is None or int(state["step"]) != LANES[key].trainer.step:
-            LANES.pop(key).stream.synchronize()
-    waiting, stop = [key for key in work if key not in LANES], time.monotonic() + seconds
-    full, states = not has_room(), {}
+        if state is None or int(state["step"]) != lane.trainer.step:
+            drop_lane(key)
+
+
+def _train(work: Runs, seconds: float) -> dict[str, State]:
+    stop_time = time.monotonic() + seconds
+    waiting = [key for key in work if key not in LANES]
+    states: dict[str, State] = {}
+    room_for_more = has_room()
+    time_is_up = False
+
     while waiting or LANES:
-        if waiting and (not LANES or (not full and len(LANES) < MAX_LANES)):
-            slot = min(set(range(MAX_LANES)) - {lane.slot for lane in LANES.values()})
-            try:
-                LANES[waiting[0]] = Lane(*work[waiting[0]], slot)
+        may_start = not LANES or (room_for_more and len(LANES) < MAX_LANES)
+        if waiting and may_start and not time_is_up:
+            started = _start_lane(waiting[0], *work[waiting[0]])
+            if started:
                 waiting.pop(0)
-                full = not has_room()
-            except torch.OutOfMemoryError:
-                if not LANES:
-                    raise
-                full = True
-        for key in [key for key, lane in LANES.items() if lane.ready()]:
-            if LANES[key].trainer.done:
-                states[key] = LANES.pop(key).state()
-                full = not has_room()
-            else:
-                LANES[key].advance()
-        if time.monotonic() > stop:
+            room_for_more = started and has_room()
+
+        finished = _advance_ready_lanes()
+        if finished:
+            states |= finished
+            room_for_more = has_room()
+
+        time_is_up = time.monotonic() >= stop_time
+        if time_is_up and _all_can_checkpoint():
             break
-    states |= {key: lane.state() for key, lane in LANES.items()}
-    for key in [key for key, lane in LANES.items() if lane.trainer.done]:
-        del LANES[key]
+
+    for key in list(LANES):
+        states[key] = LANES[key].state()
+        if states[key]["done"]:
+            drop_lane(key)
     return states
+
+
+def _start_lane(key: str, job: Job, state: State | None) -> bool:
+    """Returns False if the card has no memory for this run until another has finished."""
+    streams_in_use = [lane.stream for lane in LANES.values()]
+    free_stream = next(stream for stream in _streams() if stream not in streams_in_use)
+    LANES[key] = Lane(job, free_stream)
+    try:
+        LANES[key].start(state)
+    except RuntimeError as error:
+        is_alone = len(LANES) == 1
+        if is_alone or not is_out_of_memory(error):
+            raise
+        drop_lane(key)
+        return False
+    return True
+
+
+def _advance_ready_lanes() -> dict[str, State]:
+    """Give more work to each lane that has run out. Returns the results of those that are done, and drops them."""
+    finished = {}
+    for key, lane in list(LANES.items()):
+        if not lane.ready():
+            continue
+        if lane.trainer.done:
+            finished[key] = lane.state()
+            drop_lane(key)
+        else:
+            lane.advance()
+    return finished
+
+
+def _all_can_checkpoint() -> bool:
+    if any(lane.keeps_python_state for lane in LANES.values()):  # known already, whereas looking takes time
+        return False
+    return all(lane.trainer.done or lane.can_checkpoint() for lane in LANES.values())
+
+
+def drop_lane(key: str) -> None:
+    LANES[key].close()
+    del LANES[key]  # only now, so that a lane whose closing is interrupted still holds its stream
+
+
+@cache
+def _streams() -> list[torch.cuda.Stream]:
+    """torch hands out its streams in a circle, so only those that are taken in one go are sure to differ."""
+    return [torch.cuda.Stream() for _ in range(MAX_LANES)]
+
+
+def has_room() -> bool:
+    """Whether the card has memory for one more run."""
+    limit = min(MAX_BYTES, 0.6 * torch.cuda.get_device_properties().total_memory)
+    if torch.cuda.memory_reserved() > limit:
+        gc.collect()  # a module and its stand-in refer to each other
+        torch.cuda.empty_cache()  # gives back the memory of finished runs
+    return torch.cuda.memory_reserved() <= limit

@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 
 from relalign import relative
 from relalign.data import systems
 from relalign.data.readers import split_source
 from relalign.data.sources import is_system, split_options
-from relalign.engine.devices import count_devices
+from relalign.engine.devices import count_devices, gpus_in_use
 from relalign.engine.single import choose_method
 from relalign.fingerprint import digest
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS, family
@@ -147,7 +146,7 @@ def machine_record(s: Settings) -> dict[str, Any]:
         "cpu": cpu,
         "cores": count_devices("cpu"),
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
-        "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
+        "gpus": gpus_in_use(s.device, remote=bool(s.scheduler)),
         "os": platform.system(),
     }
     versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
