@@ -1,0 +1,130 @@
+"""Each model's step and evaluation on torch's `meta` device, where tensors have a device but no values.
+
+A GPU cannot mix its tensors with the CPU's, and a CUDA graph cannot read a value. Both show here, without a GPU.
+"""
+
+import functools
+import sys
+
+import pytest
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import relalign as ra
+from relalign.fast import launches, make_trainer
+from relalign.fast.cuda_settings import repeatable
+from relalign.models import BUILT_IN, Config
+from relalign.models.propagators import Koopman
+from relalign.training import Job, Trainer, mse
+
+aten = torch.ops.aten
+lorenz = functools.cache(lambda: ra.load_system("lorenz", n=3, T=300))
+
+
+class WouldFailOnAGpu(Exception):
+    pass
+
+
+class Watch(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        self.seen.add(operation.overloadpacket.__name__)
+        inputs = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, Tensor)]
+
+        needs_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
+        if operation is aten.index.Tensor:  # only a mask gives a shape that depends on values
+            needs_values = any(tensor.dtype is torch.bool for tensor in inputs[1:])
+        copies_to_the_cpu = kwargs.get("device") == torch.device("cpu")
+        if (needs_values or copies_to_the_cpu) and any(tensor.is_meta for tensor in inputs):
+            raise WouldFailOnAGpu(f"{operation} reads a value")
+        if any(not tensor.is_meta and tensor.ndim > 0 for tensor in inputs):
+            raise WouldFailOnAGpu(f"{operation} takes a CPU tensor")
+        if operation is aten._fused_adam_.tensor_lr:  # the meta device has no kernel for a rate in a tensor
+            return None
+        return operation(*args, **kwargs)
+
+
+def step_and_evaluate(model, fast=True, **options):
+    """Returns the names of the operations that ran."""
+    config = Config(d=3, L=4, H=3, k=8, width=8, layers=2, dropout=0.1, fast=fast)
+    trainer = make_trainer(Job(lorenz(), model, config, batch=8, windows=20, **options), "meta")
+    trainer.load_batch()
+    with repeatable(), Watch() as watch:
+        if trainer.closed_form:
+            trainer.model.fit(*trainer.val)
+        else:
+            trainer.update()
+        row, latents = trainer.evaluate()
+    assert row.is_meta and row.shape == (4,) and latents.is_meta and latents.shape == (20, 8)
+    return watch.seen
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(monkeypatch):
+    """The fused Adam, the fused clipping and the fast paths, past torch's checks that they have a real device."""
+
+    def optimizer(trainer):
+        adam = torch.optim.Adam(trainer.weights, fused=True, capturable=True)
+        adam.param_groups[0]["lr"] = trainer.lr  # the constructor would read it
+        return adam
+
+    monkeypatch.setattr(Trainer, "optimizer", optimizer)
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda weight: None)
+    monkeypatch.setattr(torch.nn.utils.clip_grad, "_device_has_foreach_support", lambda device: True)
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda device_type="cuda": False)
+
+
+@pytest.mark.parametrize("fast", [True, False], ids=["fast", "textbook"])
+@pytest.mark.parametrize("model", BUILT_IN)
+def test_no_model_takes_a_cpu_tensor_or_reads_a_value(model, fast):
+    operations = step_and_evaluate(model, fast)
+    assert ("_linalg_solve_ex" if model == "esn" else "_fused_adam_") in operations
+
+
+def koopman_without_a_device(module, z):
+    return (z @ (torch.eye(len(module.A)) + module.A))[:, None].expand(-1, module.H, -1)
+
+
+def koopman_that_looks_at_its_latents(module, z):
+    if z.isnan().any():
+        return NotImplemented
+    return launches.koopman(module, z)
+
+
+@pytest.mark.parametrize(
+    ("path", "fault"), [(koopman_without_a_device, "takes a CPU tensor"), (koopman_that_looks_at_its_latents, "reads")]
+)
+def test_a_bug_planted_in_a_fast_path_is_caught(monkeypatch, path, fault):
+    monkeypatch.setitem(launches.PATHS, (Koopman, "forward"), path)
+    with pytest.raises(WouldFailOnAGpu, match=fault):
+        step_and_evaluate("koopman_mlp")
+
+
+def positive_part_only(model, past, future):
+    return (model(past) - future)[future > 0].square().mean()
+
+
+def with_a_bad_gradient(model, past, future):
+    forecast = model(past)
+    forecast.register_hook(lambda gradient: gradient * torch.ones(3))
+    return (forecast - future).square().mean()
+
+
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        ({"loss": positive_part_only}, "reads a value"),
+        ({"loss": with_a_bad_gradient}, "takes a CPU tensor"),
+        ({"error": lambda *arguments: mse(*arguments).cpu()}, "reads a value"),
+    ],
+    ids=["a mask", "the backward pass", "the evaluation"],
+)
+def test_a_bug_planted_elsewhere_is_caught(options, fault):
+    with pytest.raises(WouldFailOnAGpu, match=fault):
+        step_and_evaluate("mlp", **options)
