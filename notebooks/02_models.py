@@ -179,6 +179,7 @@ plots.source(ESN.step, ESN.decode, ESN.fit)
 
 # %%
 brief = {"L": L, "H": H, "batch": 32, "steps_per_epoch": 150, "max_epochs": 1, "windows": 200, "loss": "mse"}
+brief["device"] = "cpu"  # runs this short gain nothing from a GPU
 sizes = {"mlp": 32, "ar_gru": 32, "transformer": 32, "esn": 100}
 runs = {name: ra.train(name, lorenz, k=k, **brief) for name, k in sizes.items()}
 

@@ -96,10 +96,11 @@ _ = axes[0].set_ylabel("z-score")
 # beside two simple forecasts before reading anything into the latents. A title in red says if a model loses to one.
 
 # %%
-sizes = {"mlp": 32, "gru": 32, "transformer": 32, "esn": 100}
+choices = {"mlp": {"k": 32}, "gru": {"k": 32}, "transformer": {"k": 32}, "esn": {"k": 100, "ridge": 1e-4}}
 steps = 30 if profile == "smoke" else 100
-brief = {"L": L, "H": H, "ridge": 1e-4, "batch": 32, "steps_per_epoch": steps, "max_epochs": 3, "loss": "mse"}
-runs = {model: ra.train(model, data, k=k, **brief) for model, k in sizes.items()}
+brief = {"L": L, "H": H, "batch": 32, "steps_per_epoch": steps, "max_epochs": 3, "loss": "mse"}
+brief["device"] = "cpu"  # runs this short gain nothing from a GPU
+runs = {model: ra.train(model, data, **choices[model], **brief) for model in choices}
 windows = sample_windows(data.test, L, H)
 
 simple = {"persistence_mse": persistence_mse(windows), "linear_mse": linear_mse(data, L, H)}

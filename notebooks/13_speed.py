@@ -44,7 +44,7 @@ import torch
 from scipy.spatial import procrustes
 
 import relalign as ra
-from relalign.engine.devices import count_devices
+from relalign.engine.devices import count_devices, gpus_in_use
 from relalign.engine.workers import one_thread
 from relalign.fast import guard, launches, make_trainer
 from relalign.grid import train
@@ -55,7 +55,8 @@ from relalign.training import Job
 
 study = Study(profile, out, changes)
 s = study.settings
-device = s.device if torch.cuda.is_available() else "cpu"  # the study's GPUs may be those of a cluster
+local_gpus = gpus_in_use(s.device, remote=False)  # there may be none, if the study's GPUs are those of a cluster
+device = "cuda" if local_gpus else "cpu"
 print(study)
 
 # %% [markdown]
@@ -199,7 +200,7 @@ if study.live:
     }
     sizes = {"runs": len(jobs), "steps": len(jobs) * epochs * s.steps_per_epoch}
     table = pd.DataFrame([{"path": path} | sizes | timing for path, timing in timings.items()])
-    name = torch.cuda.get_device_name() if device == "cuda" else "CPU core"
+    name = local_gpus[0] if device == "cuda" else "CPU core"
     setup = f"{workers or count_devices(device)} x {name}, L = {s.L}, width {s.width}, batch {s.batch}"
     rates = {"steps_per_second": table.steps / table.seconds, "ratio": table.seconds[0] / table.seconds}
     study.save_table("speed_grid", table.assign(**rates, setup=setup))

@@ -104,7 +104,8 @@ for score, term in product(SCORES, TERMS):
 
 # %%
 lorenz = ra.load_system("lorenz", n=5)
-small = [ra.train("mlp", lorenz, L=16, max_epochs=2, loss=loss) for loss in ("lower_plain", "mse", "raise_plain")]
+brief = {"L": 16, "max_epochs": 2, "device": "cpu"}  # runs this short gain nothing from a GPU
+small = [ra.train("mlp", lorenz, loss=loss, **brief) for loss in ("lower_plain", "mse", "raise_plain")]
 lowered, usual, raised = (float(ra.score(run.latents, run.scorer.past[:, -1])) for run in small)
 assert lowered < usual < raised
 
@@ -246,6 +247,6 @@ def toward_the_future(model: nn.Module, past: Tensor, future: Tensor) -> Tensor:
 
 ra.add_loss("toward_the_future", toward_the_future)
 losses = ("mse", "toward_the_future")
-options = {"L": 16, "max_epochs": 2, "method": "cosine", "reference": "future"}
-usual, mine = (ra.train("mlp", lorenz, loss=loss, **options).summary() for loss in losses)
+scoring = {"method": "cosine", "reference": "future"}
+usual, mine = (ra.train("mlp", lorenz, loss=loss, **brief, **scoring).summary() for loss in losses)
 assert mine["alignment_true"] > usual["alignment_true"]
