@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from relalign.engine import store
 from relalign.engine.checks import check_jobs
+from relalign.engine.device_checks import check_jobs_on
 from relalign.engine.devices import count_devices
 from relalign.engine.keys import job_keys, job_settings
 from relalign.engine.run import Run
@@ -33,6 +34,7 @@ def train(
 ) -> list[Run]:
     """One run per job, in order. Runs are kept in `folder`, if given. `workers=0` uses every core or GPU."""
     check_jobs(jobs)
+    check_jobs_on(device, jobs)
     keys, scoring = job_keys(jobs, device), method or METHODS["default"]
     for job in {(job.data, job.config.L, job.config.H): job for job in jobs}.values():
         Run(job, {}, scoring).scorer  # noqa: B018 - refuses a method that cannot score these windows
