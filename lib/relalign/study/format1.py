@@ -72,7 +72,8 @@ def _saved(results: Any, pattern: str) -> list[Path]:
             return content.partition(b"\n")[0].endswith(b",profile")
         return b"/Creator (Matplotlib" in content and b"/CreationDate" not in content
 
-    return sorted(filter(is_ours, (place := results.path(pattern)).parent.glob(place.name)))
+    kind, name_pattern = pattern.split("/")
+    return sorted(filter(is_ours, results.folder(kind).glob(name_pattern)))
 
 
 def _settings_of(runs: pd.DataFrame, record: dict, results: Any) -> dict:

@@ -1,6 +1,7 @@
 """A results folder: its tables, latents and figures, and provenance.json, which lists what each was made from.
 
-A file has a name such as "tables/runs.csv". Files that the list does not hold are never written or moved.
+A file has a name such as "tables/runs.csv", and `Results.path` says where it lies on disk. Files that the list does
+not hold are never written or moved.
 """
 
 import hashlib
@@ -23,6 +24,7 @@ from relalign import pairs
 from relalign.atomic import write_atomic, writing
 from relalign.errors import InputError
 from relalign.study import format1
+from relalign.study.file_names import path_in
 
 FORMAT = 2
 KINDS = ("tables", "latents", "figures", "notebooks")
@@ -69,10 +71,18 @@ class Results:
     published: bool = False
     archive: Path | None = None  # where this object last put outdated files
 
-    def path(self, file: str) -> Path:
+    def folder(self, kind: str) -> Path:
+        """Where the files of a kind lie, such as "tables"."""
         if self.published:
-            return self.root / ("" if file.startswith("figures/") else "data") / Path(file).name
-        return self.root / file
+            return self.root if kind == "figures" else self.root / "data"
+        return self.root / kind
+
+    def path(self, file: str) -> Path:
+        """Where a file lies. Its name on disk is another if a disk could not hold the given one."""
+        kind, _, name = file.rpartition("/")
+        if not kind:  # provenance.json, or the folder of a kind
+            return self.folder("") / name
+        return path_in(self.folder(kind), name)
 
     def provenance(self) -> dict:
         """How the results were made, in today's format. A new folder has no files and no profile."""
@@ -139,25 +149,41 @@ class Results:
         write_atomic(path, content)
 
     def check_own(self, record: dict, files: Iterable[str]) -> None:
+        """Refuse to write these files if one would lie outside its folder, or replace a file that no run made."""
         for file in files:
+            name = file.partition("/")[2]
+            if Path(name).name != name:
+                raise InputError(f"{name!r} cannot name a table or a figure, since it is a path; leave out the slash")
             if file not in record["files"] and self.path(file).exists():
                 raise InputError(f"{self.path(file)} was not made by a run; move it away or choose another --out")
 
     def set_aside(self, record: dict, files: set[str]) -> None:
         """Move files to a folder of their own in outdated/, which can be read like any other study."""
-        if present := sorted(file for file in files if self.path(file).exists()):
-            if self.archive is None or any((self.archive / file).exists() for file in present):
-                self.archive = next(f for n in count(1) if not (f := self.root / "outdated" / str(n)).exists())
-            kept = Results(self.archive).provenance()
-            moved = {file: record["files"][file] for file in present}
-            both = {"files": kept["files"] | moved, "bases": kept["bases"] | record["bases"]}
-            Results(self.archive).save_provenance(record | kept | {"notebooks": record["notebooks"]} | both)
+        present = sorted(file for file in files if self.path(file).exists())
+        if present:
+            archive = self._archive_with_room_for(present)
+            archived = archive.provenance()
+            entries = {file: record["files"][file] for file in present}
+            additions = {
+                "notebooks": record["notebooks"],
+                "files": archived["files"] | entries,
+                "bases": archived["bases"] | record["bases"],
+            }
+            archive.save_provenance(record | archived | additions)
             for file in present:
-                with writing(self.archive):
-                    (self.archive / file).parent.mkdir(exist_ok=True)
-                    self.path(file).replace(self.archive / file)
+                destination = archive.path(file)
+                with writing(archive.root):
+                    destination.parent.mkdir(exist_ok=True)
+                    self.path(file).replace(destination)
         for file in files:
             del record["files"][file]
+
+    def _archive_with_room_for(self, files: list[str]) -> "Results":
+        """The folder in outdated/ that was used last, or a new one if that holds any of these files already."""
+        if self.archive is None or any(Results(self.archive).path(file).exists() for file in files):
+            numbered_folders = (self.root / "outdated" / str(number) for number in count(1))
+            self.archive = next(folder for folder in numbered_folders if not folder.exists())
+        return Results(self.archive)
 
 
 def dependents(record: dict, file: str) -> set[str]:
