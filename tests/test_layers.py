@@ -158,6 +158,23 @@ def test_activations_are_never_taken_for_counters():
     np.testing.assert_allclose(np.diag(result.matrix()), 1)
 
 
+def test_the_layers_of_a_model_are_not_taken_for_its_seeds():
+    x = torch.randn(40, 3)
+    first, second = (ra.layers(nn.Sequential(nn.Linear(3, 4), nn.Tanh()), x) for _ in range(2))
+    with pytest.raises(InputError, match="'first' holds the layers of a model.* against="):
+        ra.compare({"first": first, "second": second})
+
+    one_layer_by_seed = {"0": first["1"], "1": second["1"]}
+    result = ra.compare({"model": one_layer_by_seed, "input": x}, metrics="cka", resamples=0)
+    assert any(note.startswith("seeds: 'model' 2") for note in result.notes)
+
+
+@pytest.mark.parametrize("axis", [True, 1.0, "0", 3])
+def test_an_axis_that_is_no_axis_of_x_is_refused(axis):
+    with pytest.raises(InputError, match=f"axis is {axis!r}, .* a whole number from 0 to 2"):
+        ra.layers(nn.Linear(3, 4), torch.randn(7, 5, 3), axis=axis)
+
+
 @pytest.mark.parametrize(
     "model, x, message",
     [

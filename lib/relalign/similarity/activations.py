@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from relalign.data.readers.table import listing
 from relalign.errors import InputError, blame, enough_memory
-from relalign.similarity.tracing import Call, first_tensor, mapped, observed, trace
+from relalign.similarity.tracing import Call, Trace, first_tensor, mapped, observed, trace
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def layers(model: nn.Module, x: Any, *, axis: int | None = None) -> dict[str, Te
     """{name: (N, k)}: the output of each call of a leaf module on the N inputs x, in the order of the calls.
 
     x: a tensor or an array; a tuple of them for several arguments, or a dict for named ones.
-    axis: the axis of x along which the inputs lie. By default the first, or the second for a time-first model.
+    axis: the axis of x, or of its first tensor, along which the inputs lie. By default the first, or the second for a
+        time-first model.
 
     A module's second call is "name#2". Of several outputs the first is taken, and one that has no row for each input
     is left out. The model runs in eval mode, several times, and then gets its mode back.
@@ -59,34 +61,69 @@ def layers(model: nn.Module, x: Any, *, axis: int | None = None) -> dict[str, Te
         raise InputError(f"model is a {type(model).__name__}; give a torch module, such as run.model()")
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
         raise InputError("a TorchScript module takes no hooks; give the module that it was made from")
+
+    holds_several_arguments = type(x) is tuple or isinstance(x, Mapping)
     with blame("x", "give a tensor or an array, or a tuple or a dict of them"):
-        given = mapped(partial(_like, model), x if type(x) is tuple or isinstance(x, Mapping) else (x,))
-    if (first := first_tensor(given)) is None or isinstance(x, PackedSequence):
+        arguments = mapped(partial(_like, model), x if holds_several_arguments else (x,))
+    first = first_tensor(arguments)
+    if first is None or isinstance(x, PackedSequence):
         raise InputError(f"x is a {type(x).__name__}; give a tensor or an array, or a tuple or a dict of them")
-    if axis not in (None, *range(-first.ndim, first.ndim)) or not first.numel():
-        raise InputError(f"x has shape {tuple(first.shape)}, with no inputs along axis {axis or 0}; give some")
+    if not first.numel():
+        raise InputError(f"x has shape {tuple(first.shape)}, with no inputs in it; give some")
+    if axis is not None:
+        _check_axis(axis, first)
 
     with observed(model), enough_memory("give fewer inputs"):
-        probe = _guess(model, given, first) if axis is None else _probe(model, given, first, axis % first.ndim)
+        if axis is None:  # noqa: SIM108
+            probe = _guess(model, arguments, first)
+        else:
+            probe = _probe(model, arguments, first, axis % first.ndim)
         with blame("the model"):
-            whole = trace(model, given)
-    rows, odd = {}, []
-    for call in list(whole.outputs):
-        layout = probe.layouts.get(call if call in probe.outputs else (call[0], 1))  # a solver may take more steps
-        if layout and (own := layout.rows(whole.outputs.pop(call), first.shape[probe.axis])) is not None:
-            rows[call] = own
-    inner, found = {caller for call in rows for caller in whole.callers[call]}, {}
-    for call in (call for call in rows if call not in inner):
-        found[name := (call[0] or type(model).__name__) + f"#{call[1]}" * (call[1] > 1)] = rows[call]
-        rows[call].from_layer = True  # type: ignore[attr-defined]  # tells compare that no column is a counter
-        if call in probe.outputs and _error(probe.outputs[call], probe.layouts[call], rows[call][probe.chosen]) > 1:
-            odd.append(name)
-    if not found:
+            full_pass = trace(model, arguments)
+
+    activations = {}
+    unsteady = []  # layers in which an input's row was another in the trial pass
+    for call, rows in _rows_of_leaves(full_pass, probe, N=first.shape[probe.axis]).items():
+        name = _layer_name(call, model)
+        # This tells `compare` that no column is a counter, and that a dict of these holds layers, not seeds.
+        rows.from_layer = name  # type: ignore[attr-defined]
+        activations[name] = rows
+        if call in probe.outputs and _error(probe.outputs[call], probe.layouts[call], rows[probe.chosen]) > 1:
+            unsteady.append(name)
+    if not activations:
         raise InputError("no output of the model has a row for each input; give axis=, the inputs' axis")
-    if odd:
+    if unsteady:
         cause = "which is fine for noise or batch statistics; but if the model sorts them, its rows are out of order"
-        warnings.warn(f"an input's row of {listing(odd)} changes with the other inputs, {cause}", stacklevel=2)
-    return found
+        warnings.warn(f"an input's row of {listing(unsteady)} changes with the other inputs, {cause}", stacklevel=2)
+    return activations
+
+
+def _check_axis(axis: Any, first: Tensor) -> None:
+    is_whole_number = isinstance(axis, Integral) and not isinstance(axis, bool)  # True would pass for axis 1
+    if not is_whole_number or not -first.ndim <= axis < first.ndim:
+        problem = f"axis is {axis!r}, and x has shape {tuple(first.shape)}"
+        raise InputError(f"{problem}; give the axis of the inputs as a whole number from 0 to {first.ndim - 1}")
+
+
+def _rows_of_leaves(full_pass: Trace, probe: Probe, N: int) -> dict[Call, Tensor]:
+    """(N, k) for each call that has a row for each input, and that makes no such call itself."""
+    rows_by_call = {}
+    for call in list(full_pass.outputs):
+        output = full_pass.outputs.pop(call)  # so that its memory is freed once its rows are copied
+        # A solver may take more steps than it did in the trial pass. Those are laid out as its first.
+        probed_call = call if call in probe.outputs else (call[0], 1)
+        layout = probe.layouts.get(probed_call)
+        rows = layout.rows(output, N) if layout else None
+        if rows is not None:
+            rows_by_call[call] = rows
+    callers = {caller for call in rows_by_call for caller in full_pass.callers[call]}
+    return {call: rows for call, rows in rows_by_call.items() if call not in callers}
+
+
+def _layer_name(call: Call, model: nn.Module) -> str:
+    module_name, number = call
+    name = module_name or type(model).__name__  # torch gives the model itself no name
+    return name if number == 1 else f"{name}#{number}"
 
 
 def _like(model: nn.Module, value: Any) -> Any:

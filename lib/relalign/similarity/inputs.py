@@ -14,6 +14,7 @@ from relalign.data.readers import Table, read, read_labels, rows
 from relalign.errors import InputError
 
 MIN_ROWS, MAX_FEATURES = 10, 1_000_000
+NO_LABELS = "groups is not a list of labels; give one for each row, such as [0, 0, 1, 1]"
 
 
 def matched(spaces: Mapping[str, Any], groups: Any, raw: bool = False) -> tuple[dict[str, Array], Array, list[str]]:
@@ -22,6 +23,7 @@ def matched(spaces: Mapping[str, Any], groups: Any, raw: bool = False) -> tuple[
     notes = [f"space {name!r}: {'; '.join(table.said)}" for name, table in tables.items() if table.said]
     N = _count_rows(tables)
     given = None if groups is None else _group_codes(groups, N, tables)
+    _check_order_of_groups(groups, spaces)
     tables = _align(tables, given, notes)
     _check_agreement(tables, given is not None, notes)
 
@@ -162,16 +164,10 @@ def _check_agreement(tables: dict[str, Table], has_groups: bool, notes: list[str
 
 def _group_codes(groups: Any, N: int, tables: dict[str, Table]) -> Array:
     """(N,): trajectories numbered in order of appearance."""
-    if isinstance(groups, os.PathLike) or isinstance(groups, str) and os.path.exists(groups.partition(":")[0]):
-        groups = read_labels(os.fspath(groups), N)[0]
-    if isinstance(groups, torch.Tensor | pd.DataFrame | Array):
-        groups = np.asarray(groups.cpu() if isinstance(groups, torch.Tensor) else groups).squeeze().tolist()
     try:
-        if isinstance(groups, str | Mapping):
-            raise TypeError
-        codes = pd.factorize(pd.Series(list(groups), dtype=object))[0]
-    except TypeError:
-        raise InputError("groups is not a list of labels; give one for each row, such as [0, 0, 1, 1]") from None
+        codes = pd.factorize(pd.Series(_group_labels(groups, N), dtype=object))[0]
+    except TypeError:  # it cannot be listed, or its items cannot be labels
+        raise InputError(NO_LABELS) from None
     if len(codes) != N:
         transposed = all(table.values.shape[1] == len(codes) for table in tables.values())
         fix = "they look transposed, so give (samples, features)" if transposed else "give one for each row"
@@ -179,3 +175,32 @@ def _group_codes(groups: Any, N: int, tables: dict[str, Table]) -> Array:
     if codes.min() < 0:
         raise InputError(f"groups has no label in row {codes.argmin()}; label every row")
     return codes
+
+
+def _group_labels(groups: Any, N: int) -> list:
+    """The labels as plain Python values, from a file, an array, a tensor or any sequence. A masked one is None."""
+    if isinstance(groups, str | os.PathLike):
+        source = os.fspath(groups)
+        if isinstance(groups, str) and not os.path.exists(source.partition(":")[0]):
+            raise InputError(f"groups is the text {source[:80]!r}, which names no file; give a label for each row")
+        return read_labels(source, N)[0].tolist()
+    if isinstance(groups, Mapping | set | frozenset | bytes):  # these have items, but no item for each row in turn
+        raise InputError(NO_LABELS)
+    if isinstance(groups, pd.DataFrame):
+        groups = groups.to_numpy()
+    if isinstance(groups, torch.Tensor | Array):
+        groups = groups.squeeze().tolist()
+    # Two tensors count as two labels even if they hold the same number.
+    return [label.squeeze().tolist() if isinstance(label, torch.Tensor) else label for label in groups]
+
+
+def _check_order_of_groups(groups: Any, spaces: Mapping[str, Any]) -> None:
+    """Labels go to the rows by position. Refuse labels whose pandas index says that they belong to other rows."""
+    indexed = [name for name, z in spaces.items() if isinstance(z, pd.DataFrame | pd.Series)]
+    if not indexed or not isinstance(groups, pd.DataFrame | pd.Series):
+        return
+    name = indexed[0]  # the other spaces are put in the order of this one
+    index = spaces[name].index
+    if set(groups.index) == set(index) and list(groups.index) != list(index):
+        problem = f"groups has the index of space {name!r} in another order"
+        raise InputError(f"{problem}; sort both alike, or give groups.to_numpy() to take the labels as they stand")

@@ -1,6 +1,7 @@
 """The metrics of `compare`, by name. Higher is more alike, and 1 is the most."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from relalign.errors import InputError, check_choice
 from relalign.similarity.anchored import Anchored
@@ -16,12 +17,23 @@ FAMILIES |= {"cka": Linear, "rsa": Rsa, "procrustes": Linear, "knn": Knn, "dsa":
 NEVER_NEGATIVE = ("top1", "procrustes", "knn", "dsa")
 
 
-def check_metrics(metrics: Iterable[str]) -> list[str]:
-    names = list(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
+def check_metrics(metrics: Any) -> list[str]:
+    """The names of the metrics that were asked for, each once. `metrics` is one name, or several."""
+    choices = ", ".join(FAMILIES)
+    if isinstance(metrics, Mapping):  # its keys alone would pass for names, and its values would be lost
+        raise InputError(f"metrics is a dict, whose values cannot be used; give a list of names from {choices}")
+
+    is_collection = isinstance(metrics, Iterable) and not isinstance(metrics, str)
+    names = list(metrics) if is_collection else [metrics]
     if not names:
-        raise InputError(f"metrics is empty; choose from {', '.join(FAMILIES)}")
+        raise InputError(f"metrics is empty; choose from {choices}")
     for name in names:
+        if callable(name):
+            raise InputError(f"metrics holds a function, but takes only names; choose from {choices}")
         check_choice("metric", name, FAMILIES)
+
+    if isinstance(metrics, set | frozenset):  # the order of a set changes from one run of Python to the next
+        return [name for name in FAMILIES if name in metrics]
     return list(dict.fromkeys(names))
 
 
