@@ -5,7 +5,6 @@ not hold are never written or moved.
 """
 
 import hashlib
-import io
 import json
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -23,6 +22,7 @@ from filelock import FileLock
 from relalign import pairs
 from relalign.atomic import write_atomic, writing
 from relalign.errors import InputError
+from relalign.similarity import safe_csv
 from relalign.study import format1
 from relalign.study.file_names import path_in
 
@@ -48,11 +48,11 @@ def of_training(file: str) -> bool:
 
 
 def table_bytes(table: pd.DataFrame) -> bytes:
-    return table.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
+    return safe_csv.to_csv(table, float_format="%.6g")
 
 
 def parse_table(content: bytes) -> pd.DataFrame:
-    return pd.read_csv(io.BytesIO(content), dtype=TEXT, keep_default_na=False, na_values=[""])
+    return safe_csv.from_csv(content, dtype=TEXT, keep_default_na=False, na_values=[""])
 
 
 def sha256(content: bytes) -> str:
