@@ -22,6 +22,10 @@
 # `ra.compare` ([notebook 11](11_your_latents.ipynb)) draws its intervals and p-values from trajectories and seeds, as
 # [docs/statistics.md](../docs/statistics.md) describes. Here they are checked where the truth is known. This notebook
 # needs no trained model, and follows no definition cell.
+#
+# `compare` *marks* a pair of spaces whose data break the assumptions of its test, and gives NaN for that pair's p-value
+# and interval. To see what those numbers would have been, this notebook calls `compare_keeping_invalid`. That is
+# `compare` without the last step, so a marked pair keeps its numbers.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -37,7 +41,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import relalign as ra
-from relalign.similarity.comparison import point_scores
+from relalign.similarity.comparison import compare_keeping_invalid, point_scores
 from relalign.similarity.metrics import METRICS
 from relalign.study import Study, plots
 
@@ -76,9 +80,13 @@ def two_spaces(seed: int, G: int, T: int, copy: bool, memory: float = 0.8) -> di
 
 # %%
 def false_alarms(G: int, groups: np.ndarray | None, memory: float = 0.8) -> int:
-    """Among 20 pairs of independent spaces."""
-    pairs = (two_spaces(seed, G, ROWS // G, False, memory) for seed in range(20))
-    return sum(ra.compare(x, groups=groups, metrics="cka", resamples=39).table.p_value.item() < 0.05 for x in pairs)
+    """How many of 20 pairs of independent spaces have p < 0.05, marked or not."""
+    count = 0
+    for seed in range(20):
+        spaces = two_spaces(seed, G, ROWS // G, copy=False, memory=memory)
+        result = compare_keeping_invalid(spaces, groups=groups, metrics="cka", resamples=39)
+        count += result.table.p_value.item() < 0.05
+    return count
 
 
 shuffled, shifted = false_alarms(1, np.arange(ROWS)), false_alarms(1, None)
@@ -95,15 +103,22 @@ assert shuffled >= 15 and shifted <= 3
 # %%
 def calibrate(trials: int) -> pd.DataFrame:
     """How often p < 0.05, and how often the interval covers the large-sample value, for each metric."""
-    samples = (two_spaces(seed, 5000, 1, True) for seed in range(1 + trials // 15))
-    large = pd.concat(point_scores(x, anchors=ANCHORS, seed=i) for i, x in enumerate(samples))
+    large_samples = []
+    for seed in range(1 + trials // 15):
+        spaces = two_spaces(seed, 5000, 1, copy=True)
+        large_samples.append(point_scores(spaces, anchors=ANCHORS, seed=seed))
+    value_for_copies = pd.concat(large_samples).groupby("metric").score.mean()
+    value_for_independent = {metric: 1 / ANCHORS if metric == "top1" else 0 for metric in METRICS}
+
     tables = []
     for G, copy, seed in product((20, 1), (False, True), range(trials)):
-        spaces, groups = two_spaces(seed, G, ROWS // G, copy), np.arange(ROWS) // (ROWS // G)
-        t = ra.compare(spaces, groups=groups, anchors=ANCHORS, resamples=99, seed=seed).table
-        value = t.metric.map(large.groupby("metric").score.mean()) if copy else (t.metric == "top1") / ANCHORS
-        t = t.assign(significant=t.p_value < 0.05, covered=value.between(t.low, t.high))
-        tables.append(t.assign(trajectories=G, spaces="copy" if copy else "independent"))
+        spaces = two_spaces(seed, G, ROWS // G, copy)
+        groups = np.arange(ROWS) // (ROWS // G)
+        table = compare_keeping_invalid(spaces, groups=groups, anchors=ANCHORS, resamples=99, seed=seed).table
+        true_value = table.metric.map(value_for_copies if copy else value_for_independent)
+        table["significant"] = table.p_value < 0.05
+        table["covered"] = true_value.between(table.low, table.high)
+        tables.append(table.assign(trajectories=G, spaces="copy" if copy else "independent"))
     scenarios = pd.concat(tables).groupby(["spaces", "trajectories", "metric"], sort=False)
     return scenarios[["significant", "covered", "score"]].mean().assign(trials=trials).reset_index()
 
@@ -111,13 +126,36 @@ def calibrate(trials: int) -> pd.DataFrame:
 if study.live:
     study.save_table("calibration", calibrate(4 if study.profile == "smoke" else 400))
 
+# %% [markdown]
+# These four scenarios are sound, so a mark here is a mistake, and it costs the user a p-value and an interval. The
+# check behind the marks is itself a test, so that happens now and then. How often?
+
+
+# %%
+def marked_share(G: int, copy: bool, trials: int) -> float:
+    """The share of pairs for which `compare` gives no p-value. All metrics share a mark, so one metric is enough."""
+    groups = np.arange(ROWS) // (ROWS // G)
+    marked = []
+    for seed in range(trials):
+        spaces = two_spaces(seed, G, ROWS // G, copy)
+        result = ra.compare(spaces, groups=groups, metrics="cka", resamples=1, seed=seed)
+        marked.append(np.isnan(result.table.p_value.item()))
+    return float(np.mean(marked))
+
+
+for G, layout in {20: "20 trajectories", 1: "one series"}.items():
+    print(f"marked, of 20 pairs of copies as {layout}: {marked_share(G, copy=True, trials=20):.0%}")
+
+# %% [markdown]
+# With `trials=400`, which are the pairs of the published study, it marks one pair of copies in each layout, and no
+# independent pair.
 
 # %% [markdown]
 # ## Where a null may fail
 #
 # Two spaces can be independent and still beat every reordering: both drift, or both cycle at one period. No test can
-# tell that from alignment, so `compare` must mark it. What counts is a small p-value *without* the mark. Each space has
-# 300 rows. The last three scenarios are sound, and should seldom be marked.
+# tell that from alignment, so `compare` must mark it. What counts is a small p-value *without* the mark, since only
+# that reaches a user. Each space has 300 rows. The last three scenarios are sound, and should seldom be marked.
 
 # %%
 TIME, TRIALS = np.linspace(0, 1, 300)[:, None], np.arange(300) // 30
@@ -153,15 +191,23 @@ SCENARIOS = {  # a space, and its groups
 
 # %%
 def strain_nulls(trials: int) -> pd.DataFrame:
+    """For each scenario and metric: how often p <= 0.05, a pair is marked, and p <= 0.05 without a mark."""
+    options = {"metrics": [*METRICS, "knn"], "anchors": ANCHORS, "resamples": 39}
     tables = []
-    for (i, (scenario, (draw, groups))), seed in product(enumerate(SCENARIOS.items()), range(trials)):
-        rng = np.random.default_rng([i, seed])
-        options = {"metrics": [*METRICS, "knn"], "anchors": ANCHORS, "resamples": 39, "seed": seed}
-        tables.append(ra.compare({"a": draw(rng), "b": draw(rng)}, groups=groups, **options).table.assign(s=scenario))
-    r = pd.concat(tables).rename(columns={"s": "scenario"})
-    r = r.assign(significant=r.p_value <= 0.05, marked=r["null"].str.contains("invalid"), reaches_zero=r.low <= 0)
-    shares = r.assign(unmarked=r.significant & ~r.marked).groupby(["scenario", "metric"], sort=False)
-    return shares[["significant", "marked", "unmarked", "reaches_zero"]].mean().assign(trials=trials).reset_index()
+    for number, (scenario, (draw, groups)) in enumerate(SCENARIOS.items()):
+        for seed in range(trials):
+            rng = np.random.default_rng([number, seed])
+            spaces = {"a": draw(rng), "b": draw(rng)}
+            result = compare_keeping_invalid(spaces, groups=groups, seed=seed, **options)
+            tables.append(result.table.assign(scenario=scenario))
+
+    rows = pd.concat(tables, ignore_index=True)
+    rows["significant"] = rows.p_value <= 0.05
+    rows["marked"] = rows["null"].str.contains("invalid")
+    rows["unmarked"] = rows.significant & ~rows.marked
+    rows["reaches_zero"] = rows.low <= 0
+    scenarios = rows.groupby(["scenario", "metric"], sort=False)
+    return scenarios[["significant", "marked", "unmarked", "reaches_zero"]].mean().assign(trials=trials).reset_index()
 
 
 if study.live:
@@ -176,21 +222,33 @@ if study.live:
 
 
 # %%
+def noisy_models(seed: int, G: int, seed_count: int, noise_ratio: float) -> list[dict[int, np.ndarray]]:
+    """The seeds of three models that copy one state. The third has `noise_ratio` times the noise of the others."""
+    rng = np.random.default_rng([G, seed_count, seed])
+    state = two_spaces(seed, G, ROWS // G, copy=False)["a"] @ MIX
+    spread_between_seeds = 0.2 if seed_count > 1 else 0
+    noise_sizes = 0.7 * rng.lognormal(0, spread_between_seeds, (3, seed_count))
+    noise_sizes[2] *= noise_ratio
+
+    def noisy_copy(noise_size: float) -> np.ndarray:
+        return state + noise_size * two_spaces(rng.integers(2**31), G, ROWS // G, copy=False)["b"]
+
+    return [dict(enumerate(map(noisy_copy, sizes))) for sizes in noise_sizes]
+
+
 def pair_up(trials: int) -> pd.DataFrame:
+    """How often `closer` has p < 0.05, and how often its interval covers 0, for each scenario and metric."""
+    scenarios = [(20, 1, 1), (1, 1, 1), (20, 2, 1), (1, 3, 1), (20, 5, 1), (20, 5, 2)]
+    options = {"metrics": [*METRICS, "knn"], "anchors": ANCHORS, "resamples": 1}
     tables = []
-    for (G, n, ratio), seed in product(
-        [(20, 1, 1), (1, 1, 1), (20, 2, 1), (1, 3, 1), (20, 5, 1), (20, 5, 2)], range(trials)
-    ):
-        rng, state = np.random.default_rng([G, n, seed]), two_spaces(seed, G, ROWS // G, False)["a"] @ MIX
-        sizes = 0.7 * rng.lognormal(0, 0.2 * (n > 1), (3, n)) * [[1], [1], [ratio]]
-        a, b, c = (
-            {i: state + s * two_spaces(rng.integers(2**31), G, ROWS // G, False)["b"] for i, s in enumerate(own)}
-            for own in sizes
-        )
-        options = {"groups": np.arange(ROWS) // (ROWS // G), "metrics": [*METRICS, "knn"], "anchors": ANCHORS}
-        d = ra.compare({"a": a}, against={"b": b, "c": c}, resamples=1, seed=seed, **options).closer("a", "b", than="c")
-        d = d.assign(significant=d.p_value < 0.05, covered=(d.low <= 0) & (d.high >= 0))
-        tables.append(d.assign(trajectories=G, seeds=n, equal=ratio == 1))
+    for (G, seed_count, noise_ratio), seed in product(scenarios, range(trials)):
+        a, b, c = noisy_models(seed, G, seed_count, noise_ratio)
+        groups = np.arange(ROWS) // (ROWS // G)
+        result = compare_keeping_invalid({"a": a}, against={"b": b, "c": c}, groups=groups, seed=seed, **options)
+        table = result.closer("a", "b", than="c")
+        table["significant"] = table.p_value < 0.05
+        table["covered"] = (table.low <= 0) & (table.high >= 0)
+        tables.append(table.assign(trajectories=G, seeds=seed_count, equal=noise_ratio == 1))
     shares = pd.concat(tables).groupby(["equal", "trajectories", "seeds", "metric"], sort=False)
     return shares[["significant", "covered"]].mean().assign(trials=trials).reset_index()
 
@@ -267,12 +325,14 @@ else:
 # %% [markdown]
 # The limits leave room for the chance error of a few hundred trials. Meeting them shows that `compare` is calibrated
 # for series that forget their past well within their length, and that it marks these kinds of series that do not. Other
-# kinds may escape the marks.
+# kinds may escape the marks. Except for the unmarked false alarms, these rates count marked pairs too. From `compare`
+# itself a user gets no more false alarms than these, and misses the few copies that are marked.
 #
 # ## Your turn: a longer memory
 #
 # With $\phi$ near 1 a series drifts, and no shift of it looks like an independent draw. Separate trajectories can
-# still be swapped. Try other values, or put a process like your own data into `two_spaces`.
+# still be swapped. The count includes marked pairs, for which `compare` would give NaN. Try other values, or put a
+# process like your own data into `two_spaces`.
 
 # %%
 for G in (1, 20):

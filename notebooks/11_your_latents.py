@@ -106,7 +106,8 @@ print(*spaces, sep=", ")
 #
 # $$p = \frac{1 + \#\{\text{reorderings that reach the score}\}}{1 + \#\{\text{reorderings}\}} .$$
 #
-# Read the notes: where your data allow no valid test, they say so, as does the column `null`.
+# Where your data allow no valid test, as when both spaces drift, the p-value and the interval are NaN. The column
+# `null` names the reason, and the notes say what to do about it.
 
 # %%
 result = ra.compare(spaces, groups=None if files else trials, metrics=METRICS)

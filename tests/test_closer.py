@@ -88,8 +88,29 @@ def test_closer_reaches_across_sets_from_either_side():
     assert result.closer("2", "0", than="1").difference.item() == scores.loc["0", "2"] - scores.loc["1", "2"]
 
 
-def test_closer_carries_the_mark_of_an_invalid_test():
-    assert closer(*RNG.normal(size=(3, 200, 4)).cumsum(1), groups=None).warning.item() == "invalid: drift"
+def test_closer_has_no_p_value_or_interval_if_one_of_its_scores_has_no_valid_test():
+    rng = np.random.default_rng(0)
+    spaces = {"walk": rng.normal(size=(200, 4)).cumsum(0), "other walk": rng.normal(size=(200, 4)).cumsum(0)}
+    spaces |= {"noise": rng.normal(size=(200, 4)), "other noise": rng.normal(size=(200, 4))}
+    result = compare(spaces, metrics="cka", resamples=1)
+    scores = result.matrix().loc["walk"]
+
+    for b, than in [("other walk", "noise"), ("noise", "other walk")]:
+        row = result.closer("walk", b, than=than).iloc[0]
+        assert row[["low", "high", "p_value"]].isna().all() and row.warning == "invalid: drift"
+        assert row.difference == pytest.approx(scores[b] - scores[than])
+
+    valid = result.closer("walk", "noise", than="other noise")
+    assert valid.notna().all(axis=None) and "warning" not in valid
+
+
+def test_closer_by_dsa_does_not_depend_on_the_other_metrics():
+    pytest.importorskip("DSA")
+    walks = np.random.default_rng(0).normal(size=(3, 200, 4)).cumsum(1)
+    alone = closer(*walks, groups=None, metrics="dsa")
+    beside_cka = closer(*walks, groups=None, metrics=["dsa", "cka"])
+    assert beside_cka.p_value[0] == alone.p_value[0] and np.isnan(beside_cka.p_value[1])
+    assert beside_cka.warning.tolist() == ["", "invalid: drift"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 from relalign.errors import InputError
 from relalign.similarity import resampling
-from relalign.similarity.comparison import compare, point_scores
+from relalign.similarity.comparison import compare, compare_keeping_invalid, point_scores
 from relalign.similarity.metrics import METRICS
 
 MIX = np.random.default_rng(0).normal(size=(5, 8)) / 5**0.5
@@ -56,7 +56,8 @@ def test_independent_autocorrelated_spaces_are_seldom_significant(G, T):
 
 def test_the_same_spaces_fool_a_row_shuffle():
     spaces = two_spaces(np.random.default_rng(0), 1, 160, copy=False)
-    assert compare(spaces, groups=range(160), metrics="cka").table.p_value.item() < 0.05
+    assert compare_keeping_invalid(spaces, groups=range(160), metrics="cka").table.p_value.item() < 0.05
+    assert np.isnan(compare(spaces, groups=range(160), metrics="cka").table.p_value.item())
 
 
 @pytest.mark.parametrize("G, T", [(20, 8), (1, 160)])
@@ -243,9 +244,30 @@ def test_groups_may_be_interleaved_and_of_any_type():
     for given in [
         [names[g] for g in groups[order]],
         torch.tensor(groups[order]),
+        list(torch.tensor(groups[order])),  # a tensor for each row, as a loop over a data loader leaves them
         pd.DataFrame(groups[order]),
     ]:
         pd.testing.assert_frame_equal(quick(X[order], (X + Y)[order], groups=given).table, expected)
+
+
+def test_groups_whose_index_is_in_another_order_than_the_rows_are_refused():
+    ids = [f"sample {i}" for i in range(30)]
+    a, b = pd.DataFrame(X, index=ids), pd.DataFrame(X + Y, index=ids)
+    groups = pd.Series(labels([5] * 6), index=ids)
+    pd.testing.assert_frame_equal(quick(a, b, groups=groups).table, quick(X, X + Y, groups=labels([5] * 6)).table)
+    with pytest.raises(InputError, match="groups has the index of space 'a' in another order; sort both alike"):
+        quick(a, b, groups=groups.sample(frac=1, random_state=0))
+
+
+def test_a_set_of_metrics_has_one_order():
+    table = quick(X, Y, metrics={"knn", "procrustes", "rsa", "cka", "top1", "rank", "cosine"}, resamples=0).table
+    assert table.metric.tolist() == ["cosine", "rank", "top1", "cka", "rsa", "procrustes", "knn"]
+
+
+def test_a_note_says_when_no_metric_uses_the_anchors_that_were_asked_for():
+    assert noted(quick(X, Y, metrics="cka", anchors=5), "anchors=5 has no effect")
+    assert not noted(quick(X, Y, metrics=["cka", "rank"], anchors=5), "no effect")
+    assert not noted(quick(X, Y, metrics="cka"), "no effect")
 
 
 @pytest.mark.parametrize("z", [np.eye(10)[0], np.arange(10) % 2, np.eye(10)])
@@ -275,6 +297,15 @@ def test_degenerate_spaces_give_numbers(z):
         ({"a": X, "b": pd.DataFrame(Y).assign(kind=["cat", "dog"] * 15)}, {}, "'b'.*column 'kind'"),
         ({"a": X, "b": np.eye(30)}, {"whiten": True}, "'b' spans 29 dimensions"),
         (None, {"metrics": ["cca"]}, "unknown metric 'cca'; choose from cosine"),
+        (None, {"metrics": {"cka": np.vdot}}, "metrics is a dict, whose values cannot be used; give a list of names"),
+        (None, {"metrics": ["cka", np.vdot]}, "holds a function"),
+        (None, {"metrics": np.vdot}, "holds a function"),
+        (None, {"whiten": "False"}, "whiten is 'False'; give True or False"),
+        (None, {"whiten": 0.95}, "whiten is 0.95"),
+        (None, {"whiten": ["a"]}, "whiten is a list"),
+        (None, {"groups": set(range(30))}, "not a list of labels"),
+        (None, {"groups": "absent.npy"}, "'absent.npy', which names no file"),
+        (None, {"groups": np.ma.masked_equal(np.arange(30) // 5, 2)}, "no label in row 10"),
         (None, {"metrics": []}, "metrics is empty"),
         (None, {"groups": [0, 1]}, "2 labels and the spaces have 30 rows"),
         (None, {"groups": [0] * 29 + [None]}, "no label in row 29"),

@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
@@ -12,6 +13,8 @@ from relalign.errors import InputError
 NAMES = ["<b>$x^$ & 5%</b>", r"[a_1] \input{~}#", 7]
 Z = np.random.default_rng(0).normal(size=(3, 60, 4)).cumsum(0)
 RESULT = compare(dict(zip(NAMES, Z, strict=True)), resamples=19)
+WALKS = np.random.default_rng(1).normal(size=(2, 300, 8)).cumsum(1)
+DRIFTING = compare({"a": WALKS[0], "b": WALKS[1]}, metrics="cka")
 
 
 def test_the_matrix_holds_the_tables_scores():
@@ -45,8 +48,51 @@ def test_latex_escapes_names():
     assert first[2:] == ["cka", f"${row.score:.3f}$", f"$[{row.low:.3f}, {row.high:.3f}]$", r"0.05 \\"]
 
 
-def test_latex_marks_an_invalid_test_and_breaks_a_long_table():
-    assert r"$^\dagger$ \\" in compare(dict(enumerate(Z.cumsum(1))), metrics="cka").to_latex()
+def test_metrics_are_shown_in_the_order_asked_for():
+    assert [ax.get_title() for ax in RESULT.plot(["rsa", "cosine"]).axes[:2]] == ["rsa", "cosine"]
+    rows = RESULT.to_latex(["rsa", "cosine"]).splitlines()[4:-2]
+    assert [row.split(" & ")[2] for row in rows] == ["rsa", "cosine"] * 3
+
+
+@pytest.mark.parametrize("method", [RESULT.plot, RESULT.to_latex])
+def test_a_dict_of_metrics_is_refused(method):
+    with pytest.raises(InputError, match="metrics is a dict"):
+        method({"cka": "Linear CKA"})
+
+
+def test_an_invalid_test_prints_as_nan_with_its_reason():
+    head, row = repr(DRIFTING).splitlines()[:2]
+    assert head.split()[4:] == ["low", "high", "p_value", "null"]
+    assert row.split()[4:] == ["NaN", "NaN", "NaN", "shift,", "invalid:", "drift"]
+
+    page = BeautifulSoup(DRIFTING._repr_html_(), "html.parser")
+    assert [cell.text for cell in page.details.find_all("td")[4:]] == ["NaN", "NaN", "NaN", "shift, invalid: drift"]
+    assert page.find_all("td")[1].text.endswith("†") and "both spaces drift" in page.p.text
+
+
+def test_an_invalid_test_has_no_numbers_in_latex_or_csv(tmp_path):
+    latex = DRIFTING.to_latex()
+    assert latex.splitlines()[4].endswith(r"& -- & --$^\dagger$ \\")
+    assert r"$^\dagger$No valid p-value or interval: both spaces drift in time." in latex
+
+    DRIFTING.to_csv(tmp_path / "table.csv")
+    row = pd.read_csv(tmp_path / "table.csv").iloc[0]
+    assert row[["low", "high", "p_value"]].isna().all() and row["null"] == "shift, invalid: drift"
+
+
+def test_the_figure_marks_the_scores_that_have_no_valid_test():
+    figure = DRIFTING.plot()
+    assert [text.get_text()[-1] for text in figure.axes[0].texts] == ["†", "†"]
+    assert "both spaces drift" in figure.get_supxlabel().replace("\n", " ")
+    assert RESULT.plot().get_supxlabel() == ""
+
+    noises = dict(enumerate(np.random.default_rng(2).normal(size=(12, 300, 2))))
+    too_many_to_number = compare({"a": WALKS[0]}, against={"b": WALKS[1]} | noises, metrics="cka", resamples=1)
+    daggers = too_many_to_number.plot().axes[0].collections[-1]
+    assert daggers.get_offsets().tolist() == [[0, 0]]
+
+
+def test_latex_breaks_a_long_table():
     many = compare(dict.fromkeys(range(10), Z[0]), metrics="cka", resamples=0).to_latex()
     assert many.startswith(r"\begin{longtable}{lllr}") and "dagger" not in many and "nan" not in many
 

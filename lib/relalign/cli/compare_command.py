@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     result = compare(spaces, groups=groups, metrics=metrics, whiten=args.whiten, **options)
     print(f"\n{result}\n")
     csv, tex, *pictures = (out / name for name in OUTPUTS)
-    write_atomic(csv, result.table.to_csv(index=False).encode())
+    result.to_csv(csv)
     write_atomic(tex, result.to_latex().encode())
     figure = result.plot()
     for path in pictures:

@@ -1,7 +1,7 @@
 """`compare`: scores with intervals and p-values for pairs of spaces. Shapes: N rows, k features."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,34 @@ from relalign.errors import InputError, check_count, enough_memory
 from relalign.similarity import notes, resampling, validity
 from relalign.similarity.estimates import Estimate
 from relalign.similarity.inputs import matched
-from relalign.similarity.metrics import FAMILIES, METRICS, NEVER_NEGATIVE, check_metrics, families
+from relalign.similarity.metrics import FAMILIES, METRICS, NEVER_NEGATIVE, RELATIVE, check_metrics, families
 from relalign.similarity.result import Comparison
-from relalign.similarity.roster import Key, Roster
+from relalign.similarity.roster import Couple, Key, Roster
 from relalign.similarity.spaces import Family, Work, centre, whitened
 
 MAX_SQUARE = 20_000  # the side of the largest matrix that is decomposed
 BAR = "compare: {percentage:3.0f}% |{bar:25}| {elapsed} spent"
+
+
+@dataclass
+class Options:
+    """The options of `compare` that say how to score, checked as they are set."""
+
+    metrics: Iterable[str] = METRICS
+    anchors: int = 80
+    whiten: bool = False
+    resamples: int = 199
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self.metrics = check_metrics(self.metrics)
+        check_count("anchors", self.anchors, 2)
+        check_count("resamples", self.resamples, 0)
+        check_count("seed", self.seed, 0)
+        # To Python the text "False" and the share 0.95 are both true, so either would whiten in full.
+        if not isinstance(self.whiten, int | np.integer | np.bool_) or self.whiten not in (0, 1):
+            shown = repr(self.whiten) if np.isscalar(self.whiten) else f"a {type(self.whiten).__name__}"
+            raise InputError(f"whiten is {shown}; give True or False, which holds for every space")
 
 
 def compare(
@@ -27,11 +48,11 @@ def compare(
     *,
     against: Mapping[str, Any] | None = None,
     groups: Any = None,
-    metrics: Iterable[str] = METRICS,
-    anchors: int = 80,
-    whiten: bool = False,
-    resamples: int = 199,
-    seed: int = 0,
+    metrics: Iterable[str] = Options.metrics,
+    anchors: int = Options.anchors,
+    whiten: bool = Options.whiten,
+    resamples: int = Options.resamples,
+    seed: int = Options.seed,
 ) -> Comparison:
     """Score how alike each pair of spaces is, with a 95% interval and a p-value that suit time series.
 
@@ -44,42 +65,59 @@ def compare(
     anchors: how many rows serve as anchors for cosine, rank and top1; at most half of the rows do.
     whiten: make every score invariant to invertible linear maps of a space.
     resamples: the most draws from the null; p is at least 1 / (resamples + 1). With 0, the scores come alone.
+    seed: fixes the anchors, the subsamples and the draws from the null.
+
+    Where the data allow no valid test, as when both spaces drift, the p-value and the interval are NaN. The column
+    `null` and the notes then give the reason.
     """
-    return _compare(Roster(spaces, against), groups, metrics, anchors, whiten, resamples, seed)
+    result = compare_keeping_invalid(
+        spaces,
+        against=against,
+        groups=groups,
+        metrics=metrics,
+        anchors=anchors,
+        whiten=whiten,
+        resamples=resamples,
+        seed=seed,
+    )
+    table = result.table.copy()
+    # The interval goes with the p-value: for independent drifting spaces it excludes 0 just as often.
+    table.loc[validity.is_invalid(table), ["low", "high", "p_value"]] = np.nan
+    return replace(result, table=table)
 
 
-def point_scores(
-    spaces: Mapping[str, Any],
-    *,
-    metrics: Iterable[str] = METRICS,
-    anchors: int = 80,
-    whiten: bool = False,
-    seed: int = 0,
-) -> pd.DataFrame:
-    """The columns a, b, metric and score of `compare`, for arrays that hold nothing but latents."""
-    return _compare(Roster(spaces), None, metrics, anchors, whiten, 0, seed, raw=True).table.iloc[:, :4]
+def compare_keeping_invalid(
+    spaces: Mapping[str, Any], *, against: Mapping[str, Any] | None = None, groups: Any = None, **options: Any
+) -> Comparison:
+    """As `compare`, but invalid tests keep their numbers. This serves to measure how wrong those numbers are."""
+    return _compare(Roster(spaces, against), groups, Options(**options))
+
+
+def point_scores(spaces: Mapping[str, Any], **options: Any) -> pd.DataFrame:
+    """The columns a, b, metric and score of `compare`, for arrays that hold nothing but latents.
+
+    The options are `metrics`, `anchors`, `whiten` and `seed`.
+    """
+    result = _compare(Roster(spaces), None, Options(resamples=0, **options), raw=True)
+    return result.table[["a", "b", "metric", "score"]].copy()
 
 
 @enough_memory("compare fewer or narrower spaces at a time")
-def _compare(
-    roster: Roster, groups: Any, metrics: Any, anchors: int, whiten: bool, resamples: int, seed: int, raw: bool = False
-) -> Comparison:
-    chosen = check_metrics(metrics)
-    for name, value, least in [("anchors", anchors, 2), ("resamples", resamples, 0), ("seed", seed, 0)]:
-        check_count(name, value, least)
-    arrays, trials, said = matched(roster.arrays, groups, raw)
-    _check_spaces(arrays, chosen, whiten)
-    stages = len({FAMILIES[metric] for metric in chosen}) * (2 if resamples else 1) + 1
+def _compare(roster: Roster, groups: Any, options: Options, raw: bool = False) -> Comparison:
+    metrics, resamples, whiten = list(options.metrics), options.resamples, bool(options.whiten)
+    arrays, trials, remarks = matched(roster.arrays, groups, raw)
+    _check_spaces(arrays, metrics, whiten)
+
+    # The progress bar has a stage for preparing the spaces; then each family of metrics is scored, and tested.
+    family_count = len({FAMILIES[metric] for metric in metrics})
+    stages = 1 + family_count * (2 if resamples else 1)
     with tqdm(total=stages + 1e-6, bar_format=BAR, delay=3, mininterval=1, miniters=0) as bar:
-        work = Work([], np.bincount(trials), int(anchors), bool(whiten), int(seed), bar.update)
-        work = replace(work, spaces=[_prepare(name, arrays.pop(name), whiten) for name in work.stage(list(arrays))])
-        kinds = families(work, chosen)
-        samples = resampling.fold_samples(work.lengths)[: None if resamples else 1]
-        estimates: dict[str, list[Estimate]] = {}
-        for kind in kinds:
-            for metric, scores in zip(kind.metrics, kind.scores(roster.pairs, samples), strict=True):
-                each = zip(roster.by_couple(scores.clip(-1, 1)), roster.couples, strict=True)
-                estimates[metric] = [Estimate.of(own, *couple) for own, couple in each]
+        work = Work([], np.bincount(trials), int(options.anchors), whiten, int(options.seed), bar.update)
+        # Each array is let go once its copy is made, which halves the memory that is needed.
+        prepared = [_prepare(name, arrays.pop(name), whiten) for name in work.stage(list(arrays))]
+        work = replace(work, spaces=prepared)
+        kinds = families(work, metrics)
+        estimates = _estimates(kinds, roster, with_intervals=resamples > 0)
         p_values, nulls = _tests(kinds, roster, resamples)
         signs = _signs(work, roster) if resamples else {}
         bar.n = bar.total
@@ -87,19 +125,45 @@ def _compare(
     rows = []
     for i, (a, b) in enumerate(roster.couples):
         sign = validity.shared(signs[a], signs[b]) if signs else None
-        for metric in chosen:
-            estimate = estimates[metric][i]
-            values = [estimate.value, *(estimate.interval(metric == "procrustes") if resamples else [np.nan] * 2)]
-            null = nulls[metric].name + f", invalid: {sign}" * bool(sign) if metric in nulls else "none"
-            values = [*np.clip(values, -(metric not in NEVER_NEGATIVE), 1), p_values[metric][i]]
-            rows.append([a[1], b[1], metric, *values, null])
+        for metric in metrics:
+            score, low, high = _score_and_interval(estimates[metric][a, b], metric, with_interval=resamples > 0)
+            null = validity.describe_null(nulls[metric].name, sign) if metric in nulls else "none"
+            rows.append([a[1], b[1], metric, score, low, high, p_values[metric][i], null])
     table = pd.DataFrame(rows, columns=["a", "b", "metric", "score", "low", "high", "p_value", "null"])
     if len({type(name) for _, name in roster.seeds}) > 1:  # pandas would turn 1 into 1.0, and None into NaN
-        table = table.assign(**{side: pd.Series([row[i] for row in rows], dtype=object) for i, side in enumerate("ab")})
-    said += notes.on_method(work.lengths, roster, resamples, bool(nulls)) + notes.on_signs(signs, roster)
-    said += [line for kind in kinds for line in kind.notes()] + notes.on_sizes(kinds, nulls, list(roster.arrays))
-    kept = {metric: dict(zip(roster.couples, estimates[metric], strict=True)) for metric in chosen}
-    return Comparison(table, said, kept)
+        table["a"] = pd.Series([row[0] for row in rows], dtype=object)
+        table["b"] = pd.Series([row[1] for row in rows], dtype=object)
+
+    remarks += notes.on_method(work.lengths, roster, resamples, tested=bool(nulls))
+    remarks += notes.on_signs(signs, roster, tested=bool(nulls))
+    for kind in kinds:
+        remarks += kind.notes()
+    if options.anchors != Options.anchors and not set(metrics) & set(RELATIVE):
+        remarks.append(f"anchors={options.anchors} has no effect, since only {', '.join(RELATIVE)} use anchors")
+    remarks += notes.on_sizes(kinds, nulls, list(roster.arrays))
+    return Comparison(table, remarks, {metric: estimates[metric] for metric in metrics})
+
+
+def _estimates(kinds: list[Family], roster: Roster, with_intervals: bool) -> dict[str, dict[Couple, Estimate]]:
+    """Each metric's estimate for each couple of names."""
+    samples = resampling.fold_samples(kinds[0].work.lengths)
+    if not with_intervals:
+        samples = samples[:1]  # all rows, and no jackknife
+
+    estimates = {}
+    for kind in kinds:
+        scores_by_metric = kind.scores(roster.pairs, samples).clip(-1, 1)
+        for metric, scores in zip(kind.metrics, scores_by_metric, strict=True):
+            scores_by_couple = zip(roster.couples, roster.by_couple(scores), strict=True)
+            estimates[metric] = {couple: Estimate.of(grid, *couple) for couple, grid in scores_by_couple}
+    return estimates
+
+
+def _score_and_interval(estimate: Estimate, metric: str, with_interval: bool) -> Array:
+    """The score and the two limits of its interval, cut to the range that the metric can take."""
+    low, high = estimate.interval(norm=metric == "procrustes") if with_interval else (np.nan, np.nan)
+    least_possible = 0 if metric in NEVER_NEGATIVE else -1
+    return np.clip([estimate.value, low, high], least_possible, 1)
 
 
 def _tests(kinds: list[Family], roster: Roster, resamples: int) -> tuple[dict[str, Array], dict[str, resampling.Null]]:

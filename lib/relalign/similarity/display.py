@@ -1,5 +1,8 @@
 """A comparison as a figure, as HTML and as LaTeX. In each, the names of the spaces stay plain text."""
 
+import math
+import textwrap
+from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from relalign.data.readers.table import printable
+from relalign.similarity import validity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,12 +31,49 @@ LETTERS |= {c: LETTERS[c.lower()].title() for c in "ΓΔΘΛΞΠΣΥΦΨΩ"} | {
 TEX |= {c: f"$\\{name}$" for c, name in LETTERS.items()} | {"−": "$-$"}  # pdflatex takes these only as mathematics
 
 
+@dataclass(frozen=True)
+class Heatmaps:
+    """What the heatmaps of a comparison show, by metric."""
+
+    scores: dict[str, pd.DataFrame]  # spaces by spaces; NaN for a space with itself
+    untested: dict[str, np.ndarray]  # True where a pair has no valid test
+    footnote: str  # why those have none; empty if every test is valid
+
+    @property
+    def first(self) -> pd.DataFrame:
+        """All metrics have the same spaces, so the first stands for their shape and their names."""
+        return next(iter(self.scores.values()))
+
+    @property
+    def numbered(self) -> bool:
+        return max(self.first.shape) <= MOST_NUMBERED
+
+
+def why_untested(table: pd.DataFrame) -> str:
+    """The footnote for the rows that have no valid test; empty if there are none."""
+    signs = dict.fromkeys(validity.sign_in(null) for null in table["null"][validity.is_invalid(table)])
+    if not signs:
+        return ""
+    reasons = ", or ".join(validity.SHORT_REASONS[sign] for sign in signs)
+    return f"No valid p-value or interval: {reasons}."
+
+
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
-    """The table as text, without the columns that are empty."""
-    table = table.dropna(axis=1, how="all")
+    """The table as text. A number that was never computed is blank, and one that an invalid test lacks is NaN."""
+    texts = table.copy()
+    for column in ("a", "b"):
+        texts[column] = [printable(str(name)) for name in table[column]]
+
+    invalid = validity.is_invalid(table)
     formats = {"score": "{:z.3f}", "low": "{:z.3f}", "high": "{:z.3f}", "p_value": "{:.3g}"}
-    numbers = {c: table[c].map(form.format).replace("nan", "") for c, form in formats.items() if c in table}
-    return table.assign(**numbers, **{c: [printable(str(name)) for name in table[c]] for c in "ab"})
+    for column, number_format in formats.items():
+        missing = table[column].isna()
+        if missing.all() and not invalid.any():
+            del texts[column]
+        else:
+            placeholders = np.where(invalid, "NaN", "")
+            texts[column] = np.where(missing, placeholders, table[column].map(number_format.format))
+    return texts
 
 
 def _labels(names: Any) -> list[str]:
@@ -42,98 +83,183 @@ def _labels(names: Any) -> list[str]:
     return short if len(set(short)) == len(set(whole)) else whole
 
 
-def _shaded(matrices: dict[str, pd.DataFrame], square: bool) -> tuple[Any, dict[str, np.ndarray]]:
-    """The colour scale that all metrics share, and their scores without those of a space with itself."""
+def _colour_scale(heatmaps: Heatmaps) -> Any:
+    """The one that all metrics share. It runs to 1, from 0 or from the lowest score if that is negative."""
     from matplotlib import cm, colormaps, colors
 
-    values = {metric: np.where(np.eye(*m.shape) * square, np.nan, m) for metric, m in matrices.items()}
-    scale = colors.Normalize(min(0, np.nanmin(list(values.values()))), 1)
-    return cm.ScalarMappable(scale, colormaps["viridis"].with_extremes(bad="0.92")), values
+    lowest = min(np.nanmin(scores.to_numpy()) for scores in heatmaps.scores.values())
+    return cm.ScalarMappable(colors.Normalize(min(0, lowest), 1), colormaps["viridis"].with_extremes(bad="0.92"))
 
 
-def _ink(shade: Any, score: float) -> str:
-    return "black" if shade.norm(score) > 0.6 else "white"
+def _ink(scale: Any, score: float) -> str:
+    return "black" if scale.norm(score) > 0.6 else "white"
 
 
-def figure(matrices: dict[str, pd.DataFrame], square: bool) -> "Figure":
+def _cell_text(score: float, untested: bool) -> str:
+    if np.isnan(score):
+        return ""
+    return f"{score:z.2f}†" if untested else f"{score:z.2f}"
+
+
+def figure(heatmaps: Heatmaps) -> "Figure":
+    """A panel for each metric. Sizes are in inches, and those of fonts in points."""
     import matplotlib.pyplot as plt
 
-    first, (shade, values) = next(iter(matrices.values())), _shaded(matrices, square)
-    down, along, n = _labels(first.index), _labels(first.columns), max(first.shape)
-    cell = np.clip(1.5 / n, 0.36, 0.6) if n <= MOST_NUMBERED else np.clip(4.3 / n, 0.12, 0.3) * min(1, 150 / n)
-    columns = len(values) if len(values) <= 3 else 2 if len(values) == 4 or n > 6 else 3
-    rows, size = -(-len(values) // columns), min(8, 60 * cell)
-    width = columns * (cell * len(along) + 0.2) + 0.009 * size * max(map(len, down)) + 1
-    height = rows * (max(cell * len(down), 0.7) + 0.35) + 0.007 * size * max(map(len, along)) + 0.2
-    fig = plt.figure(figsize=(width, height), layout="compressed")
-    plain: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": size}
-    for panel, (metric, scores) in enumerate(values.items()):
+    names_down = _labels(heatmaps.first.index)
+    names_along = _labels(heatmaps.first.columns)
+    longest_side = max(heatmaps.first.shape)
+    if heatmaps.numbered:
+        cell_size = np.clip(1.5 / longest_side, 0.36, 0.6)
+    else:
+        cell_size = np.clip(4.3 / longest_side, 0.12, 0.3) * min(1, 150 / longest_side)
+    font_size = min(8, 60 * cell_size)
+
+    panel_count = len(heatmaps.scores)
+    if panel_count <= 3:
+        columns = panel_count
+    elif panel_count == 4 or longest_side > 6:
+        columns = 2
+    else:
+        columns = 3
+    rows = math.ceil(panel_count / columns)
+
+    panel_width = cell_size * len(names_along) + 0.2
+    panel_height = max(cell_size * len(names_down), 0.7) + 0.35
+    width = columns * panel_width + 0.009 * font_size * max(map(len, names_down)) + 1
+    height = rows * panel_height + 0.007 * font_size * max(map(len, names_along)) + 0.2
+    footnote_lines = textwrap.wrap(f"† {heatmaps.footnote}", int(16 * width)) if heatmaps.footnote else []
+    fig = plt.figure(figsize=(width, height + 0.15 * len(footnote_lines)), layout="compressed")
+
+    scale = _colour_scale(heatmaps)
+    plain_text: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": font_size}
+    slant: dict[str, Any] = {"rotation": 90}
+    if cell_size > 0.15:
+        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    for panel, metric in enumerate(heatmaps.scores):
         ax = fig.add_subplot(rows, columns, panel + 1, aspect="equal", frame_on=False)
-        edges = (np.arange(count + 1) - 0.5 for count in scores.shape[::-1])
-        ax.pcolormesh(*edges, scores, cmap=shade.cmap, norm=shade.norm, edgecolors="face", linewidth=0.2)
-        for (y, x), score in np.ndenumerate(scores) if n <= MOST_NUMBERED else ():
-            if not np.isnan(score):
-                ax.text(x, y, f"{score:z.2f}", ha="center", va="center", color=_ink(shade, score), **plain)
-        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if cell > 0.15 else {"rotation": 90}
-        ax.set_xticks(range(len(along)), along, **plain | slanted)
-        ax.set_yticks(range(len(down)), down, **plain)
-        ax.tick_params(length=0, labelleft=panel % columns == 0, labelbottom=panel + columns >= len(values))
+        _draw_cells(ax, heatmaps, metric, scale, plain_text)
+        ax.set_xticks(range(len(names_along)), names_along, **plain_text, **slant)
+        ax.set_yticks(range(len(names_down)), names_down, **plain_text)
+        ax.tick_params(length=0, labelleft=panel % columns == 0, labelbottom=panel + columns >= panel_count)
         ax.set_title(metric, fontsize=10)
         ax.invert_yaxis()
-    bar = fig.colorbar(shade, ax=fig.axes, label="score", aspect=max(10, 6 * height))
+
+    bar = fig.colorbar(scale, ax=fig.axes, label="score", aspect=max(10, 6 * height))
     bar.solids.set(rasterized=False, edgecolor="face")  # type: ignore[union-attr]
     bar.ax.tick_params(labelsize=8)
+    if footnote_lines:
+        fig.supxlabel("\n".join(footnote_lines), fontsize=7)
     plt.close(fig)  # so that a notebook shows it once, as the value of its cell
     return fig
 
 
-def page(matrices: dict[str, pd.DataFrame], square: bool, table: pd.DataFrame, notes: list[str]) -> str:
-    """Heatmaps, the table and the notes. The two classes keep Jupyter from reading dollar signs as mathematics."""
-    from matplotlib.colors import to_hex
+def _draw_cells(ax: Any, heatmaps: Heatmaps, metric: str, scale: Any, text_style: dict[str, Any]) -> None:
+    scores = heatmaps.scores[metric].to_numpy()
+    untested = heatmaps.untested[metric]
+    x_edges = np.arange(scores.shape[1] + 1) - 0.5
+    y_edges = np.arange(scores.shape[0] + 1) - 0.5
+    ax.pcolormesh(x_edges, y_edges, scores, cmap=scale.cmap, norm=scale.norm, edgecolors="face", linewidth=0.2)
 
-    first, (shade, values) = next(iter(matrices.values())), _shaded(matrices, square)
-    down, along = ([escape(name) for name in _labels(names)] for names in first.axes)
-    numbered, maps = max(first.shape) <= MOST_NUMBERED, []
+    if heatmaps.numbered:
+        for y, x in np.argwhere(~np.isnan(scores)):
+            text = _cell_text(scores[y, x], untested[y, x])
+            ax.text(x, y, text, ha="center", va="center", color=_ink(scale, scores[y, x]), **text_style)
+    elif untested.any():  # there may be 250,000 cells, and markers are drawn far faster than texts
+        ys, xs = np.nonzero(untested)
+        inks = [_ink(scale, score) for score in scores[untested]]
+        ax.scatter(xs, ys, s=(0.7 * text_style["fontsize"]) ** 2, c=inks, marker=r"$\dagger$", linewidths=0)
 
-    def cell(score: float, title: str) -> str:
-        text = "" if np.isnan(score) else f"{score:z.2f}"
-        style = f"background:{to_hex(shade.to_rgba(score))};color:{_ink(shade, score)};padding:2px 4px;min-width:8px"
-        return f'<td style="{style}" title="{title}: {text}">{text * numbered}</td>'
 
-    for metric, scores in list(values.items())[: MOST_CELLS // first.size]:
-        head = "".join(f'<th style="writing-mode:vertical-rl;padding:2px 0">{name}</th>' for name in along)
-        lines = [
-            f'<tr><th style="padding:0 4px">{a}</th>'
-            + "".join(cell(score, f"{a} and {b}") for score, b in zip(row, along, strict=True))
-            for a, row in zip(down, scores, strict=True)
-        ]
-        maps.append(f'<table style="margin:0"><tr><th>{metric}</th>{head}</tr>{"</tr>".join(lines)}</tr></table>')
-    heatmaps = "".join(maps) or "There are too many spaces for a heatmap here; see <code>.plot()</code>."
-    if maps and not numbered:
-        heatmaps += f"<p>From {shade.norm.vmin:z.2f} (dark) to 1 (yellow). Point at a cell for its score.</p>"
+def page(heatmaps: Heatmaps, table: pd.DataFrame, notes: list[str]) -> str:
+    """Heatmaps, the table and the notes, as HTML."""
+    scale = _colour_scale(heatmaps)
+    metrics_that_fit = list(heatmaps.scores)[: MOST_CELLS // heatmaps.first.size]
+    maps = "".join(_html_heatmap(heatmaps, metric, scale) for metric in metrics_that_fit)
+    if not metrics_that_fit:
+        maps = "There are too many spaces for a heatmap here; see <code>.plot()</code>."
+    elif not heatmaps.numbered:
+        maps += f"<p>From {scale.norm.vmin:z.2f} (dark) to 1 (yellow). Point at a cell for its score.</p>"
+    footnote = f"<p>† {heatmaps.footnote}</p>" if metrics_that_fit and heatmaps.footnote else ""
+
     rows = formatted(table).to_html(index=False, max_rows=600, border=0)
-    shown = " open" * (len(table) <= 18)
+    details_tag = "<details open>" if len(table) <= 18 else "<details>"
+    note_items = "".join(f"<li>{escape(note)}</li>" for note in notes)
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><div style="display:flex;flex-wrap:wrap;gap:1em">{heatmaps}</div>'
-        f"<details{shown}><summary>the table</summary>{rows}</details>"
-        f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in notes)}</ul></div>"
+        '<div class="tex2jax_ignore mathjax_ignore">'  # keeps Jupyter from reading dollar signs as mathematics
+        f'<div style="display:flex;flex-wrap:wrap;gap:1em">{maps}</div>{footnote}'
+        f"{details_tag}<summary>the table</summary>{rows}</details>"
+        f"<ul>{note_items}</ul></div>"
     )
 
 
+def _html_heatmap(heatmaps: Heatmaps, metric: str, scale: Any) -> str:
+    from matplotlib.colors import to_hex
+
+    scores = heatmaps.scores[metric].to_numpy()
+    untested = heatmaps.untested[metric]
+    names_down = [escape(name) for name in _labels(heatmaps.first.index)]
+    names_along = [escape(name) for name in _labels(heatmaps.first.columns)]
+
+    heads = "".join(f'<th style="writing-mode:vertical-rl;padding:2px 0">{name}</th>' for name in names_along)
+    lines = [f"<tr><th>{metric}</th>{heads}</tr>"]
+    for i, name_a in enumerate(names_down):
+        cells = [f'<th style="padding:0 4px">{name_a}</th>']
+        for j, name_b in enumerate(names_along):
+            colours = f"background:{to_hex(scale.to_rgba(scores[i, j]))};color:{_ink(scale, scores[i, j])}"
+            text = _cell_text(scores[i, j], untested[i, j])
+            title = f"{name_a} and {name_b}: {text}"
+            if not heatmaps.numbered:
+                text = "†" if untested[i, j] else ""
+            cells.append(f'<td style="{colours};padding:2px 4px;min-width:8px" title="{title}">{text}</td>')
+        lines.append(f"<tr>{''.join(cells)}</tr>")
+    return f'<table style="margin:0">{"".join(lines)}</table>'
+
+
 def latex(table: pd.DataFrame) -> str:
-    tested, invalid = table.low.notna().any(), table["null"].str.contains("invalid")
-    lines, last = [], None
-    for row, marked in zip(table.itertuples(), invalid, strict=True):
-        names = ["".join(TEX.get(c, c) for c in printable(str(name))) for name in (row.a, row.b)]
-        cells = [*(names if names != last else ["", ""]), row.metric, f"${row.score:z.3f}$"]
-        p = "--" if np.isnan(row.p_value) else np.format_float_positional(row.p_value, 2, fractional=False, trim="-")
-        cells += [f"$[{row.low:z.3f}, {row.high:z.3f}]$", p + r"$^\dagger$" * marked] if tested else []
-        space = r"\addlinespace " * (last not in (None, names) and table.metric.nunique() > 1)
-        lines.append(space + " & ".join(cells) + r" \\")
-        last = names
-    heads = ["A", "B", "Metric", "Score", *[r"95\% interval", "$p$"] * int(tested)]
-    kind = "longtable" if len(table) > MOST_LINES else "tabular"
-    top = [rf"\begin{{{kind}}}{{{'lllrcl'[: len(heads)]}}}", r"\toprule", " & ".join(heads) + r" \\", r"\midrule"]
-    warning = r"\multicolumn{6}{l}{\footnotesize $^\dagger$No valid test: the data break its assumptions.} \\"
-    end = [r"\bottomrule", *[warning] * int(invalid.any()), rf"\end{{{kind}}}", ""]
-    return "\n".join([*top, *[r"\endhead"] * (kind == "longtable"), *lines, *end])
+    """A row without a valid test has dashes for its interval and its p-value, and a footnote gives the reason."""
+    footnote = why_untested(table)
+    with_tests = bool(footnote) or table.low.notna().any()
+    heads, alignments = ["A", "B", "Metric", "Score"], "lllr"
+    if with_tests:
+        heads += [r"95\% interval", "$p$"]
+        alignments += "cl"
+    environment = "longtable" if len(table) > MOST_LINES else "tabular"
+
+    lines = [rf"\begin{{{environment}}}{{{alignments}}}", r"\toprule", " & ".join(heads) + r" \\", r"\midrule"]
+    if environment == "longtable":
+        lines.append(r"\endhead")
+
+    several_metrics = table.metric.nunique() > 1
+    previous_names = None
+    for row in table.itertuples():
+        names = [_latex_name(row.a), _latex_name(row.b)]
+        starts_pair = names != previous_names
+        cells = [*(names if starts_pair else ["", ""]), row.metric, f"${row.score:z.3f}$"]
+        if with_tests:
+            cells += _latex_test(row)
+        line = " & ".join(cells) + r" \\"
+        if starts_pair and previous_names is not None and several_metrics:
+            line = rf"\addlinespace {line}"
+        lines.append(line)
+        previous_names = names
+
+    lines.append(r"\bottomrule")
+    if footnote:
+        for part in textwrap.wrap(rf"$^\dagger${footnote}", 80):  # a long line would widen the table
+            lines.append(rf"\multicolumn{{6}}{{l}}{{\footnotesize {part}}} \\")
+    lines.append(rf"\end{{{environment}}}")
+    return "\n".join(lines) + "\n"
+
+
+def _latex_name(name: Any) -> str:
+    return "".join(TEX.get(character, character) for character in printable(str(name)))
+
+
+def _latex_test(row: Any) -> list[str]:
+    """The cells of a row's interval and its p-value."""
+    if validity.sign_in(row.null):
+        return ["--", r"--$^\dagger$"]
+    interval = f"$[{row.low:z.3f}, {row.high:z.3f}]$"
+    if np.isnan(row.p_value):  # dsa has none
+        return [interval, "--"]
+    return [interval, np.format_float_positional(row.p_value, 2, fractional=False, trim="-")]

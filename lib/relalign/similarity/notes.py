@@ -59,15 +59,23 @@ def _on_shifts(lengths: Array) -> list[str]:
     return notes
 
 
-def on_signs(signs: dict[Key, dict[str, float]], roster: Roster) -> list[str]:
-    notes, spoiled = [], {shared(signs[a], signs[b]) for a, b in roster.couples if signs}
+def on_signs(signs: dict[Key, dict[str, float]], roster: Roster, tested: bool) -> list[str]:
+    """A note for each sign that some space shows: which spaces, what follows for their tests, and the way out."""
+    if not signs:
+        return []
+    signs_that_spoil_a_test = {shared(signs[a], signs[b]) for a, b in roster.couples} if tested else set()
+
+    notes = []
     for sign, (meaning, fix) in SIGNS.items():
-        if names := [repr(roster.labels[key]) for key, own in signs.items() if own.get(sign, 0) >= 1]:
-            who = f"space {names[0]} is" if len(names) == 1 else f"spaces {listing(names)} are"
-            harm = "against another such space there is no valid test"
-            if sign in spoiled:
-                harm = f"where null says 'invalid: {sign}' there is no valid test, so p may be far too small"
-            notes.append(f"{who} {meaning}: {harm}, and intervals may be too narrow; {fix}")
+        names = [repr(roster.labels[key]) for key, strengths in signs.items() if strengths.get(sign, 0) >= 1]
+        if not names:
+            continue
+        subject = f"space {names[0]} is" if len(names) == 1 else f"spaces {listing(names)} are"
+        if sign in signs_that_spoil_a_test:
+            harm = f"where null says 'invalid: {sign}' there is no valid test, so the p-value and the interval are NaN"
+        else:
+            harm = "against another such space there is no valid test, and intervals may be too narrow"
+        notes.append(f"{subject} {meaning}: {harm}; {fix}")
     return notes
 
 

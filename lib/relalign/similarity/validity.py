@@ -4,6 +4,7 @@ A test stays valid while one of its two spaces suits the null, so a pair is mark
 """
 
 import numpy as np
+import pandas as pd
 from numpy import ndarray as Array
 from scipy.fft import dct
 from scipy.special import fdtrc
@@ -15,17 +16,25 @@ from relalign.similarity.spaces import centre, narrow, positive
 SIGNS = {
     "trials": (
         "not alike from trajectory to trajectory (neighbours resemble each other)",
-        "remove the drift across trajectories, or give independent ones",
+        "remove the drift across trajectories, or shuffle them if they are independent and merely sorted",
     ),
     "drift": (
         "still correlated far apart in time (a trend, a drift or a transient)",
-        "remove the trend or the transient, or give independent trajectories as groups",
+        "remove the trend or the transient, give independent trajectories as groups, or shuffle rows that are "
+        "independent and merely sorted",
     ),
     "period": ("nearly periodic", "give trajectories with independent phases as groups"),
     "memory": (
         "slow to forget, for so many features and so few rows",
         "give a longer series, or independent trajectories as groups",
     ),
+}
+# What it means for a pair to share a sign, in few enough words for a footnote.
+SHORT_REASONS = {
+    "trials": "in both spaces, neighbouring trajectories resemble each other",
+    "drift": "both spaces drift in time",
+    "period": "both spaces are nearly periodic",
+    "memory": "the series is too short for its memory",
 }
 LEEWAY = 2  # a harmless memory raises the slowest frequencies over the next by about this much
 SHUFFLES = 1999
@@ -58,6 +67,21 @@ def shared(a: dict[str, float], b: dict[str, float]) -> str | None:
     """The first sign that spoils the test of two spaces."""
     both = {sign: np.sqrt(a[sign] * b[sign]) if sign == "memory" else min(a[sign], b[sign]) for sign in a}
     return next((sign for sign, strength in both.items() if strength >= 1), None)
+
+
+def describe_null(name: str, sign: str | None) -> str:
+    """What the column `null` says of a test, such as "shift" or "shift, invalid: drift"."""
+    return name if sign is None else f"{name}, invalid: {sign}"
+
+
+def is_invalid(table: pd.DataFrame) -> pd.Series:
+    """For each row of a comparison's table, whether its data allow no valid test."""
+    return table["null"].str.contains("invalid")
+
+
+def sign_in(null: str) -> str:
+    """The sign that an entry of the column `null` names, or "" if its test is valid."""
+    return null.partition("invalid: ")[2]
 
 
 def _ordered(views: list[Array], rng: np.random.Generator) -> float:
