@@ -1,5 +1,6 @@
 """One pass of a torch module, with the output of every call inside it."""
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from relalign.seeds import seeded
 
 Call = tuple[str, int]  # a module's name, and which of its calls it is
 
@@ -40,17 +43,26 @@ def first_tensor(x: Any) -> Tensor | None:
 
 @contextmanager
 def observed(model: nn.Module) -> Iterator[None]:
-    """Eval mode without gradients, and without the fused attention that would skip the layers."""
-    modes, fused = {module: module.training for module in model.modules()}, torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    """Eval mode with seeded noise, without gradients, and without the fused attention that would skip the layers."""
+    # `seeded` comes first, since it also keeps other threads out while the settings below are changed.
+    with seeded(_seed_from_weights(model)), torch.no_grad():
+        was_training = {module: module.training for module in model.modules()}
+        was_fused = torch.backends.mha.get_fastpath_enabled()
+        try:
+            torch.backends.mha.set_fastpath_enabled(False)
             model.eval()
             yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
-        for module, mode in modes.items():
-            module.training = mode
+        finally:
+            torch.backends.mha.set_fastpath_enabled(was_fused)
+            for module, training in was_training.items():
+                module.training = training
+
+
+def _seed_from_weights(model: nn.Module) -> int:
+    """A seed of the model's own. With one seed for all, two noisy models would share their noise and seem aligned."""
+    weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
+    first_values = [weight.detach().flatten()[:8].tolist() for weight in weights]
+    return zlib.crc32(repr(first_values).encode())
 
 
 def trace(model: nn.Module, arguments: tuple | dict) -> Trace:
