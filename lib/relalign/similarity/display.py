@@ -167,7 +167,9 @@ def _draw_cells(ax: Any, heatmaps: Heatmaps, metric: str, scale: Any, text_style
     elif untested.any():  # there may be 250,000 cells, and markers are drawn far faster than texts
         ys, xs = np.nonzero(untested)
         inks = [_ink(scale, score) for score in scores[untested]]
-        ax.scatter(xs, ys, s=(0.7 * text_style["fontsize"]) ** 2, c=inks, marker=r"$\dagger$", linewidths=0)
+        area = text_style["fontsize"] ** 2
+        # Snapped to whole pixels, a dagger would lose one of its thin strokes.
+        ax.scatter(xs, ys, s=area, c=inks, marker=r"$\dagger$", linewidths=0, snap=False)
 
 
 def page(heatmaps: Heatmaps, table: pd.DataFrame, notes: list[str]) -> str:
