@@ -98,7 +98,6 @@ def test_a_model_that_draws_noise_keeps_the_first_axis_and_the_generator():
         assert ra.layers(model, x)["f"].shape == (7, 12) and torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.filterwarnings("ignore:an input's row")
 @pytest.mark.parametrize("draw", [lambda: torch.rand(()).item(), np.random.rand, random.random])
 def test_a_models_noise_is_repeatable_and_is_not_that_of_another_model(draw):
     def forward(m, x):
@@ -106,11 +105,13 @@ def test_a_models_noise_is_repeatable_and_is_not_that_of_another_model(draw):
 
     one, other = Wrapped(forward, f=nn.Linear(1, 2)), Wrapped(forward, f=nn.Linear(1, 2))
     x = torch.randn(200, 1)
-    first = ra.layers(one, x)["f"]
-    draw()
-    assert torch.equal(ra.layers(one, x)["f"], first)
-    scores = ra.compare(ra.layers(one, x), against=ra.layers(other, x), metrics="cka", resamples=0).table.score
-    assert scores.item() < 0.1
+    with pytest.warns(match="row of f changes"):
+        first = ra.layers(one, x)
+        of_other = ra.layers(other, x)
+        draw()  # the caller's own draws must not matter
+        again = ra.layers(one, x)
+    assert torch.equal(again["f"], first["f"])
+    assert ra.compare(first, against=of_other, metrics="cka", resamples=0).table.score.item() < 0.1
 
 
 def test_a_time_first_loop_of_ones_own():
