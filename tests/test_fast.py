@@ -16,9 +16,9 @@ from torch.nn.utils import parametrizations
 
 import relalign as ra
 from relalign import fast
-from relalign.fast import adam, blocks, cpu, guard, lanes, launches, make_trainer
+from relalign.fast import adam, blocks, cpu, guard, lanes, launches, make_trainer, pins
 from relalign.fingerprint import digest
-from relalign.models import BUILT_IN, MODELS, Config, Forecaster, propagators
+from relalign.models import BUILT_IN, MODELS, Config, Forecaster, build, propagators
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import GRUDecoder
 from relalign.models.transformer import Block
@@ -89,17 +89,23 @@ def assert_agree(model, textbook, loss=mse, B=5, L=5, H=4, d=3):
 
 
 def test_the_pins_are_those_of_the_textbook_code():
-    """After an edit on purpose, make the fast path compute the same, and then copy the new value to `guard.PINS`."""
-    ours = [cls for cls in [*guard.INSIDE, Block, Forecaster] if cls not in (nn.GRU, nn.Linear)]
-    now = {cls.__name__: digest(cls, own=True) for cls in ours} | {"step": guard.step_digest()}
-    assert now == guard.PINS, f"new values: {dict(now.items() - guard.PINS.items())}"
+    """After an edit on purpose, make the fast path compute the same, and then copy the new value to `pins.PINS`."""
+    ours = {cls for cls in [*guard.INSIDE, Block, Forecaster] if cls not in (nn.GRU, nn.Linear)}
+    assert ours == set(pins.CLASSES)
+    now = {name: digest(code, own=True) for name, code in pins.pinned_code().items()}
+    assert now == pins.PINS, f"new values: {dict(now.items() - pins.PINS.items())}"
+
+
+def make(name, **sizes):
+    """Some of the sizes are of no use to some models, which `make_model` would refuse."""
+    return build(name, MODELS[name], Config(**sizes), seed=0)
 
 
 @pytest.mark.parametrize("device", PATHS)
 @pytest.mark.parametrize(("B", "sizes"), SIZES)
 @pytest.mark.parametrize("name", ALL_PARTS)
 def test_values_and_gradients_are_the_textbooks(name, B, sizes, device):
-    model, textbook = (ra.make_model(name, **sizes) for _ in range(2))
+    model, textbook = (make(name, **sizes) for _ in range(2))
     served = speed_up(model, device)
     assert_agree(model, textbook, mse, B, sizes["L"], sizes["H"], sizes["d"])
     assert served >= {part for part in model.children() if (type(part), "forward") in PATHS[device]} != set()
@@ -110,7 +116,7 @@ def test_values_and_gradients_are_the_textbooks(name, B, sizes, device):
 
 @pytest.mark.parametrize(("B", "sizes"), SIZES)
 def test_the_esn_is_the_textbooks_to_double_precision(B, sizes):
-    model, textbook = (ra.make_model("esn", **sizes | {"k": 7 * sizes["k"]}, ridge=1e-2) for _ in range(2))
+    model, textbook = (make("esn", **sizes | {"k": 7 * sizes["k"]}, ridge=1e-2) for _ in range(2))
     served, past = speed_up(model), noise(B, sizes["L"], sizes["d"])
     for m in model, textbook:
         m.fit(past, noise(B, sizes["H"], sizes["d"]))
@@ -297,7 +303,7 @@ def test_an_edit_of_the_source_counts_and_a_comment_does_not(tmp_path, edit, sta
     (path := tmp_path / "propagators.py").write_text(source.replace("z = z @ K.T", edit), encoding="utf-8")
     spec = importlib.util.spec_from_file_location(propagators.__name__, path)
     spec.loader.exec_module(edited := importlib.util.module_from_spec(spec))
-    assert guard.unedited(edited.Koopman) == stays
+    assert pins.is_edited(edited.Koopman) != stays
 
 
 @pytest.mark.parametrize("method", ["update", "loss", "optimizer", "measure"])

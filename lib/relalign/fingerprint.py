@@ -4,6 +4,7 @@ Comments, docstrings and line numbers do not count. Installed libraries count by
 """
 
 import ast
+import copy
 import dis
 import functools
 import hashlib
@@ -28,6 +29,8 @@ import torch
 from relalign.seeds import global_generators
 
 LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+# These change no number, and what they hold differs between machines and over time.
+BOOKKEEPING = ("relalign.errors", "relalign.fingerprint", "relalign.notices")
 PLAIN = (str, bytes, int, float, complex, type(None), type(...), range, slice, torch.dtype, torch.device)
 SILENT = ("NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "PRECALL", "PUSH_NULL")  # vary with layout and imports
 UNREAD = ("annotation", "returns", "type_comment", "ctx", "kind")  # fields of a syntax tree
@@ -45,7 +48,10 @@ def fingerprint(value: Any, known: Mapping[str, object] | None = None) -> str:
 
 
 def digest(value: Any, own: bool = False) -> str:
-    """The same on any machine, for provenance: from source text. relalign's code counts by name, unless `own`."""
+    """The same on any machine, for provenance: from source text.
+
+    relalign's code counts by name, unless `own`. With `own`, the names of local variables do not count either.
+    """
     return _Walk(exact=False, own=own).hash(value)[:16]
 
 
@@ -78,7 +84,7 @@ class _Walk:
         if isinstance(value, set | frozenset):
             return sorted(_Walk(self.exact, self.own, self.known).hash(item) for item in value)
         if isinstance(value, CodeType):
-            return (None if self.exact else _syntax(value)) or _bytecode(value)
+            return (None if self.exact else _syntax(value, self.own)) or _bytecode(value)
         if name := self.library_name(value):
             return name
         if id(value) in self.seen:
@@ -100,7 +106,8 @@ class _Walk:
             return None
         package = module.partition(".")[0]
         if package == "relalign":
-            return name if isinstance(value, ModuleType) or not self.own else None
+            by_name = isinstance(value, ModuleType) or not self.own or module in BOOKKEEPING
+            return name if by_name else None
         version = getattr(sys.modules.get(package), "__version__", "")
         return (f"{module} {name} {version}" if self.exact else f"{package} {name}") if _is_library(package) else None
 
@@ -186,14 +193,31 @@ def _bytecode(code: CodeType) -> str:
     return fingerprint([steps, handlers, inspect.getargs(code), code.co_kwonlyargcount, code.co_flags & CALLING])
 
 
-def _syntax(code: CodeType) -> list:
+def _syntax(code: CodeType, nameless: bool) -> list:
     """The syntax trees of the functions that start where this one does; empty if there is no source."""
-    return _outlines("".join(linecache.getlines(code.co_filename)), code.co_firstlineno)
+    return _outlines("".join(linecache.getlines(code.co_filename)), code.co_firstlineno, nameless)
 
 
 @functools.lru_cache(4096)
-def _outlines(source: str, line: int) -> list:
-    return [[outline(node.args), outline(node.body)] for node in _functions(source).get(line, [])]
+def _outlines(source: str, line: int, nameless: bool) -> list:
+    functions = _functions(source).get(line, [])
+    if nameless:
+        functions = [_with_numbered_locals(function) for function in functions]
+    return [[outline(function.args), outline(function.body)] for function in functions]
+
+
+def _with_numbered_locals(function: ast.AST) -> ast.AST:
+    """A copy in which local variables are called 0, 1, 2, as in bytecode. Callers see the arguments' names."""
+    function = copy.deepcopy(function)
+    arguments = {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
+    names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+    numbers: dict[str, int] = {}
+    for name in names:
+        if isinstance(name.ctx, ast.Store) and name.id not in arguments:
+            numbers.setdefault(name.id, len(numbers))
+    for name in names:
+        name.id = str(numbers.get(name.id, name.id))
+    return function
 
 
 @functools.lru_cache(64)

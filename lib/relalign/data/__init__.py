@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from relalign.errors import InputError
+from relalign.seeds import seeded
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Dataset:
     remainder: Tensor | float = 0.0  # what float32 rounds off the mean; it matters for data far from 0
     recorded: bool = False
     delays: int = 1  # how many successive states stand for the true one
+    differenced: bool = False  # whether each state is the change from one row of a recording to the next
 
     @property
     def d(self) -> int:
@@ -105,5 +107,6 @@ def draw_anchors(N: int, m: int, seed: int = 0) -> Tensor:
 
 @torch.no_grad()
 def in_batches(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`function(x)` without gradients, 128 rows at a time."""
-    return torch.cat([function(batch) for batch in x.split(128)])
+    """`function(x)` without gradients, 128 rows at a time. It is seeded, for models that sample as they forecast."""
+    with seeded(0):
+        return torch.cat([function(batch) for batch in x.split(128)])

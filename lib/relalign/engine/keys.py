@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from relalign import fast
+from relalign.fast import pins
 from relalign.fingerprint import fingerprint
 from relalign.training import Job, Trainer
 
 
 def trainer_key(device: str) -> str:
-    return fingerprint([Trainer, fast.code(device), device, torch.get_default_dtype()])
+    return fingerprint([Trainer, fast.code(device), pins.step_is_edited(), device, torch.get_default_dtype()])
 
 
 def job_keys(jobs: list[Job], device: str, trainer_key: Callable[[str], str] = trainer_key) -> list[str]:
@@ -26,13 +27,19 @@ def job_keys(jobs: list[Job], device: str, trainer_key: Callable[[str], str] = t
 
     def key(job: Job) -> str:
         d = job.data
-        data = once(d, value=lambda: [d.train, d.val, d.test, d.mean, d.std, d.remainder])
-        code = once(job.builder, job.loss, value=lambda: [job.builder, job.loss if takes_loss(job) else None])
+        data = once(d, value=lambda: [d.train, d.val, d.test, d.mean, d.std, d.remainder, d.differenced])
+        code = once(job.builder, job.loss, value=lambda: _definitions(job))
         settings = {name: value for name, value in job_settings(job).items() if name != "anchors"}
         return fingerprint([trainer, data, code, job.error, settings])[:32]
 
     trainer = trainer_key(device)
     return [key(job) for job in jobs]
+
+
+def _definitions(job: Job) -> list:
+    """The code of a job's model and loss, and the classes for which a fast path would step aside."""
+    loss = job.loss if takes_loss(job) else None
+    return [job.builder, loss, pins.edited_classes(job.untrained_model())]
 
 
 def takes_loss(job: Job) -> bool:

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from relalign.fast import guard, launches
+from relalign.fast import guard, launches, pins
 from relalign.fingerprint import fingerprint, outline
 from relalign.training import Job, Trainer
 
@@ -36,7 +36,12 @@ def make_trainer(job: Job, device: str = "cpu", sealed: bool = False) -> Trainer
         return trainer
     from relalign.fast import adam, cpu, step  # they import Numba
 
-    pinned = guard.step_digest() == guard.PINS["step"]
-    trainer = (Trainer if not pinned else step.ReplayingTrainer if sealed else adam.FusedTrainer)(job)
+    if pins.step_is_edited():
+        guard.step_aside(pins.STEP, "its code was edited")
+        trainer = Trainer(job)
+    elif sealed:
+        trainer = step.ReplayingTrainer(job)
+    else:
+        trainer = adam.FusedTrainer(job)
     guard.install(trainer.model, cpu.PATHS)
     return trainer

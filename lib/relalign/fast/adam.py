@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relalign.fast.guard import step_aside
 from relalign.fast.lanes import zeros
 from relalign.fast.simd import floats, kernel
 from relalign.training import State, Trainer
@@ -26,17 +27,34 @@ class Adam:
             weight.grad = None
 
     def clip_and_step(self, lr: Tensor) -> None:
-        table, moved = [], [weight for weight in self.weights if weight.grad is not None]
-        for weight in moved:
-            if not (weight.is_contiguous() and weight.grad.is_contiguous()):
-                weight.data, weight.grad = weight.data.contiguous(), weight.grad.contiguous()
-            if not (state := self.state[weight]):
-                state["step"] = weight.new_zeros(())
-                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
-            tensors = weight, weight.grad, state["exp_avg"], state["exp_avg_sq"], state["step"]
+        moved = [weight for weight in self.weights if weight.grad is not None]
+        gradients = [weight.grad.contiguous() for weight in moved]
+        # The kernel moves a flat array. A weight of another layout may share its memory with a second one, so it
+        # must stay where it is: the kernel moves an array of zeros instead, which is then added to it.
+        changes = {weight: weight.new_zeros(weight.shape) for weight in moved if not weight.is_contiguous()}
+
+        table = []
+        for weight, gradient in zip(moved, gradients, strict=True):
+            state = self.state_of(weight)
+            tensors = changes.get(weight, weight), gradient, state["exp_avg"], state["exp_avg_sq"], state["step"]
             table.append([weight.numel(), *map(Tensor.data_ptr, tensors)])
         _clip_and_step(np.array(table, np.int64).reshape(-1, 6), lr.numpy()[None], zeros(4).ravel())
+
+        for weight, change in changes.items():
+            weight.detach().add_(change)
         torch.autograd.graph.increment_version(moved)
+
+    def state_of(self, weight: Any) -> State:
+        """A weight's step count and moments. The kernel trusts their sizes, so they are checked here."""
+        state = self.state[weight]
+        if not state:
+            state["step"] = weight.new_zeros(())
+            state["exp_avg"] = weight.new_zeros(weight.shape)
+            state["exp_avg_sq"] = weight.new_zeros(weight.shape)
+        same_size = weight.shape == weight.grad.shape == state["exp_avg"].shape
+        if not same_size or weight.dtype is not torch.float32 or weight.grad.dtype is not torch.float32:
+            raise RuntimeError(f"a weight of shape {tuple(state['exp_avg'].shape)} has changed its size or its type")
+        return state
 
 
 @kernel
@@ -65,8 +83,12 @@ def _clip_and_step(table: Any, lr: Any, squares: Any) -> None:
 
 class FusedTrainer(Trainer):
     def optimizer(self) -> Any:
-        served = all(weight.dtype is torch.float32 for weight in self.weights)
-        return Adam(self.weights) if served else super().optimizer()
+        for weight in self.weights:
+            can_train = weight.is_floating_point() or weight.is_complex()
+            if can_train and weight.dtype is not torch.float32:
+                step_aside(f"the step of {self.job.model}", f"it has a weight of type {weight.dtype}")
+                return super().optimizer()
+        return Adam(self.weights)
 
     def update(self) -> None:
         if not isinstance(self.adam, Adam):

@@ -10,15 +10,18 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relalign.fast import blocks, lanes, loops
-from relalign.fast.guard import HEADS, ODE_STEPS, Paths, first_order
+from relalign.fast.guard import HEADS, ODE_STEPS, Paths, first_order, step_aside
 from relalign.fast.lanes import Array, Result, pack, unpack, zeros
 from relalign.fast.replay import computed
 from relalign.models.esn import ESN
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
 from relalign.models.transformer import CausalTransformer, TransformerEncoder
+from relalign.notices import held_back
 
 Path = Callable[..., Array]  # (tape, module, input) -> result
+# The textbook lays out their (B, T, k) results step by step in memory. `.view` and dropout masks depend on that.
+TIME_FIRST = (NeuralODE, nn.GRU)
 
 
 class Tape:
@@ -139,7 +142,8 @@ def states_of(result: Any) -> Tensor:
 def textbook_gradients(m: nn.Module, inputs: tuple[Tensor, ...], dy: Tensor) -> list[Tensor | None]:
     """With respect to views of x and the weights, since x may itself depend on these weights."""
     again = torch.is_grad_enabled()
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+    step_aside(f"the gradient of {type(m).__name__}", "it is differentiated again or vectorised")
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), held_back():
         x, *weights = views = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in inputs]
         y = torch.func.functional_call(m, dict(zip(dict(m.named_parameters()), weights, strict=True)), x)
         return list(torch.autograd.grad(states_of(y), views, dy, create_graph=again))
@@ -153,8 +157,12 @@ def serve(path: Path, axes: tuple[int, ...], m: Any, x: Tensor, *more: Any, **op
         with torch.no_grad():
             tried[x.shape[1:]] = states_of(type(m).forward(m, x[:1])).ndim
     if torch.is_grad_enabled():
-        return Part.apply(path, m, tried[x.shape[1:]], x, *m.forward.weights)
-    return Tape(training=False).run(path, m, x, tried[x.shape[1:]])
+        y = Part.apply(path, m, tried[x.shape[1:]], x, *m.forward.weights)
+    else:
+        y = Tape(training=False).run(path, m, x, tried[x.shape[1:]])
+    if type(m) in TIME_FIRST:
+        return y.transpose(0, 1).contiguous().transpose(0, 1)
+    return y
 
 
 def plain_gru(m: nn.GRU, *args: Any, **options: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Fast paths for CUDA, where launching an operation costs more than running it: the same results in fewer of them."""
+"""Fast paths for CUDA, where launching an operation costs more than running it: the same results in fewer of them.
+
+A result also has the textbook's layout in memory, on which `.view` and dropout masks depend.
+"""
 
 from typing import Any
 
@@ -18,7 +21,7 @@ def koopman(m: Any, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
     path = (z @ power)[None]
     while (n := len(path)) < m.H:
         path, power = torch.cat([path, path[: m.H - n] @ power]), power @ power
-    return path.transpose(0, 1)
+    return path.transpose(0, 1).contiguous()
 
 
 def neural_ode(m: Any, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
@@ -67,7 +70,7 @@ def unroll(cell: Any, h: Tensor, T: int, inputs: Tensor | None = None, feedback:
     if inputs is not None:
         x = torch.cat([inputs.permute(1, 2, 0), x], 1)
         bias = torch.cat([w_in[:, : inputs.shape[2]], bias], 1)
-    return Scan.apply(x, bias, W, h.T).permute(2, 0, 1)
+    return Scan.apply(x, bias, W, h.T).permute(2, 0, 1).contiguous()
 
 
 class Scan(torch.autograd.Function):

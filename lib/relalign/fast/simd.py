@@ -19,6 +19,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
+from relalign.fast.cache import keep_on_disk
 from relalign.fast.replay import do
 
 LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8  # type: ignore[attr-defined]
@@ -29,10 +30,11 @@ _STAMP = f"_{LANES}_{zlib.crc32(_SOURCE):x}"
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile at first use, and keep the result on disk. A kernel allocates nothing and checks no index."""
-    function.__qualname__ += (
-        _STAMP  # names the cache, which would otherwise outlive an edit of a function that this one calls
-    )
-    return partial(do, njit(function, cache=True, **_OPTIONS))
+    # The name of the cache file. Without the stamp, it would outlive an edit of a function that this one calls.
+    function.__qualname__ += _STAMP
+    compiled = njit(function, **_OPTIONS)
+    keep_on_disk(compiled)
+    return partial(do, compiled)
 
 
 def inner(function: Callable[..., Any]) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from relalign.fast import blocks, cpu, guard, lanes
+from relalign.fast import blocks, cpu, guard, lanes, pins
 from relalign.fast.adam import FusedTrainer
 from relalign.fast.cpu import Tape
 from relalign.fast.lanes import Array, Result, empty, pack, unpack
@@ -58,21 +58,39 @@ class ReplayingTrainer(FusedTrainer):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.calls: list = []
-        self.replays = job.loss is mse and not (job.error or self.own_loss) and self.knows(self.model)
+        self.replays = self.has_only_known_parts()
+        if self.replays:
+            objection = self.objection()
+            if objection:
+                self.replays = False
+                guard.step_aside(f"the step of {job.model}", objection)
 
-    def knows(self, model: Any) -> bool:
-        if type(model) is not Forecaster or not guard.ordinary(self.rows):
+    def has_only_known_parts(self) -> bool:
+        """Whether there is a replay to offer at all. A user's own loss or part needs autograd."""
+        model = self.model
+        if self.job.loss is not mse or self.job.error or self.own_loss or type(model) is not Forecaster:
             return False
-        parts = model.encoder, model.propagator, model.decoder
-        return (
-            all(type(part) in PATHS and guard.as_written(part) for part in parts)
-            and type(model.dropout) is nn.Dropout
-            and all(map(guard.unedited, (Forecaster, nn.Dropout)))
-            and all(guard.plain(module) and module.training for module in model.modules())
-            and all(type(getattr(part, "scale", 1.0)) is float for part in parts)
-            and all(weight.is_contiguous() for weight in self.weights)
-            and not any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in self.weights)
-        )
+        parts = [model.encoder, model.propagator, model.decoder]
+        return all(type(part) in PATHS for part in parts) and type(model.dropout) is nn.Dropout
+
+    def objection(self) -> str:
+        """What speaks against the replay; "" if nothing does."""
+        model = self.model
+        for part in (model.encoder, model.propagator, model.decoder):
+            objection = guard.objection_to_structure(part)
+            if objection:
+                return objection
+            if not isinstance(getattr(part, "scale", 1.0), int | float):
+                return "its scale is no plain number"
+        for cls in (Forecaster, nn.Dropout):
+            if pins.is_edited(cls):
+                return f"the code of {cls.__name__} was edited"
+        for weight in self.weights:
+            if not weight.is_contiguous():
+                return "it has a weight that is not contiguous in memory"
+            if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+                return "it has a hook"
+        return guard.objection_to_mode(self.device) or guard.objection_to_settings(list(model.modules()))
 
     @np.errstate(all="ignore")  # as in torch, a run diverges without warnings
     def update(self) -> None:
