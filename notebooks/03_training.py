@@ -151,24 +151,31 @@ assert example.summary()["test_mse"] < persistence / 4
 
 
 # %%
-def draw_candidates(system: str, model: str) -> list[dict]:
-    """The ESN needs no gradients, so it can afford twice as many. An added model tries every value that it brings."""
-    count = max([s.trials * (2 if model == "esn" else 1), *map(len, SEARCHES.get(model, {}).values())])
-    rng, candidates = np.random.default_rng(zlib.crc32(f"{system} {model}".encode())), [{} for _ in range(count)]
+def draw_candidates(system: str, model: str, applied: list[str]) -> list[dict]:
+    """The candidates' values of the `applied` hyperparameters. A plain GRU, for one, has no width to tune."""
+    count = 2 * s.trials if model == "esn" else s.trials  # the ESN needs no gradients, so it can afford more
+    for values in SEARCHES.get(model, {}).values():  # an added model tries every value that it brings
+        count = max(count, len(values))
+
+    rng = np.random.default_rng(zlib.crc32(f"{system} {model}".encode()))
+    candidates = [{} for _ in range(count)]
     for name, values in study.search_space(model).items():
-        for candidate, i in zip(candidates, [0, *rng.permutation(range(1, count))], strict=True):
-            candidate[name] = values[i % len(values)]
+        order = [0, *rng.permutation(range(1, count))]
+        if name in applied:
+            for candidate, i in zip(candidates, order, strict=True):
+                candidate[name] = values[i % len(values)]
     return candidates
 
 
-pd.DataFrame(draw_candidates("lorenz", "gru"))
+pd.DataFrame(draw_candidates("lorenz", "gru", applied=["k", "dropout", "lr"]))
 
 # %%
 if study.live:
     print(study.check())
     steps = max(1, round(s.trial_share * s.max_epochs * s.steps_per_epoch))
     cells = [(data, m) for data in study.data.values() for m in s.models]
-    plan = [(data, m, i, c) for data, m in cells for i, c in enumerate(draw_candidates(data.name, m))]
+    applied = {m: study.hyperparameters(m) for m in s.models}
+    plan = [(data, m, i, c) for data, m in cells for i, c in enumerate(draw_candidates(data.name, m, applied[m]))]
     tried = study.train(
         [study.job(d, m, 1000, max_epochs=1, steps_per_epoch=steps, **c) for d, m, _, c in plan], "sweep"
     )

@@ -88,7 +88,8 @@ def read_all(given: str | list) -> dict:
 
 @torch.no_grad()
 def seeds(name: str, x: torch.Tensor) -> dict:
-    return {seed: ra.make_model(name, 3, L=L, seed=seed, width=16).double().eval().encode(x) for seed in range(5)}
+    sizes = {"L": L} if name == "gru" else {"L": L, "width": 16}  # a GRU is as wide as its latent
+    return {seed: ra.make_model(name, 3, seed=seed, **sizes).double().eval().encode(x) for seed in range(5)}
 
 
 if files:

@@ -27,7 +27,8 @@ def raw_windows():
 
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_a_saved_run_carries_its_sizes_and_scaling(model, tmp_path):
-    run, (past, future) = ra.train(model, lorenz(), seed=1, leak=0.3, **SMALL), raw_windows()
+    options = {"leak": 0.3} if model == "esn" else {"dropout": 0.1}
+    run, (past, future) = ra.train(model, lorenz(), seed=1, **options, **SMALL), raw_windows()
     run.save(tmp_path / "run.safetensors")
     loaded = ra.load(tmp_path / "run.safetensors")
     assert torch.equal(loaded.forecast(past, steps=15), run.forecast(past, steps=15))
@@ -127,32 +128,13 @@ def test_bad_input_names_the_fix(call, message):
         call()
 
 
-class Forgetful(torch.nn.Module):
-    def __init__(self, c):
-        super().__init__()
-        self.linear, self.c, self.steps = torch.nn.Linear(c.d, c.d), c, 0
-        self.mix = torch.tensor(np.random.default_rng(None if c.flaw == "draws" else 0).normal(size=c.d)).float()
-        if c.flaw == "fits":
-            self.fit = lambda past, future: setattr(self, "mix", future.mean((0, 1)))
+def test_a_hyperparameter_may_have_the_name_of_something_that_a_file_records(tmp_path):
+    def scaled(c):
+        (encoder := GRUEncoder(c)).gru.weight_ih_l0.data *= c.dt
+        return encoder
 
-    def encode(self, past):
-        return self.linear(past[:, -1]) * self.mix
-
-    def forward(self, past):
-        return self.encode(past)[:, None].expand(-1, self.c.H, -1)
-
-    def loss(self, past, future):
-        self.steps += 1
-        noise = np.random.default_rng().normal() * (self.c.flaw == "noisy")
-        return (self(past) - future).square().mean() + noise + self.steps * (self.c.flaw == "counts")
-
-
-def test_a_model_with_state_that_a_file_would_lose_is_refused(tmp_path):
-    ra.add_model("mine", Forgetful, search={"flaw": ["none"], "dt": [0.1]})
-    for flaw in ("draws", "fits", "counts"):
-        with pytest.raises(InputError, match="rebuilt from its state_dict; .*register_buffer"):
-            ra.train("mine", lorenz(), flaw=flaw, **SMALL)
-    ra.train("mine", lorenz(), flaw="noisy", dt=0.5, **SMALL).save(tmp_path / "run")
+    ra.add_model("mine", like="gru", encoder=scaled, search={"dt": [0.1]})
+    ra.train("mine", lorenz(), dt=0.5, **SMALL).save(tmp_path / "run")
     assert (ra.load(tmp_path / "run").job.config.dt, ra.load(tmp_path / "run").job.data.dt) == (0.5, 0.01)
 
 

@@ -111,4 +111,4 @@ def test_a_store_that_cannot_be_written_is_one_line(tmp_path):
 
 def test_too_little_memory_is_one_line():
     with pytest.raises(ResourceError, match="too little memory; lower batch"):
-        train([job(batch=2**44)])
+        train([job(loss=lambda *batch: torch.zeros(2**44))])

@@ -57,9 +57,11 @@ def blame(what: str, advice: str = "") -> Iterator[None]:
     """Turn an exception in a user's code into one line that says what failed, and where."""
     try:
         yield
-    except (InputError, ResourceError, MemoryError):
+    except (InputError, ResourceError):
         raise
     except Exception as error:
+        if _out_of_memory(error):
+            raise
         own = str(Path(__file__).parent)
         frames = traceback.extract_tb(error.__traceback__)
         users = [f for f in frames if not any(s in f.filename for s in (own, "-packages", "contextlib.py"))]
@@ -71,10 +73,17 @@ def blame(what: str, advice: str = "") -> Iterator[None]:
 
 @contextmanager
 def enough_memory(advice: str) -> Iterator[None]:
-    """NumPy raises MemoryError when an allocation fails, and torch a RuntimeError."""
+    """Turn a failed allocation into one line."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("allocate memory", "out of memory")):
+        if not _out_of_memory(error):
             raise
         raise ResourceError(f"there is too little memory; {advice}") from error
+
+
+def _out_of_memory(error: Exception) -> bool:
+    """NumPy raises MemoryError when an allocation fails, and torch a RuntimeError."""
+    if isinstance(error, RuntimeError):
+        return "allocate memory" in str(error) or "out of memory" in str(error)
+    return isinstance(error, MemoryError)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from relalign.data import draw_anchors
 from relalign.errors import InputError, blame, check_choice, check_new_name
+from relalign.seeds import seeded
 
 
 def zscore(z: Tensor) -> Tensor:
@@ -117,20 +118,15 @@ class Scorer:
         self.method, self.past = method, torch.as_tensor(past)
         self.anchors = self.choose(anchors) if np.ndim(anchors) == 0 else torch.as_tensor(anchors)
         future = None if future is None else torch.as_tensor(future)
-        with blame("the reference", "it maps past (N, L, d) and future (N, H, d) to (N, k)"):
+        with blame("the reference", "it maps past (N, L, d) and future (N, H, d) to (N, k)"), seeded(0):
             self.true = reference(self.past, future, method.reference)
         self.truth = self.embed(self.true)
 
     def choose(self, m: int) -> Tensor:
         """The method's m anchors. The global generators are seeded, so that any rule gives one answer."""
-        advice, state = "anchors(past, m) returns m row indices of past", np.random.get_state()
-        with blame("the choice of anchors", advice), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            np.random.seed(0)
-            try:
-                rows = np.asarray(self.method.anchors(self.past.clone(), m))
-            finally:
-                np.random.set_state(state)
+        advice = "anchors(past, m) returns m row indices of past"
+        with blame("the choice of anchors", advice), seeded(0):
+            rows = np.asarray(self.method.anchors(self.past.clone(), m))
         if rows.shape != (m,) or rows.dtype.kind not in "iu":
             raise InputError(f"the anchors have shape {rows.shape} and type {rows.dtype} for m = {m}; {advice}")
         return _as_anchors(rows, len(self.past))
@@ -140,7 +136,7 @@ class Scorer:
         if not z.isfinite().all():  # the latents of a run as it diverges
             return torch.full((len(z), len(rows)), torch.nan, dtype=torch.float64)
         advice = "normalize(z) keeps the N rows, and similarity(z, a) maps (N, k) and (m, k) to (N, m)"
-        with blame("the method", advice):
+        with blame("the method", advice), seeded(0):
             r = embed(settled(z).to(torch.float64, copy=True), rows, self.method, standardize).double()
         if r.shape != (len(z), len(rows)):
             raise InputError(f"the method gives {tuple(r.shape)}, not {(len(z), len(rows))}; {advice}")

@@ -16,7 +16,8 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from relalign.data import Dataset, sample_windows, window_starts
-from relalign.errors import InputError, check_choice, check_new_name
+from relalign.errors import InputError, blame, check_choice, check_new_name
+from relalign.limits import check_size
 from relalign.models import MODELS, Builder, Config, Forecaster, build, own_defaults
 from relalign.models.memory import share_memory, unsaved_state
 from relalign.seeds import seed_all
@@ -24,6 +25,7 @@ from relalign.seeds import seed_all
 State = dict[str, Tensor]
 Loss = Callable[[Any, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B, H, d) -> one number
 HISTORY = ("train_mse", "val_mse", "test_mse", "train_loss")
+KEEP_IN_BUFFERS = "keep all that it draws, fits or counts in parameters, or in tensors given to register_buffer"
 
 
 def mse(model: Any, past: Tensor, future: Tensor) -> Tensor:
@@ -61,6 +63,7 @@ class Job:
     error: Loss | None = field(default=None, repr=False)  # logged and validated in place of the forecast's MSE
 
     def __post_init__(self) -> None:
+        check_size("seed", self.seed, least=0)
         object.__setattr__(self, "seed", int(self.seed))  # torch refuses NumPy's integers as seeds
         if self.builder is None:
             check_choice("model", self.model, MODELS)
@@ -254,11 +257,26 @@ class Trainer:
             changed += [name for name, weight in self.model.named_parameters() if id(weight) not in trained]
         return changed
 
+    def check_best_weights(self) -> None:
+        """A new model with the best weights, which is what a user gets, must have the error that was logged."""
+        epoch = best_epoch(self.history)
+        rebuilt = Trainer(self.job, str(self.device))
+        rebuilt.step = epoch * self.job.steps_per_epoch
+        rebuilt.seed_generators()
+        with blame(f"{self.job.model}: a new model with its state_dict", KEEP_IN_BUFFERS):
+            rebuilt.model.load_state_dict(part(self.kept, "best."))
+            row, _ = rebuilt.evaluate()
+        if not np.isclose(row[1].item(), self.history[epoch][1], rtol=1e-3, atol=1e-8, equal_nan=True):
+            problem = f"its forecasts depend on {self.unsaved_changes()[0]!r}, which its state_dict does not hold"
+            raise InputError(f"{self.job.model} cannot be saved: {problem}; {KEEP_IN_BUFFERS}")
+
     def state(self) -> State:
         """The result of a finished run; for an unfinished one, also all that is needed to go on."""
         history = torch.tensor(self.history, dtype=torch.float64).reshape(-1, len(HISTORY))
         state = self.kept | {"history": history, "step": torch.tensor(self.step), "done": torch.tensor(self.done)}
         if self.done:
+            if self.unsaved_changes():
+                self.check_best_weights()
             state.pop(f"epoch.{best_epoch(self.history)}", None)  # the same as "latents"
         else:
             state |= _copy(self.model.state_dict(), "model.") | _copy({"loss_sum": self.loss_sum})

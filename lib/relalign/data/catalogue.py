@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from relalign.errors import InputError, check_choice
+from relalign.seeds import seeded
 
 BUDGET = 10_000_000  # evaluations of the field, for one `Flow`
 
@@ -45,8 +46,8 @@ def select_flows(items: Iterable[str]) -> list[str]:
 def equations(name: str) -> Any:
     """The catalogue's own object."""
     check_choice("dysts flow", name, flow_names())
-    state, flow = np.random.get_state(), getattr(import_module("dysts.flows"), name)()
-    np.random.set_state(state)  # a flow may reseed NumPy's global generator
+    with seeded(0):  # a flow may reseed NumPy's global generator
+        flow = getattr(import_module("dysts.flows"), name)()
     return flow
 
 

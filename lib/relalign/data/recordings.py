@@ -40,7 +40,8 @@ def load_recording(source: Any, L: int, H: int) -> Dataset:
     ]
     name = path.stem if (path := PurePath(table.name)).suffix.lower() in SUFFIXES else table.name
     data = make_dataset(name, train, val, test, dt or 1.0, channels=table.channels)
-    return replace(data, note=" ".join(sentences), delays=min(DELAYS, L) if single else 1, recorded=True)
+    delays = min(DELAYS, L) if single else 1
+    return replace(data, note=" ".join(sentences), delays=delays, recorded=True, differenced=table.differenced)
 
 
 def _check_shape(table: Table, window: int) -> None:

@@ -16,6 +16,8 @@ from relalign.data import Dataset, catalogue, dynamics, make_dataset
 from relalign.data.dynamics import Rule, integrate, iterate
 from relalign.data.wake import wake_blocks
 from relalign.errors import InputError, blame, check_choice, check_count, check_new_name
+from relalign.limits import check_size
+from relalign.seeds import seeded
 
 MAX_STATES = 30_000_000  # over all trajectories of one data set
 
@@ -109,14 +111,11 @@ def dysts_system(name: str) -> System:
 
 def dysts_orbit(name: str, s: System, rng: Generator) -> np.ndarray:
     """Separate stretches of one long orbit on the attractor."""
-    flow, count, state = catalogue.equations(name), 3 * s.n, np.random.get_state()  # dysts reseeds the global generator
-    try:
-        flow.transform_params(lambda key, value, system=None: s.parameters.get(key, value))
-        start = np.asarray(flow.ic, dtype=float) * (1 + rng.normal(0, 1e-3, len(flow.ic)))
-        options = {"pts_per_period": round(flow.period / s.dt, 9), "method": "LSODA", "rtol": 1e-8, "atol": 1e-10}
-        orbit = flow.make_trajectory(count * s.steps, init_cond=start, **options)
-    finally:
-        np.random.set_state(state)
+    flow, count = catalogue.equations(name), 3 * s.n
+    flow.transform_params(lambda key, value, system=None: s.parameters.get(key, value))
+    start = np.asarray(flow.ic, dtype=float) * (1 + rng.normal(0, 1e-3, len(flow.ic)))
+    options = {"pts_per_period": round(flow.period / s.dt, 9), "method": "LSODA", "rtol": 1e-8, "atol": 1e-10}
+    orbit = flow.make_trajectory(count * s.steps, init_cond=start, **options)
     if orbit is None or len(orbit) != count * s.steps:
         raise InputError(f"dysts could not integrate {name}; choose another flow")
     return orbit.reshape(count, s.steps, -1)[rng.permutation(count)]
@@ -167,7 +166,8 @@ def load_system(name: str, seed: int = 0, **options: Any) -> Dataset:
     apart, after warmup steps. For a map, dt only labels the steps.
     """
     system = find_system(name, **options)
-    with blame(name, "check its equations and starting states"), np.errstate(all="ignore"):
+    check_size("seed", seed, least=0)
+    with blame(name, "check its equations and starting states"), np.errstate(all="ignore"), seeded(int(seed)):
         x = system.sample(system, np.random.default_rng(seed))[:, system.warmup :]
     if not np.abs(x).max() < 1e18:  # beyond that, a variance overflows float32
         raise InputError(f"{name} grows without bound or reaches NaN; check its equations, parameters and starts")
@@ -202,7 +202,7 @@ def _map_orbits(start: Callable, s: System, rng: Generator) -> np.ndarray:
 def _add(name: str, start: Callable[[Generator], Any], system: System) -> None:
     check_new_name("system", name, BUILT_IN)
     rng = np.random.default_rng(0)
-    with blame(f"{name}: start(rng), or the rule on that state,"):
+    with blame(f"{name}: start(rng), or the rule on that state,"), seeded(0):
         x0, x1 = (np.atleast_1d(np.asarray(start(rng), dtype=float)) for _ in range(2))
         size = np.size(system.rule(x0.copy()))
     if np.array_equal(x0, x1):

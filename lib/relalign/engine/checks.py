@@ -1,6 +1,5 @@
 """Trying a job's definitions on one batch, so that a bad one is refused in one line before any training."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -8,24 +7,33 @@ from torch import Tensor, nn
 
 from relalign.data import draw_anchors, sample_windows, window_starts
 from relalign.engine.keys import job_settings
-from relalign.errors import InputError, blame, check_count
-from relalign.models import PAPER_MODELS, Forecaster
+from relalign.engine.repeatable import check_repeatable, trial_windows
+from relalign.errors import InputError, blame, enough_memory
+from relalign.limits import check_epoch, check_number, check_size
+from relalign.models import PAPER_MODELS, Forecaster, check_config
+from relalign.seeds import seeded
 from relalign.training import Job, mse
 
 PARTS = 'parts map (B, L, d) -> (B, k) -> (B, H, k) -> (B, H, d), and only like="mlp" has H = 1 inside'
 WHOLE = "encode maps (B, L, d) to (B, k), and forward maps it to (B, H, d)"
-STATE = "keep all that it draws, fits or counts in parameters, or in tensors given to register_buffer"
 LOSS = "it must return one number as a tensor, such as (model(past) - future).abs().mean()"
 
 
+def check_sizes(job: Job) -> None:
+    check_config(job.config)
+    for name in ("batch", "steps_per_epoch", "max_epochs", "patience", "windows", "anchors"):
+        check_size(name, getattr(job, name))
+    check_epoch(job.batch, job.steps_per_epoch)
+    check_number("lr", job.lr, least=0)
+    if job.lr == 0:
+        raise InputError("lr is 0; give a positive number")
+
+
 def check_jobs(jobs: list[Job]) -> None:
+    for job in jobs:
+        check_sizes(job)
     tried: set[tuple] = set()
     for job in jobs:
-        for name in ("batch", "steps_per_epoch", "max_epochs", "patience", "windows"):
-            check_count(name, getattr(job, name))
-        check_count("seed", job.seed, 0)
-        if not isinstance(job.lr, int | float) or not job.lr > 0:
-            raise InputError(f"lr is {job.lr!r}; give a positive number")
         sizes = id(job.data), job.config.L + job.config.H, job.windows, job.anchors
         if sizes not in tried:
             *_, N = (len(window_starts(split, sizes[1])) for split in (job.data.train, job.data.val, job.data.test))
@@ -33,9 +41,13 @@ def check_jobs(jobs: list[Job]) -> None:
         settings = job_settings(job) | {"seed": 0, "lr": 0}
         definition = id(job.builder), id(job.loss), job.data.d, repr(settings)
         untouched = job.builder is PAPER_MODELS.get(job.model) and job.loss is mse and job.config.d == job.data.d
-        if definition not in tried and not untouched:
-            check_job(job)
-        tried |= {sizes, definition}
+        behaviour = id(job.builder), id(job.loss), repr(job.config.own)  # which the sizes do not change
+        with enough_memory("lower batch, L, k or width"):
+            if definition not in tried and not untouched:
+                check_job(job)
+            if behaviour not in tried and not untouched:
+                check_repeatable(job)
+        tried |= {sizes, definition, behaviour}
 
 
 def check_job(job: Job) -> None:
@@ -49,7 +61,7 @@ def check_job(job: Job) -> None:
     if not isinstance(model, nn.Module) or not callable(getattr(model, "encode", None)):
         raise InputError(f"{name}: a model is a torch module with the methods encode and forward; {WHOLE}")
 
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0):
         with torch.no_grad():
             x = past
             for role, shape in {"encoder": (B, -1), "propagator": None, "decoder": future.shape}.items():
@@ -58,12 +70,11 @@ def check_job(job: Job) -> None:
             _call(f"{name}: encode", model.eval().encode, past, (B, -1), WHOLE)
             _call(f"{name}: forward", model, past, future.shape, WHOLE)
         if hasattr(model, "fit"):
-            fitted = sample_windows(job.data.train, c.L, c.H, job.windows // 2 + 1)
+            fitted = trial_windows(job)
             with blame(f"{name}: fit(past, future)"):
                 model.fit(fitted.past, fitted.future)
         else:
             _check_loss(job, model.train(), past, future)
-        _check_state(job, model, past, future)
 
 
 def _call(what: str, function: Any, x: Tensor, shape: tuple[int, ...] | None, advice: str) -> Tensor:
@@ -92,25 +103,5 @@ def _check_loss(job: Job, model: Any, past: Tensor, future: Tensor) -> None:
         raise InputError(f"{what} is {loss.item()} on the first batch; guard its divisions, roots and logarithms")
     with blame(f"the gradient of {what}"):
         loss.backward()
-
-
-def _check_state(job: Job, model: Any, past: Tensor, future: Tensor) -> None:
-    """A run is stored, resumed and loaded through `state_dict`, so whatever else a model remembers would be lost."""
-    copies = [job.untrained_model() for _ in range(2)]
-    with blame(f"{job.model}: loading its state_dict into a new model", STATE):
-        for copy in copies:
-            copy.load_state_dict(model.state_dict())
-
-    def behaviour(net: Any) -> tuple[Tensor, Tensor]:
-        torch.default_generator.manual_seed(0)
-        with torch.no_grad():
-            forecast = net.eval()(past)
-        if hasattr(net, "fit"):
-            return forecast, torch.zeros(())
-        return forecast, net.train().loss(past, future) if hasattr(net, "loss") else job.loss(net.train(), past, future)
-
-    with blame(f"{job.model}: a new model with its state_dict", STATE):
-        (forecast, loss), (rebuilt, expected), (_, again) = map(behaviour, [model, *copies])
-    same = partial(torch.allclose, rtol=1e-6, atol=1e-9, equal_nan=True)
-    if not same(forecast, rebuilt) or same(expected, again) and not same(loss, expected):  # a loss may be noisy
-        raise InputError(f"{job.model} behaves otherwise when it is rebuilt from its state_dict; {STATE}")
+    if any(weight.grad is not None and weight.grad.is_sparse for weight in model.parameters()):
+        raise InputError(f"{job.model} has sparse gradients, which Adam does not take; build it with sparse=False")

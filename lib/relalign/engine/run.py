@@ -2,7 +2,8 @@
 
 import math
 import os
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from relalign import pairs
-from relalign.data import Dataset, in_batches, sample_windows
+from relalign.data import Dataset, sample_windows
 from relalign.engine import store
 from relalign.engine.keys import job_settings
 from relalign.engine.workers import one_thread
@@ -21,6 +22,7 @@ from relalign.errors import InputError, blame, check_choice, check_count
 from relalign.fingerprint import fingerprint
 from relalign.models import MODELS, OPTIONS, ORIGINS, PAPER_MODELS, Config
 from relalign.relative import METHODS, Method, Scorer
+from relalign.seeds import seeded
 from relalign.training import HISTORY, Job, State, best_epoch, part
 
 
@@ -102,27 +104,41 @@ class Run:
         return model.eval()
 
     def encode(self, past: Any) -> Any:
-        """(B, L, d) in the data's own units -> (B, k): a tensor for a tensor, otherwise a NumPy array."""
-        return _like(past, in_batches(self.model().encode, self._scaled(past)))
+        """(B, L, d) in the data's own units -> (B, k): a tensor for a tensor, otherwise a NumPy array.
+
+        A run that was trained on differences takes L + 1 rows of the recording as it was, and differences them.
+        """
+        window = self._model_input(self._checked(past))
+        return _like(past, _apply(self.model().encode, window))
 
     def forecast(self, past: Any, steps: int | None = None) -> Any:
-        """(B, L, d) -> (B, steps, d), both in the data's own units. Beyond H steps the model is fed its forecasts."""
-        x, model, c = self._scaled(past), self.model(), self.job.config
-        check_count("steps", steps := c.H if steps is None else steps)
-        parts = []
+        """(B, L, d) -> (B, steps, d), both in the data's own units. Beyond H steps the model is fed its forecasts.
+
+        A run that was trained on differences takes L + 1 rows of the recording as it was, and continues those.
+        """
+        c, model = self.job.config, self.model()
+        observed = self._checked(past)
+        steps = c.H if steps is None else steps
+        check_count("steps", steps)
+
+        window, stretches = self._model_input(observed), []
         for _ in range(math.ceil(steps / c.H)):
-            parts.append(in_batches(model, x))
-            x = torch.cat([x, parts[-1]], 1)[:, -c.L :]
+            stretches.append(_apply(model, window))
+            window = torch.cat([window, stretches[-1]], 1)[:, -c.L :]
         mean, std = self._scaling()
+        future = torch.cat(stretches, 1)[:, :steps] * std + mean
+        if self.job.data.differenced:
+            future = observed[:, -1:] + future.cumsum(1)
         dtype = torch.float32 if str(getattr(past, "dtype", "")).endswith("float32") else torch.float64
-        return _like(past, (torch.cat(parts, 1)[:, :steps] * std + mean).to(dtype))
+        return _like(past, future.to(dtype))
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one safetensors file, with the run's sizes and scaling, for `load`. It holds none of the data."""
         job, tensors = self.job, self.state | {"alignment": torch.tensor(self.alignments)}
         if len(job.data.std):
             tensors |= dict(zip(("mean", "std"), self._scaling(), strict=True))
-        about = {"system": job.data.name, "dt": job.data.dt, "origin": ORIGINS.get(job.model, "")}
+        about: dict[str, Any] = {"system": job.data.name, "dt": job.data.dt, "origin": ORIGINS.get(job.model, "")}
+        about["differenced"] = job.data.differenced
         tensors["probe"] = _probe(self)
         store.write(Path(path).expanduser(), tensors, job_settings(job) | about | {"own": job.config.own}, self.key)
 
@@ -132,16 +148,28 @@ class Run:
             raise InputError("a run of format 1 has no scaling; give z-scored windows to run.model(), or train again")
         return data.mean.double() + data.remainder, data.std.double()
 
-    def _scaled(self, past: Any) -> Tensor:
-        (mean, std), c = self._scaling(), self.job.config
+    def _checked(self, past: Any) -> Tensor:
+        """A user's windows as a float64 tensor, once they have the shape that this run takes."""
+        self._scaling()  # without one, no shape would do
+        c = self.job.config
         with blame("reading past", "give an array of numbers"):
             x = past.detach().cpu().double() if isinstance(past, Tensor) else torch.tensor(np.array(past, float))
-        if x.ndim != 3 or x.shape[1:] != (c.L, c.d) or not len(x):
-            fix = f"give (B, {c.L}, {c.d}): B windows of L steps and d channels, such as x[None, -{c.L}:]"
+        if self.job.data.differenced:
+            length, meaning = c.L + 1, "L + 1 undifferenced steps, since this run was trained on differences,"
+        else:
+            length, meaning = c.L, "L steps"
+        if x.ndim != 3 or x.shape[1:] != (length, c.d) or not len(x):
+            fix = f"give (B, {length}, {c.d}): B windows of {meaning} and d channels, such as x[None, -{length}:]"
             raise InputError(f"past has shape {tuple(x.shape)}; {fix}")
         if not x.isfinite().all():
             raise InputError(f"window {int((~x.isfinite()).nonzero()[0, 0])} of past has a NaN or an infinity; drop it")
-        return ((x - mean) / std).float()
+        return x
+
+    def _model_input(self, observed: Tensor) -> Tensor:
+        """(B, L, d): what the training data went through."""
+        mean, std = self._scaling()
+        rows = observed.diff(dim=1) if self.job.data.differenced else observed
+        return ((rows - mean) / std).float()
 
 
 def kept_latents(state: State) -> dict[int, Tensor]:
@@ -199,6 +227,7 @@ def _open(path: str | os.PathLike, unedited: bool = False) -> Run:
     mean, std = (state.get(part, torch.empty(0)) for part in ("mean", "std"))
     none = torch.empty(0, 0, config.d)
     data = Dataset(s["system"], none, none, none, mean.float(), std.float(), s.get("dt", 1), "", mean - mean.float())
+    data = replace(data, differenced=s.get("differenced") is True)
     if (unedited or s["format"] == 1) and name in PAPER_MODELS:  # in format 1, nobody could edit these
         training["builder"] = PAPER_MODELS[name]
     run = Run(Job(data, name, config, **training), state, key=key)
@@ -219,10 +248,15 @@ def _probe(run: Run) -> Tensor:
     """The latents and the start of the forecast of two made-up windows. Another definition would give others."""
     c, model = run.job.config, run.model()
     past = torch.sin(torch.arange(2 * c.d).reshape(2, 1, c.d) + torch.arange(c.L)[:, None] / 9)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(0):
         outputs = model.encode(past), model(past)[:, : 1 if hasattr(model, "fit") else None]  # a closed loop drifts
     return torch.cat([x.flatten().float().nan_to_num(0, 0, 0) for x in outputs])
+
+
+@torch.no_grad()
+def _apply(function: Callable[[Tensor], Tensor], windows: Tensor) -> Tensor:
+    """Unlike `in_batches`, this leaves the seed to the user, who may want many samples from a stochastic model."""
+    return torch.cat([function(batch) for batch in windows.split(128)])
 
 
 def _like(given: Any, result: Tensor) -> Any:

@@ -10,15 +10,19 @@ from relalign.data import Dataset, window_starts
 from relalign.data.recordings import load_recording
 from relalign.data.sources import load_source
 from relalign.engine import grid
+from relalign.engine.checks import check_jobs
 from relalign.engine.devices import choose_device
+from relalign.engine.options import check_options, check_search
 from relalign.engine.run import Run
-from relalign.errors import check_choice
+from relalign.errors import InputError, check_choice, enough_memory
 from relalign.models import MODELS, OPTIONS, SEARCHES, Config, configure, own_defaults
 from relalign.relative import METHODS, Method, reference
 from relalign.training import Job
 
 TRAINING = ("lr", "batch", "steps_per_epoch", "max_epochs", "patience", "windows", "anchors", "loss")
 OTHER = ("method", "reference", "device")
+# No one penalty serves the ESN: clean data need a small one, with which its forecast of noisy data blows up.
+RIDGES = (Config.ridge, 1e-5, 1e-3, 1e-1, 10.0)
 
 
 def train(model: str, data: Any, *, seed: int = 0, **options: Any) -> Run:
@@ -26,6 +30,7 @@ def train(model: str, data: Any, *, seed: int = 0, **options: Any) -> Run:
 
     options: those of `make_model` (L, H, k, width, ...) and an added model's own; lr, batch, steps_per_epoch,
     max_epochs, patience, windows and loss; device; and anchors, method and reference, which only score the run.
+    One that the model would ignore is refused. Without a `ridge`, the ESN takes the best of five on validation.
     """
     check_choice("model", model, MODELS)
     for name in options:
@@ -41,7 +46,33 @@ def train(model: str, data: Any, *, seed: int = 0, **options: Any) -> Run:
         N = len(window_starts(data.test, job.config.L + job.config.H))
         job = replace(job, anchors=min(job.anchors, job.windows, N))
     check_reference(method, job.config)
-    return grid.train([job], device=device, label=model, method=method)[0]
+    check_jobs([job])
+    with enough_memory("lower batch, L, k or width"):
+        check_search(job)
+        check_options(job, options)
+
+    candidates = [job]
+    if model == "esn" and "ridge" not in options:
+        candidates = [replace(job, config=replace(job.config, ridge=ridge)) for ridge in RIDGES]
+    runs = grid.train(candidates, device=device, label=model, method=method)
+    best = min(runs, key=lambda run: run.summary()["val_mse"])
+    _check_learnt(best)
+    return best
+
+
+def _check_learnt(run: Run) -> None:
+    """A run keeps its best epoch. If that is the one before training, it holds an untrained model."""
+    if run.summary()["best_epoch"] > 0:
+        return
+    job, errors = run.job, run.history.val_mse
+    if job.model == "esn":
+        fix = f"its forecast feeds on itself, so try a larger ridge than {job.config.ridge:g}, or a smaller radius"
+    elif hasattr(job.untrained_model(), "fit"):
+        fix = "check its method fit"
+    else:
+        fix = f"try a lower lr than {job.lr:g}, or more steps"
+    outcome = f"its validation MSE went from {errors.iloc[0]:.3g} untrained to {errors.iloc[-1]:.3g}"
+    raise InputError(f"{job.model} learnt nothing on {job.data.name}: {outcome}; {fix}")
 
 
 def make_job(data: Dataset, model: str, seed: int, **options: Any) -> Job:

@@ -5,9 +5,12 @@ need no disk, and a worker that dies takes one slice with it.
 """
 
 import ctypes
+import importlib.util
+import io
 import logging
 import os
 import pickle
+import random
 import signal
 import sys
 import threading
@@ -24,13 +27,15 @@ import cloudpickle
 import torch
 
 from relalign.engine.keys import job_keys, trainer_key
-from relalign.errors import InputError, ResourceError
+from relalign.errors import InputError, ResourceError, blame
 from relalign.fast import cuda, make_trainer
+from relalign.notices import held_back, say_once
+from relalign.seeds import global_generators, seeded
 from relalign.training import Job, State
 
 Work = dict[str, tuple[Job, State | None]]
 Update = tuple[str, State]
-_ONE_AT_A_TIME = threading.Lock()  # the threads of one worker would share torch's random generator
+_ONE_AT_A_TIME = threading.Lock()  # the threads of one worker would catch each other's warnings
 _as_imported = cache(trainer_key)  # a worker's trainer never changes
 UNWATCHED = {  # Dask's monitors wake many times a second, and take that time from the cores that train
     "distributed.worker.profile.enabled": False,
@@ -46,21 +51,34 @@ class CannotTravel(Exception):
 def train_slice(work: Work, device: str, seconds: float) -> dict[str, State]:
     """Advance runs for about `seconds`, and return the states of those that moved."""
     if device == "cuda":
-        with torch.random.fork_rng(devices=[torch.cuda.current_device()]):
+        with seeded(0), torch.random.fork_rng(devices=[torch.cuda.current_device()]):
             return dict(cuda.interleave(work, seconds))
-    states, stop = {}, time.monotonic() + seconds
-    with one_thread(), torch.random.fork_rng(devices=[]):
+    states = {}
+    with seeded(0), one_thread():
+        stop = time.monotonic() + seconds
         for key, (job, state) in work.items():
-            trainer = make_trainer(job, sealed=True)
-            if state is not None:
-                trainer.restore(state)
-            trainer.advance()
-            while not trainer.done and time.monotonic() < stop:
-                trainer.advance()
-            states[key] = trainer.state()
+            with blame(f"training {job.model}"):
+                states[key] = _train_until(stop, job, state)
             if time.monotonic() >= stop:
                 break
     return states
+
+
+def _train_until(stop: float, job: Job, state: State | None) -> State:
+    """Do at least one piece of work, and go on until the clock shows `stop`."""
+    trainer = make_trainer(job, sealed=True)
+    if state is not None:
+        trainer.restore(state)
+    trainer.advance()
+    while not trainer.done and time.monotonic() < stop:
+        trainer.advance()
+
+    changed = [] if trainer.done else trainer.unsaved_changes()
+    if changed:
+        say_once(f"{job.model} trains without checkpoints, since one would lose the changes to its {changed[0]!r}")
+        while not trainer.done:
+            trainer.advance()
+    return trainer.state()
 
 
 @contextmanager
@@ -163,28 +181,58 @@ def train_all(work: Work, client: Any, device: str, slice_length: Callable[[], f
         with client.as_current(), suppress(TimeoutError):  # look for new workers now and then
             for future in wait(list(running), timeout=5, return_when="FIRST_COMPLETED").done:
                 try:
-                    worker, states, messages = cloudpickle.loads(future.result())
+                    worker, states, messages, notices = cloudpickle.loads(future.result())
                 except KilledWorker:
                     model = work[running[future][0]][0].model
                     raise ResourceError(f"workers keep dying on {model}; give them more memory, or use fewer") from None
                 for message in messages:
                     warnings.warn(message, stacklevel=1)
+                for line in notices:
+                    say_once(line)
                 yield from collect(states)
                 returned.append((running.pop(future), worker))
 
 
+class _Packer(cloudpickle.Pickler):
+    """After `from random import random`, a loss holds the global generator itself. No seed would reach a copy of it."""
+
+    def reducer_override(self, value: Any) -> Any:
+        for library, generator in global_generators().items():
+            if value is generator:
+                return _global_generator, (library,)
+        return super().reducer_override(value)
+
+
+def _global_generator(library: str) -> object:
+    return global_generators()[library]
+
+
 def _parcel(work: Work, device: str, seconds: float) -> bytes:
     try:
-        return cloudpickle.dumps((work, device, seconds))
+        parcel = io.BytesIO()
+        _Packer(parcel).dump((work, device, seconds))
+        return parcel.getvalue()
     except (TypeError, AttributeError, RuntimeError, pickle.PickleError) as error:
         raise CannotTravel(f"a definition cannot be sent to the workers ({error})") from error
+
+
+@cache
+def _give_dask_its_own_generator() -> None:
+    """A worker's other threads draw from `random` for every heartbeat, which would shift the draws of a seeded run."""
+    spec: Any = importlib.util.find_spec("random")
+    second_random = importlib.util.module_from_spec(spec)  # another copy of the module has another generator
+    spec.loader.exec_module(second_random)
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in ("dask", "distributed", "tornado") and vars(module).get("random") is random:
+            vars(module)["random"] = second_random
 
 
 def _on_worker(parcel: bytes) -> bytes:
     """A run is stored under its key, so the code that arrives here must have that very key."""
     from distributed import get_worker
 
-    with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
+    _give_dask_its_own_generator()
+    with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught, held_back() as notices:
         try:
             work, device, seconds = cloudpickle.loads(parcel)
         except (ImportError, AttributeError) as error:
@@ -192,4 +240,4 @@ def _on_worker(parcel: bytes) -> bytes:
         if job_keys([job for job, _ in work.values()], device, _as_imported) != list(work):
             raise CannotTravel("the code in this process differs from what the workers import")
         states = train_slice(work, device, seconds)
-    return cloudpickle.dumps((get_worker().address, states, [str(w.message) for w in caught]))
+    return cloudpickle.dumps((get_worker().address, states, [str(w.message) for w in caught], notices))

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from relalign.errors import InputError, check_choice, check_count, check_new_name
+from relalign.errors import InputError, blame, check_choice, check_new_name, enough_memory
+from relalign.limits import check_number, check_size
 from relalign.models.base import Config, Forecaster
 from relalign.models.esn import ESN
 from relalign.models.mlp import MLPDecoder, MLPEncoder
+from relalign.models.options import names_read, refuse_unread
 from relalign.models.propagators import SOLVERS, Identity, Koopman, NeuralODE
 from relalign.models.recurrent import GRUDecoder, GRUEncoder, LatentGRU, ar_gru
 from relalign.models.transformer import TransformerEncoder, latent_transformer, transformer_decoder
@@ -81,10 +84,20 @@ def configure(name: str, d: int, **options: Any) -> Config:
     own = {key: options.pop(key, default) for key, default in own.items()}
     first = {key: values[0] for key, values in SEARCHES.get(name, {}).items() if key in OPTIONS}
     config = Config(d, **({"k": 200} if name == "esn" else first) | options, own=own)
+    check_config(config)
+    return config
+
+
+def check_config(config: Config) -> None:
     check_choice("solver", config.solver, SOLVERS)
     for size in ("d", "L", "H", "k", "width", "layers"):
-        check_count(size, getattr(config, size))
-    return config
+        check_size(size, getattr(config, size))
+    for share in ("dropout", "leak"):
+        check_number(share, getattr(config, share), least=0, most=1)
+    for amount in ("radius", "ridge"):
+        check_number(amount, getattr(config, amount), least=0)
+    if not isinstance(config.fast, bool | np.bool_):
+        raise InputError(f"fast is {config.fast!r}; give True or False")
 
 
 def build(name: str, builder: Builder, config: Config, seed: int) -> Any:
@@ -93,10 +106,44 @@ def build(name: str, builder: Builder, config: Config, seed: int) -> Any:
         return builder(config)
 
 
+def use_once(model: Any, past: Tensor, future: Tensor, loss: Callable | None = None) -> list[Tensor]:
+    """Call all that training would call, with a fixed seed. Gives the loss, if any, the latents and the forecast."""
+    outputs = []
+    with seeded(0):
+        with torch.no_grad():
+            model.eval()(past)  # a run starts with an evaluation, in which lazy layers make their weights
+        model.train()
+        if hasattr(model, "fit"):
+            model.fit(past, future)
+        elif hasattr(model, "loss"):
+            outputs.append(model.loss(past, future).detach())
+        elif loss is not None:
+            outputs.append(loss(model, past, future).detach())
+        else:
+            model(past)
+        model.eval()
+        with torch.no_grad():
+            outputs += [model.encode(past), model(past)]
+    return outputs
+
+
 def make_model(name: str, d: int, L: int = 144, H: int = 50, seed: int = 0, **options: Any) -> Any:
-    """An untrained torch module. `options` are fields of `Config`, such as k, width, dropout or solver."""
+    """An untrained torch module. `options` are fields of `Config` that the model reads, such as k, width or dropout."""
     config = configure(name, d, L=L, H=H, **options)
-    return build(name, MODELS[name], config, seed)
+
+    def build_from(c: Config) -> Any:
+        return build(name, MODELS[name], c, seed)
+
+    def build_and_use(c: Config) -> None:
+        past, future = torch.randn(64, L + H, d, generator=torch.Generator().manual_seed(0)).split([L, H], 1)
+        with blame(f"{name}, tried on random windows to see which options it reads,"):
+            use_once(build_from(c), past, future)
+
+    with enough_memory("lower k, width, layers, L or H"):
+        given = options.keys() & set(OPTIONS)
+        if given and not given <= names_read(config, build_from):
+            refuse_unread(name, config, options, names_read(config, build_and_use))
+        return build_from(config)
 
 
 def add_model(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from relalign.errors import InputError, check_choice
+from relalign.limits import check_size
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ def _convert(name: str, value: Any) -> Any:
         number = math.nan
     if not (number >= lowest if kind is int else 0 < number < math.inf):
         raise InputError(f"{name} is {value!r}; give {wanted}")
+    if kind is int:
+        check_size(name, number, lowest)
+    if name == "trial_share" and number > 1:
+        raise InputError(f"trial_share is {number:g}, but a candidate is no longer than a final run; give at most 1")
     if name == "width" and number % 8:
         raise InputError(f"width is {number}; choose a multiple of 8")
     return number

@@ -15,6 +15,7 @@ from relalign.data.catalogue import select_flows
 from relalign.engine.checks import check_jobs
 from relalign.engine.grid import train
 from relalign.engine.keys import takes_loss
+from relalign.engine.options import check_search, options_read_in_search
 from relalign.engine.run import Run
 from relalign.engine.single import TRAINING, check_reference, choose_method, make_job
 from relalign.errors import InputError, check_choice
@@ -162,7 +163,26 @@ class Study:
             check_jobs(jobs := [self.job(data, model, 0, **choices) for model, choices in first.items()])
             Run(jobs[0], {}, self.method).scorer  # noqa: B018
             lines += [data.note] if data.note else []
+        self._check_options_apply(jobs)
         return "\n".join([*lines, estimate(s, jobs)])
+
+    def _check_options_apply(self, jobs: list[Job]) -> None:
+        """`jobs` holds one job of each model. A setting need not reach all of them, but it must reach one."""
+        for job in jobs:
+            check_search(job)
+        changed = [name for name in ("layers", "solver", "loss") if vars(self.settings)[name] != vars(Settings())[name]]
+        for name in changed:
+            if not any(name in options_read_in_search(job) for job in jobs):
+                raise InputError(f"none of this study's models reads {name}, so it would change nothing; leave it out")
+
+    def hyperparameters(self, model: str) -> list[str]:
+        """The names in a model's search space that have an effect on it. A plain GRU, for one, has no `width`."""
+        space = self.search_space(model)
+        first_values = {name: values[0] for name, values in space.items()}
+        job = self.job(next(iter(self.data.values())), model, 0, **first_values)
+        check_jobs([job])
+        read = options_read_in_search(job)
+        return [name for name in space if name in read]
 
     def search_space(self, model: str) -> dict[str, list]:
         return search_space(model, self.settings.width)
