@@ -20,7 +20,8 @@
 # **Which of the paper's claims hold in this study, and how sure can we be?**
 #
 # Each claim becomes a statistic and a rule that could fail; [docs/claims.md](../docs/claims.md) gives the paper's
-# words, and says when the rules were fixed. Further notebooks put the verdicts in context:
+# words, and says when the rules were fixed. Four stricter questions of our own are judged beside the claims, and
+# counted apart. Further notebooks put the verdicts in context:
 # [controls](08b_controls.ipynb), [protocol](08c_protocol.ipynb), [metrics](08d_metrics.ipynb),
 # [calibration](08e_calibration.ipynb), [what the score measures](08f_score.ipynb) and
 # [why we differ from the paper](08g_differences.ipynb).
@@ -31,15 +32,13 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
-import textwrap
-
 from relalign.errors import InputError
-from relalign.fingerprint import digest
 from relalign.study import Study, plots
 from relalign.study.evidence import all_systems
-from relalign.study.measures import pair_table
-from relalign.study.results import latents_file
-from relalign.study.verdicts import FAILS, HOLDS, Part, draw_verdicts, judge, verdicts, weigh
+from relalign.study.measures import pair_table, recorded_chance
+from relalign.study.results import latents_file, table_file
+from relalign.study.variants import say
+from relalign.study.verdicts import ALIGNMENT, Part, draw_verdicts, judge, match_evidence, tally, verdicts, weigh
 
 study = Study(profile, out, changes)
 print(study)
@@ -63,9 +62,20 @@ for low, high in [(0.01, 0.2), (-0.2, -0.01), (-0.02, 0.03), (-0.02, 0.2)]:
     print(f"is [{low}, {high}] above 0? {higher.decide(low, high)}")
 
 # %% [markdown]
+# The rules are written for the paper's method, by which unrelated latents score about 0. Another method
+# ([notebook 04](04_relative_embeddings.ipynb)) may score them at some chance level $c$, which is measured by pairing
+# the windows of two models at random. A limit $a$ on an alignment then becomes $c + (1 - c)\,a$, and a limit or margin
+# on a difference between alignments shrinks by the factor $1 - c$.
+
+# %%
+well_aligned = Part("an alignment", values=len, above=0.8, unit=ALIGNMENT)
+for chance in (0, 0.86):
+    print(f"where chance is {chance}, well aligned means {well_aligned.at_chance(chance).rule}")
+
+# %% [markdown]
 # ## The claims
 #
-# The next three cells are *definitions*: edit a rule, or add one, and [08g](08g_differences.ipynb) judges it too.
+# The next four cells are *definitions*: edit a rule, or add one, and [08g](08g_differences.ipynb) judges it too.
 # A statistic takes one system's `Evidence`, three tables: `pairs` of models with one seed, the final `runs`, and the
 # `sweep`. The paper's "RNNs" are the GRU family, and "the true system" is the method's reference.
 #
@@ -82,11 +92,12 @@ from relalign.data.systems import CHAOTIC, PENDULUM
 from relalign.models import family
 from relalign.study import define
 from relalign.study.measures import Evidence
-from relalign.study.verdicts import Claim, Estimate, Part
+from relalign.study.verdicts import ALIGNMENT, ALIGNMENT_GAP, Claim, Estimate, Part
 
 GRADIENT, LOGISTIC = ("mlp", "gru", "transformer"), "logistic_map"
 ALIGNMENT_MARGIN, LOG2_MARGIN, CORRELATION_MARGIN = 0.05, float(np.log2(1.5)), 0.3
-HIGHER, LOWER = {"above": 0, "margin": ALIGNMENT_MARGIN}, {"below": 0, "margin": ALIGNMENT_MARGIN}
+HIGHER = {"above": 0, "margin": ALIGNMENT_MARGIN, "unit": ALIGNMENT_GAP}
+LOWER = {"below": 0, "margin": ALIGNMENT_MARGIN, "unit": ALIGNMENT_GAP}
 
 
 def minus(a: pd.Series, b: pd.Series) -> pd.Series:
@@ -118,9 +129,7 @@ ON_FAMILIES = {
     "mlps_cluster": Claim("MLPs form a cluster", [
         Part("MLP-MLP minus MLP with the nearest family", lambda e: cluster(e, "mlp"), **HIGHER)]),
     "rnns_align": Claim("RNNs align well, but less on the logistic map", [
-        Part("RNN-RNN minus RNN with the nearest family", lambda e: cluster(e, "gru"), **HIGHER,
-             applies=lambda system: system != LOGISTIC),
-        Part("RNN-RNN alignment", among_rnns, above=0.8, applies=lambda system: system != LOGISTIC),
+        Part("RNN-RNN alignment", among_rnns, above=0.8, unit=ALIGNMENT, applies=lambda system: system != LOGISTIC),
         Part("RNN-RNN alignment minus its lowest elsewhere", among_rnns, **LOWER, minus_lowest=True,
              applies=lambda system: system == LOGISTIC)]),
     "esn_aligns_less": Claim("The ESN aligns less with other families", [
@@ -178,37 +187,39 @@ def correlations(table: pd.DataFrame, by: str, error: str, given_untrained: bool
     return pd.Series(found, dtype=float)
 
 
-NEGATIVE, FIGURE_2 = {"below": 0, "margin": CORRELATION_MARGIN}, ["lorenz"]
+NEGATIVE = {"below": 0, "margin": CORRELATION_MARGIN, "unit": "correlation"}
+LOG2_RATIO = "log2 ratio"
+FIGURE_2 = ["lorenz"]
 ON_THE_TRUE_SYSTEM = {
     "rnns_start_high": Claim("RNNs start better aligned with the true system than MLPs", where=FIGURE_2, parts=[
         Part("untrained alignment, RNNs minus MLPs", lambda e: gap(e, "alignment_untrained", "gru", "mlp"), **HIGHER)]),
     "rnns_stay": Claim("RNN alignment is stable through training", where=FIGURE_2, parts=[
-        Part("RNN alignment, trained minus untrained", lambda e: rise(e, "gru"), -ALIGNMENT_MARGIN, ALIGNMENT_MARGIN)]),
+        Part("RNN alignment, trained minus untrained", lambda e: rise(e, "gru"),
+             above=-ALIGNMENT_MARGIN, below=ALIGNMENT_MARGIN, unit=ALIGNMENT_GAP)]),
     "mlps_rise": Claim("MLP alignment rises in training", where=FIGURE_2, parts=[
         Part("MLP alignment, trained minus untrained", lambda e: rise(e, "mlp"), **HIGHER)]),
     "transformers_lower": Claim("Transformers align less with the true system", where=FIGURE_2, parts=[
         Part("alignment, transformers minus MLPs", lambda e: gap(e, "alignment_true", "transformer", "mlp"), **LOWER),
         Part("alignment, transformers minus RNNs", lambda e: gap(e, "alignment_true", "transformer", "gru"), **LOWER)]),
     "transformers_vary": Claim("Transformer alignment varies more between seeds", where=FIGURE_2, parts=[
-        Part("log2 of the spread, transformers over MLPs and RNNs", spread_ratio, above=0, margin=LOG2_MARGIN)]),
+        Part("log2 of the spread, transformers over MLPs and RNNs", spread_ratio,
+             above=0, margin=LOG2_MARGIN, unit=LOG2_RATIO)]),
     "error_across": Claim("Across architectures, higher alignment goes with lower error", [
-        Part("rank correlation over models", lambda e: correlations(e.runs, "seed", "test_mse"), **NEGATIVE),
-        Part("the same, given the untrained alignment",
-             lambda e: correlations(e.runs, "seed", "test_mse", given_untrained=True), **NEGATIVE)]),
+        Part("rank correlation over models", lambda e: correlations(e.runs, "seed", "test_mse"), **NEGATIVE)]),
     "error_within": Claim("Within an architecture, higher alignment goes with lower error", where=FIGURE_2, parts=[
         Part("rank correlation over the sweep", lambda e: correlations(e.sweep, "model", "val_mse"), **NEGATIVE)]),
     "transformers_accurate": Claim("Transformers forecast better than MLPs, and rival RNNs", where=FIGURE_2, parts=[
         Part("log2 of the error, transformers over MLPs", lambda e: gap(e, "error", "transformer", "mlp"),
-             below=0, margin=LOG2_MARGIN),
+             below=0, margin=LOG2_MARGIN, unit=LOG2_RATIO),
         Part("log2 of the error, transformers over RNNs", lambda e: gap(e, "error", "transformer", "gru"),
-             below=LOG2_MARGIN)]),
+             below=LOG2_MARGIN, unit=LOG2_RATIO)]),
 }  # fmt: skip
 
 # %% [markdown]
 # **Does the method behave?** Descriptions of the latents are judged on one task: find a window of one model among
 # those of another. Their *mismatch* is the share of wrong windows that look more alike than the right one. *Absolute*
-# latents are turned to their principal axes, and *rotated* ones get a rotation fitted on the anchors. *Chance* is the
-# score with shared anchors, after one model's windows were exchanged for those of another trajectory.
+# latents are turned to their principal axes. The claims on anchors standardise each anchor's column, as the paper's
+# Appendix C does. That puts the chance level of any method near 0, so their limits are the same for all methods.
 
 
 # %% tags=["definition"]
@@ -220,20 +231,56 @@ def mismatch_over(e: Evidence, rival: str) -> pd.Series:
     return np.log2((1 + 1e-6 - per_seed(e, "relative")) / (1 + 1e-6 - per_seed(e, rival)))
 
 
-NEAR_ZERO = {"above": -ALIGNMENT_MARGIN, "below": ALIGNMENT_MARGIN}
-CLAIMS = ON_FAMILIES | ON_THE_TRUE_SYSTEM | {
-    "relative_better": Claim("Relative embeddings beat absolute ones, and rival a fitted rotation", [
+NEAR_ZERO = {"above": -ALIGNMENT_MARGIN, "below": ALIGNMENT_MARGIN, "unit": "score (App. C)"}
+ON_THE_METHOD = {
+    "relative_better": Claim("Relative embeddings vary less across models than absolute ones", [
         Part("log2 of the mismatch, relative over absolute", lambda e: mismatch_over(e, "absolute"),
-             below=0, margin=LOG2_MARGIN),
-        Part("log2 of the mismatch, relative over rotated", lambda e: mismatch_over(e, "rotated"), below=LOG2_MARGIN)],
-        of_the_method=True),
-    "anchors_settle": Claim("One draw of 16 anchors gives the score within 5%", [
-        Part("the error of a draw, as a share of the score",
-             lambda e: per_seed(e, "miss") / per_seed(e, "limit").abs(), below=0.05)], of_the_method=True),
-    "disjoint_zero": Claim("Disjoint anchors give zero, which is the level of chance", [
-        Part("chance minus the disjoint score", lambda e: per_seed(e, "chance") - per_seed(e, "disjoint"), **NEAR_ZERO),
+             below=0, margin=LOG2_MARGIN, unit=LOG2_RATIO)], of_the_method=True),
+    "anchors_settle": Claim("The score is stable from 16 anchors on", [
+        Part("the error of one draw of 16, as a share of the score",
+             lambda e: per_seed(e, "miss") / per_seed(e, "limit").abs(),
+             below=0.05, unit="relative error")], of_the_method=True),
+    "disjoint_zero": Claim("Disjoint anchors give an alignment near zero", [
         Part("alignment with disjoint anchors", lambda e: per_seed(e, "disjoint"), **NEAR_ZERO)], of_the_method=True),
 }  # fmt: skip
+
+# %% [markdown]
+# ## Four questions of our own
+#
+# Four of the claims could be true for a dull reason, so we ask a stricter question beside each. **The paper asks none
+# of these**, and their answers count neither for it nor against it. We set them apart after seeing the results.
+#
+# | the claim | a dull reason for it | our question |
+# |---|---|---|
+# | `rnns_align` | all models align well | `rnns_cluster` |
+# | `error_across` | some architectures are both aligned from the start and accurate | `error_given_untrained` |
+# | `relative_better` | any use of the anchors helps, such as fitting a rotation on them | `rivals_rotation` |
+# | `disjoint_zero` | disjoint anchors give zero even for a model with itself | `disjoint_is_chance` |
+#
+# In the last, *chance* is the score with shared anchors, after one model's windows were exchanged for those at the
+# same time in another trajectory.
+
+# %% tags=["definition"]
+OUR_QUESTIONS = {
+    "rnns_cluster": Claim("Do RNNs align better with each other than with any other family?", [
+        Part("RNN-RNN minus RNN with the nearest family", lambda e: cluster(e, "gru"), **HIGHER,
+             applies=lambda system: system != LOGISTIC)],
+        of_the_paper=False),
+    "error_given_untrained": Claim("Does alignment go with lower error, given the untrained alignment?", [
+        Part("partial rank correlation over models",
+             lambda e: correlations(e.runs, "seed", "test_mse", given_untrained=True), **NEGATIVE)],
+        of_the_paper=False),
+    "rivals_rotation": Claim("Do relative embeddings rival a fitted rotation?", [
+        Part("log2 of the mismatch, relative over rotated", lambda e: mismatch_over(e, "rotated"),
+             below=LOG2_MARGIN, unit=LOG2_RATIO)],
+        of_the_paper=False, of_the_method=True),
+    "disjoint_is_chance": Claim("Is the score with disjoint anchors the level of chance?", [
+        Part("chance minus the disjoint score",
+             lambda e: per_seed(e, "chance") - per_seed(e, "disjoint"), **NEAR_ZERO)],
+        of_the_paper=False, of_the_method=True),
+}  # fmt: skip
+
+CLAIMS = ON_FAMILIES | ON_THE_TRUE_SYSTEM | ON_THE_METHOD | OUR_QUESTIONS
 define.claims(CLAIMS)
 
 # %% [markdown]
@@ -241,11 +288,23 @@ define.claims(CLAIMS)
 # is decided.
 
 # %%
-focus = study.focus
-runs, history, sweep = (t[t.system == focus] for t in map(study.table, ("runs", "history", "sweep")))
-few = study.latents(focus), study.method, (runs[runs.seed < 2], history, sweep[:0])
-shown = ["claim", "statistic", "rule", "estimate", "low", "high", "verdict"]
-judge(ON_FAMILIES, weigh(ON_FAMILIES, *few, halves=4).assign(system=focus))[shown].round(2)
+SHOWN = ["claim", "statistic", "rule", "estimate", "low", "high", "verdict"]
+
+
+def small_case(claims: dict[str, Claim]) -> pd.DataFrame | None:
+    """Every part of some claims, judged quickly on one system. A merged study may lack the latents for it."""
+    system = study.focus
+    if not study.has(latents_file(system)):
+        print(f"This study has no latents of {system}, so the small case is left out.")
+        return None
+    runs = study.table("runs").query("system == @system and seed < 2")
+    history = study.table("history").query("system == @system")
+    no_sweep = study.table("sweep")[:0]
+    evidence = weigh(claims, study.latents(system), study.method, (runs, history, no_sweep), halves=4)
+    return judge(claims, evidence.assign(system=system))[SHOWN].round(2)
+
+
+small_case(ON_FAMILIES)
 
 # %% [markdown]
 # ## The verdicts
@@ -271,41 +330,59 @@ if study.live and all(study.has(latents_file(name)) for name in names):
 
 if study.live:
     evidence = study.table("claim_evidence")
-    defined = {(name, i, digest(p.values)) for name, claim in CLAIMS.items() for i, p in enumerate(claim.parts)}
-    edited = set(evidence[["claim", "part", "version"]].itertuples(index=False)) - defined
-    if edited or set(names) - set(evidence.system):
-        raise InputError("the recorded evidence is not of these claims and systems; run 08 on each part, and merge")
-    study.save_table("claim_parts", parts := judge(CLAIMS, evidence), whole=True)
+    if missing := sorted(set(names) - set(evidence.system)):
+        raise InputError(f"no evidence was recorded on {missing[0]}; run notebook 08 on that part, and merge again")
+    evidence = evidence.assign(chance_level=recorded_chance(evidence, "chance_level", study.method))
+    parts = judge(CLAIMS, match_evidence(CLAIMS, evidence))
+    study.save_table("claim_parts", parts, whole=True)
     study.save_table("claims", verdicts(parts), whole=True)
 
 # %% tags=["figure"]
 claims = study.table("claims")
 systems = sorted(claims.system.unique(), key=[*plots.SYSTEM_NAMES, *claims.system].index)
-note = "the deciding statistic and its interval" + " · framed: where the paper makes the claim" * ("scope" in claims)
-if failed := study.table("chaotic_runs").diverged.sum():
-    note += f" · diverged runs on the chaotic pendulum: {failed}"
-study.save_figure(draw_verdicts(claims, "system", systems), "claims", claims, note)
+notes = ["a cell shows the part that decides its claim, with its interval"]
+if "scope" in claims:
+    notes.append("framed: where the paper makes the claim")
+if study.has(table_file("chaotic_runs")) and (diverged := study.table("chaotic_runs").diverged.sum()):
+    notes.append(f"diverged runs on the chaotic pendulum: {diverged}")
+study.save_figure(draw_verdicts(claims, "system", systems), "claims", claims, " · ".join(notes))
 
 # %%
 parts = study.table("claim_parts")
-print(f"Every part, on {focus}:")
-parts[parts.system == focus][[*shown, "untrained"]].reset_index(drop=True).round(3)
+print(f"Every part, on {study.focus}:")
+parts[parts.system == study.focus][[*SHOWN, "untrained"]].reset_index(drop=True).round(3)
 
 # %% [markdown]
 # ## What it shows
+#
+# There is one verdict for each claim and system, so a claim that the paper makes on every system weighs more in a
+# tally than one that it makes on Lorenz alone. Each line therefore names the systems that it rests on.
+
 
 # %%
-for scope, words in {"paper": "Where the paper makes its claims", "beyond": "On other systems"}.items():
-    counts = claims[claims.scope == scope].verdict.value_counts()
-    print(f"{words}:", ", ".join(f'{n} "{verdict}"' for verdict, n in counts.items()) or "no verdict")
-found = claims[claims.scope == "paper"].groupby("claim", sort=False).verdict.agg(lambda own: {HOLDS, FAILS} & set(own))
-readings = {"Hold wherever decided": {HOLDS}, "Fail wherever decided": {FAILS}, "Depend on the system": {HOLDS, FAILS}}
-for reading, decided in (readings | {"Never decided": set()}).items():
-    names = [claim for claim, own in found.items() if own == decided]
-    print(textwrap.fill(f"{reading}: {', '.join(names) or 'none'}.", 110, subsequent_indent="    "))
+def describe_claim(rows: pd.DataFrame) -> str:
+    """One claim's verdicts in words, each with its systems."""
+    if len(rows) > 1 and rows.verdict.nunique() == 1:
+        return f"{rows.verdict.iloc[0]} on all {len(rows)} systems"
+    phrases = [f"{verdict} on {', '.join(systems)}" for verdict, systems in rows.groupby("verdict").system]
+    return "; ".join(phrases)
+
+
+SCOPES = {
+    "paper": "The paper's claims, where it makes them",
+    "beyond": "The paper's claims, on systems where it does not make them",
+    "ours": "Our own questions",
+}
+for scope, title in SCOPES.items():
+    in_scope = claims[claims.scope == scope]
+    print(f"{title}: {tally(in_scope)}.")
+    for name, rows in in_scope.groupby("claim", sort=False):
+        say(f"- {name}: {describe_claim(rows)}.")
+    print()
 
 # %% [markdown]
-# A verdict speaks of this implementation and this training budget. Where the untrained models give the same
+# A verdict speaks of this implementation, its training budget and its learning rates, which are far above the
+# authors' ([notebook 08b](08b_controls.ipynb) shows what they change). Where the untrained models give the same
 # statistic, the claim is one about architectures or data, and owes nothing to learning. With one channel, as in the
 # logistic map, the cosine between last states is only a sign, so alignment with the true system says little there.
 #
@@ -323,5 +400,5 @@ def propagator_gap(e: Evidence) -> pd.Series:
     return minus(*(crossing[chosen].groupby("seed").alignment.mean() for chosen in (a == b, a != b)))
 
 
-mine = {"mine": Claim("A shared propagator aligns", [Part("same minus other propagator", propagator_gap, **HIGHER)])}
-judge(mine, weigh(mine, *few, halves=4).assign(system=focus))[shown].round(2)
+same_propagator = Part("same minus other propagator", propagator_gap, **HIGHER)
+small_case({"mine": Claim("Does a shared propagator align two models?", [same_propagator], of_the_paper=False)})

@@ -21,7 +21,7 @@
 #
 # The paper gives neither its window length nor its training budget, and the authors' public code uses teacher forcing
 # where this study uses none. Each is changed here, one at a time, on one system, and the claims of
-# [notebook 08](08_claims.ipynb) are judged again.
+# [notebook 08](08_claims.ipynb) are judged again. So are our own stricter questions, which are counted apart.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -41,7 +41,7 @@ from relalign.study.evidence import final_jobs
 from relalign.study.forcing import FORCIBLE, twins
 from relalign.study.latents import Latents
 from relalign.study.variants import say
-from relalign.study.verdicts import UNDECIDED, draw_verdicts, judge, verdicts, weigh
+from relalign.study.verdicts import FAILS, HOLDS, draw_verdicts, judge, verdicts, weigh
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -119,26 +119,44 @@ medians.round(2).assign(test_mse=medians.test_mse.map("{:.1e}".format)).sort_ind
 # %% tags=["figure"]
 table = study.table("differences").query("system == @study.focus")
 fig = draw_verdicts(table, "condition", list(table.condition.unique()))
-study.save_figure(fig, "differences", table, f"{plots.label(study.focus)} · the deciding statistic")
+note = f"{plots.label(study.focus)} · a cell shows the part that decides its claim, with its interval"
+study.save_figure(fig, "differences", table, note)
 
 # %% [markdown]
 # ## What it shows
 #
-# A claim *turns* if it goes from one decided verdict to the other. One that only passes into or out of "undecided" may
-# have moved by less than its interval: the table `difference_parts` has every estimate.
+# A verdict is *reversed* if it goes from "holds" to "does not hold", or back. One that only passes into or out of
+# "undecided" may have moved by less than its interval: the table `difference_parts` has every estimate.
+
 
 # %%
-usual = table[table.condition == "the study"].set_index("claim").verdict
-for condition, own in table[table.condition != "the study"].groupby("condition", sort=False):
-    moved = own[own.verdict != own.claim.map(usual)]
-    turned = (moved.verdict != UNDECIDED) & (moved.claim.map(usual) != UNDECIDED)
-    lists = [", ".join(f"{r.claim} ({r.verdict})" for r in moved[kind].itertuples()) for kind in (turned, ~turned)]
-    say(f"With {condition}, these turn: {lists[0] or 'none'}.", f"These move: {lists[1] or 'none'}.")
+def changed_verdicts(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows whose verdict differs from the study's own, with a column that says whether it is `reversed`."""
+    in_the_study = table[table.condition == "the study"].set_index("claim").verdict
+    usual = table.claim.map(in_the_study)
+    both_decided = table.verdict.isin([HOLDS, FAILS]) & usual.isin([HOLDS, FAILS])
+    return table.assign(reversed=both_decided)[table.verdict != usual]
+
+
+def listed(rows: pd.DataFrame) -> str:
+    return ", ".join(f"{row.claim} ({row.verdict})" for row in rows.itertuples()) or "none"
+
+
+ours = table.scope == "ours"
+for title, section in {"The paper's claims": table[~ours], "Our own questions": table[ours]}.items():
+    changed = changed_verdicts(section)
+    print(f"{title}, {section.claim.nunique()} in all:")
+    for condition in section.condition.unique()[1:]:
+        rows = changed[changed.condition == condition]
+        say(
+            f"- With {condition}, reversed: {listed(rows[rows.reversed])}.",
+            f"Into or out of undecided: {listed(rows[~rows.reversed])}.",
+        )
 
 # %% [markdown]
-# A claim that turns here is about the protocol as much as about the architecture. The forced transformers solve an
-# easier task, one step ahead, so their errors cannot be ranked beside the others; the claims on error show what happens
-# if they are. None of this says which choices the authors made for their figures.
+# A claim that is reversed here is about the protocol as much as about the architecture. The forced transformers solve
+# an easier task, one step ahead, so their errors cannot be ranked beside the others; the claims on error show what
+# happens if they are. None of this says which choices the authors made for their figures.
 #
 # ## Your turn: another condition
 #

@@ -22,7 +22,7 @@
 # A linear map nearly solves most of the paper's systems. This notebook asks its question of the dysts catalogue
 # (Gilpin, 2021), at a horizon where that is not so. [14b](14b_dynamics.ipynb) asks whether aligned models share their
 # dynamics, [14c](14c_intervention.ipynb) whether alignment is a cause, and [14d](14d_learning_rate.ipynb) how much the
-# answer here owes to the learning rate. No notebook before 14 needs to have run.
+# answer here owes to the learning rate: in the published survey, most of it. No notebook before 14 needs to have run.
 # [docs/survey.md](../docs/survey.md) lists every rule.
 
 # %% tags=["parameters"]
@@ -45,18 +45,18 @@ from matplotlib.colors import LinearSegmentedColormap
 from scipy.special import ndtri
 from torch import Tensor
 
-from relalign.data import Dataset, sample_windows
+from relalign.data import Dataset, Windows, sample_windows
 from relalign.data.catalogue import Flow, Unusable, select_flows
 from relalign.errors import InputError
 from relalign.grid import Run
-from relalign.relative import Scorer, zscore
+from relalign.relative import Method, Scorer, zscore
 from relalign.study import Study, define, plots, survey
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.evidence import probe
-from relalign.study.measures import Evidence
+from relalign.study.measures import Evidence, chance_level, embeds_like_the_paper
 from relalign.study.survey import mean_over_flows, ruled
 from relalign.study.variants import choose, diverged_note, say
-from relalign.study.verdicts import Part, estimate, verdicts
+from relalign.study.verdicts import ALIGNMENT_GAP, Claim, Part, estimate, tally, verdicts
 
 study = Study(profile, out, changes)
 print(study)
@@ -164,30 +164,52 @@ def score_spaces(
 
 
 # %%
-def score_flow(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each run, with the columns of runs.csv; and one for each pair of models, or of one model's seeds."""
-    job, kept, rng = runs[0].job, [run for run in runs if not run.diverged], np.random.default_rng(0)
-    w = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
-    table = pd.DataFrame(run.summary() | chosen[run.job.model] | survey.size_of(job) for run in runs).assign(
-        persistence_mse=persistence_mse(w),
+def describe_runs(runs: list[Run], windows: Windows) -> pd.DataFrame:
+    """A row for each run on one flow, with the columns of runs.csv."""
+    job = runs[0].job
+    table = pd.DataFrame(run.summary() | chosen[run.job.model] | survey.size_of(job) for run in runs)
+    return table.assign(
+        persistence_mse=persistence_mse(windows),
         linear_mse=linear_mse(job.data, job.config.L, job.config.H, job.windows),
         untrained_mse=np.mean([run.history.test_mse[0] for run in runs]),
         loss=[study.loss_name(run.job) for run in runs],
         run=[run.key for run in runs],
         choices=[json.dumps(chosen[run.job.model]) for run in runs],
     )
-    x, own, pairs = w.past.flatten(1).numpy(), [run.job.model for run in kept], {}
-    kinds = {
+
+
+def chance_levels(latents: list, scorer: Scorer, future: Tensor) -> dict[str, float]:
+    """What unrelated spaces score on one flow, by the two measures that follow the study's method."""
+    if embeds_like_the_paper(scorer.method):
+        return {"alignment_chance": 0.0, "whitened_chance": 0.0}
+    whitened = Scorer(replace(scorer.method, normalize=whiten), scorer.past, future, scorer.anchors)
+    return {"alignment_chance": chance_level(scorer, latents), "whitened_chance": chance_level(whitened, latents)}
+
+
+def score_flow(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each run, with all its scores; and one for each pair of models, or of one model's seeds."""
+    job, scorer = runs[0].job, runs[0].scorer
+    windows = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
+    kept = [run for run in runs if not run.diverged]
+    models = [run.job.model for run in kept]
+
+    rng = np.random.default_rng(0)
+    flat = windows.past.flatten(1).numpy()
+    latents_by_suffix = {
         "": [run.latents for run in kept],
         "_untrained": [run.untrained for run in kept],
-        "_random": [x @ rng.normal(size=(x.shape[1], run.latents.shape[1])) for run in kept],
+        "_random": [flat @ rng.normal(size=(flat.shape[1], run.latents.shape[1])) for run in kept],
     }
-    for kind, latents in kinds.items() if kept else ():
-        scores, between = score_spaces(latents, own, runs[0].scorer, w.future, w.trial)
-        for column, values in scores.items():
-            table.loc[~table.diverged, column + kind] = values
-        pairs["alignment" + kind] = between[upper := np.triu_indices(len(kept), 1)]
-        pairs |= {side: np.array(own)[i] for side, i in zip("ab", upper, strict=True)}
+
+    table = describe_runs(runs, windows).assign(**chance_levels(latents_by_suffix[""], scorer, windows.future))
+    first, second = np.triu_indices(len(kept), 1)
+    pairs = {"a": np.array(models)[first], "b": np.array(models)[second]}
+    if kept:
+        for suffix, latents in latents_by_suffix.items():
+            scores, between = score_spaces(latents, models, scorer, windows.future, windows.trial)
+            for column, values in scores.items():
+                table.loc[~table.diverged, column + suffix] = values
+            pairs["alignment" + suffix] = between[first, second]
     pairs = pd.DataFrame(pairs, columns=["a", "b", "alignment", "alignment_untrained"])
     return table, pairs.groupby(["a", "b"], sort=False, as_index=False).mean().assign(system=job.data.name)
 
@@ -228,11 +250,31 @@ for (model, choices), own in runs.groupby(["model", "choices"], sort=False):
     print(f"{model} {choices}: {diverged_note(own, 'diverged')}")
 
 # %% [markdown]
+# A diverged run keeps its best weights, and the ESN's only other ones are those before its fit. Its row therefore
+# holds the error of an unfitted model, about 1, and not the larger one of the fit that failed. The ESN is left out
+# where that happened, so it matters which flows those are. Its alignment needs no fit, and is known on every flow.
+
+# %%
+reservoirs = runs[runs.model == "esn"]
+networks = runs[runs.model != "esn"]
+lost = reservoirs.groupby("system").diverged.all()
+if lost.any():
+    on_lost_flow = networks.system.map(lost)
+    say(
+        f"The ESN has no run left on {lost.sum()} of {len(lost)} flows. The networks' median test error is",
+        f"{networks.test_mse[on_lost_flow].median():.3f} there, and {networks.test_mse[~on_lost_flow].median():.3f}",
+        f"on the others. Over all flows, the ESN aligns with the state at {reservoirs.alignment_untrained.mean():.2f}.",
+    )
+
+# %% [markdown]
 # ## Do they converge?
 #
 # A flow gives one value: the mean over its gradient-trained runs. Training **raises** a score if the interval over
-# flows lies above 0. The verdicts and margins are those of [notebook 08](08_claims.ipynb), and nine intervals hold
-# together. *The* gain is that of the study's score between models.
+# flows lies above 0. The verdicts and margins are those of [notebook 08](08_claims.ipynb), so they follow the method's
+# chance level, and the nine intervals are Bonferroni-corrected. *The* gain is that of the study's score between models.
+#
+# **These runs have the learning rates that the tuning chose.** In the published survey they are 0.015 to 0.05, where
+# the paper's authors use about 0.001. [Notebook 14d](14d_learning_rate.ipynb) lowers them, and the gain changes sign.
 
 
 # %% tags=["figure"]
@@ -242,12 +284,16 @@ def by_flow(runs: pd.DataFrame) -> pd.DataFrame:
     return kept.assign(**logs).groupby("system", sort=False).mean(numeric_only=True)
 
 
-def gains(means: pd.DataFrame, control: str) -> pd.DataFrame:
-    higher, rows = Part("trained minus control", len, above=0, margin=0.05), {}
+def gains(means: pd.DataFrame, control: str, method: Method) -> pd.DataFrame:
+    """For each measure and target, whether the trained score is above that of a control: "untrained" or "random"."""
+    higher = Part("trained minus control", len, above=0, margin=0.05, unit=ALIGNMENT_GAP)
+    rows = {}
     for measure, target in product(MEASURES, TARGETS):
-        trained, before = means[column := f"{measure}_{target}"], means[f"{column}_{control}"]
-        levels = {"trained": trained.mean(), control: before.mean(), "flows above": (trained > before).sum()}
-        rows[MEASURES[measure], TARGETS[target]] = levels | ruled(higher, mean_over_flows(trained - before, tests=9))
+        trained = means[f"{measure}_{target}"]
+        baseline = means[f"{measure}_{target}_{control}"]
+        levels = {"trained": trained.mean(), control: baseline.mean(), "flows above": (trained > baseline).sum()}
+        rule = higher.at_chance(survey.mean_chance(means, measure, method))
+        rows[MEASURES[measure], TARGETS[target]] = levels | ruled(rule, mean_over_flows(trained - baseline, tests=9))
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
@@ -290,10 +336,10 @@ scatter.xaxis.set(major_formatter="{x:g}", minor_formatter="")
 study.save_figure(fig, "survey", runs, f"{len(gain)} flows · (b)-(d): flows, their mean and its interval")
 
 # %%
-gains(means, "untrained").round(3)
+gains(means, "untrained", study.method).round(3)
 
 # %%
-gains(means, "random").round(3)
+gains(means, "random", study.method).round(3)
 
 # %% [markdown]
 # Two checks. The probe says whether the state is still there to be read. And some flows are observed through a sine
@@ -306,13 +352,14 @@ print(
 )
 plain = catalogue.system[~catalogue.folded & (survey.STEPS * catalogue.period >= 8 * catalogue.lyapunov_time)]
 print(f"On the {means.index.isin(plain).sum()} other flows:")
-gains(means[means.index.isin(plain)], "untrained").iloc[:, 3:].round(3)
+gains(means[means.index.isin(plain)], "untrained", study.method).iloc[:, 3:].round(3)
 
 # %% [markdown]
 # ## Does the gain grow with difficulty, or with skill?
 #
 # *Difficulty* is the error of a linear map, and *skill* the factor by which the models beat it. A score that starts
-# high has little room to rise, so the rank correlation over flows is taken given the untrained score.
+# high has little room to rise, so the rule is on the *partial* rank correlation over flows, given the untrained score.
+# The plain correlation is shown beside it. Where the two differ, the answer rests on that adjustment.
 
 
 # %%
@@ -328,10 +375,15 @@ def rank_correlation(x: pd.Series, y: pd.Series, given: pd.Series, tests: int = 
 
 
 def trends(means: pd.DataFrame) -> pd.DataFrame:
-    grows, rows = Part("rank correlation", len, above=0, margin=0.3), {}
+    """The rank correlations of the gain between models with difficulty and skill: `plain`, then partial."""
+    grows = Part("partial rank correlation", len, above=0, margin=0.3)
+    rows = {}
     for measure, cause in product(MEASURES, ["difficulty", "skill"]):
-        trained, before = means[f"{measure}_models"], means[f"{measure}_models_untrained"]
-        rows[MEASURES[measure], cause] = ruled(grows, rank_correlation(trained - before, means[cause], before, tests=6))
+        untrained = means[f"{measure}_models_untrained"]
+        gain = means[f"{measure}_models"] - untrained
+        plain = pd.concat([gain, means[cause]], axis=1).corr("spearman").iloc[0, 1]
+        partial = rank_correlation(gain, means[cause], given=untrained, tests=6)
+        rows[MEASURES[measure], cause] = {"plain": plain} | ruled(grows, partial)
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
@@ -344,42 +396,58 @@ trends(means).round(2)
 #
 # The statistics and rules are the definition cells of [notebook 08](08_claims.ipynb). Here a family is one model, so
 # "MLP-MLP" compares two seeds of it. Each claim gets one 95% interval over flows; the table shows its deciding part.
+# As there, our own stricter questions are counted apart from the paper's claims.
 
 
 # %%
-def carried_over(claims: dict, runs: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
-    runs, trained, untrained, rows = runs[~runs.diverged].assign(error=lambda t: t.test_mse), [], [], []
-    for system, own in runs.groupby("system", sort=False):
-        between, sweep = pairs[pairs.system == system].assign(seed=0), own[:0]
-        trained.append(Evidence(own, between, sweep))
-        before = own.assign(alignment_true=own.alignment_untrained, error=np.nan)
-        untrained.append(Evidence(before, between.assign(alignment=between.alignment_untrained), sweep))
+def evidence_by_flow(runs: pd.DataFrame, pairs: pd.DataFrame) -> tuple[list[Evidence], list[Evidence]]:
+    """Each flow's evidence after training, and before it. The survey has no sweep for a single flow."""
+    trained, untrained = [], []
+    for system, flow_runs in runs[~runs.diverged].groupby("system", sort=False):
+        flow_pairs = pairs[pairs.system == system].assign(seed=0)
+        no_sweep = flow_runs[:0]
+        trained.append(Evidence(flow_runs.assign(error=flow_runs.test_mse), flow_pairs, no_sweep))
+        initial_runs = flow_runs.assign(alignment_true=flow_runs.alignment_untrained, error=np.nan)
+        initial_pairs = flow_pairs.assign(alignment=flow_pairs.alignment_untrained)
+        untrained.append(Evidence(initial_runs, initial_pairs, no_sweep))
+    return trained, untrained
+
+
+def values_by_flow(part: Part, flows: list[Evidence]) -> list[float]:
+    estimates = [estimate(part.values(evidence)) for evidence in flows]
+    return [over_seeds.value for over_seeds in estimates if over_seeds is not None]
+
+
+def carried_over(claims: dict[str, Claim], runs: pd.DataFrame, pairs: pd.DataFrame, method: Method) -> pd.DataFrame:
+    """A row for each claim on the models that the survey can judge, with the part that decides it."""
+    trained, untrained = evidence_by_flow(runs, pairs)
+    chance = survey.mean_chance(runs, "alignment", method)
+    rows = []
     for name, claim in claims.items():
-        for part in (part for part in claim.parts if part.applies("dysts:") and not claim.of_the_method):
-            values, control = (
-                [v.value for e in own if (v := estimate(part.values(e)))] for own in (trained, untrained)
-            )
-            about = {
-                "claim": name,
-                "system": "",
-                "statistic": part.statistic,
-                "rule": part.rule,
-                "flows": np.isfinite(values).sum(),
-            }
-            rows += [about | ruled(part, mean_over_flows(values)) | {"untrained": mean_over_flows(control)[0]}] * bool(
-                values
-            )
-    return (
-        verdicts(pd.DataFrame(rows)).drop(columns="system").set_index("claim")
-        if rows
-        else pd.DataFrame(columns=["verdict"])
-    )
+        if claim.of_the_method:
+            continue
+        for part in claim.parts:
+            values = values_by_flow(part, trained) if part.applies("dysts:") else []
+            if not values:
+                continue
+            rule = part.at_chance(chance)
+            about = {"claim": name, "of_the_paper": claim.of_the_paper, "statistic": part.statistic, "rule": rule.rule}
+            control, _, _ = mean_over_flows(values_by_flow(part, untrained))
+            outcome = ruled(rule, mean_over_flows(values))
+            rows.append(about | {"flows": np.isfinite(values).sum()} | outcome | {"untrained": control})
+    if not rows:
+        return pd.DataFrame(columns=["of_the_paper", "verdict"]).astype({"of_the_paper": bool})
+    return verdicts(pd.DataFrame(rows).assign(system="all flows")).drop(columns="system").set_index("claim")
 
 
 pd.options.display.max_colwidth = 80
-carried = carried_over(define.current.claims, runs, study.table("survey_pairs"))
-print(", ".join(f'{n} "{verdict}"' for verdict, n in carried.verdict.value_counts().items()))
-carried.round(2)
+carried = carried_over(define.current.claims, runs, study.table("survey_pairs"), study.method)
+print(f"The paper's claims: {tally(carried[carried.of_the_paper])}.")
+carried[carried.of_the_paper].drop(columns="of_the_paper").round(2)
+
+# %%
+print(f"Our own questions: {tally(carried[~carried.of_the_paper])}.")
+carried[~carried.of_the_paper].drop(columns="of_the_paper").round(2)
 
 # %% [markdown]
 # Many flows are relatives, such as the variants of Lorenz's and Sprott's, so the intervals speak of this catalogue

@@ -20,8 +20,9 @@
 # **Does the survey's answer belong to the flows, or to the optimiser?**
 #
 # [Notebook 14](14_survey.ipynb) gives each model the learning rate with the lowest validation error, and that rate is
-# high. Here some of its runs are trained again at lower rates, from the same weights and on the same batches. We added
-# this check after seeing the survey's first flows, so it qualifies the survey's verdicts and replaces none.
+# high: the paper's authors use about 0.001, which is what a thirtieth of the published survey's rates comes to. Here
+# some of its runs are trained again at lower rates, from the same weights and on the same batches. We added this check
+# after seeing the survey's first flows.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -39,11 +40,12 @@ from torch import Tensor
 from relalign.data import Dataset, sample_windows
 from relalign.errors import InputError
 from relalign.grid import Run
-from relalign.relative import Scorer
+from relalign.relative import Method, Scorer
 from relalign.study import Study, survey
+from relalign.study.measures import chance_level
 from relalign.study.survey import mean_over_flows, ruled
 from relalign.study.variants import diverged_note, say
-from relalign.study.verdicts import Part
+from relalign.study.verdicts import ALIGNMENT_GAP, Part
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -74,14 +76,19 @@ def with_the_others(latents: list[Tensor], scorer: Scorer, trial: Tensor) -> pd.
 
 
 def score_rates(trained: list[Run]) -> pd.DataFrame:
-    job, count, tables = trained[0].job, len(trained) // len(DIVISORS), []
-    trial, scorer = sample_windows(job.data.test, job.config.L, job.config.H, job.windows).trial, trained[0].scorer
+    """A row for each run on one flow. `trained` holds the runs of one divisor after those of another."""
+    job, scorer = trained[0].job, trained[0].scorer
+    trial = sample_windows(job.data.test, job.config.L, job.config.H, job.windows).trial
+    count = len(trained) // len(DIVISORS)
+    tables = []
     for i, divisor in enumerate(DIVISORS):
-        own = trained[i * count : (i + 1) * count]
-        table = pd.DataFrame(run.summary() | survey.size_of(job) | {"lr": run.job.lr, "run": run.key} for run in own)
-        for kind, latents in {"": [run.latents for run in own], "_untrained": [run.untrained for run in own]}.items():
-            table = table.join(with_the_others(latents, scorer, trial).add_suffix(f"_models{kind}"))
-        tables.append(table.assign(divisor=divisor))
+        at_rate = trained[i * count : (i + 1) * count]
+        rows = [run.summary() | survey.size_of(job) | {"lr": run.job.lr, "run": run.key} for run in at_rate]
+        latents = [run.latents for run in at_rate]
+        after = with_the_others(latents, scorer, trial).add_suffix("_models")
+        before = with_the_others([run.untrained for run in at_rate], scorer, trial).add_suffix("_models_untrained")
+        table = pd.DataFrame(rows).join(after).join(before)
+        tables.append(table.assign(divisor=divisor, alignment_chance=chance_level(scorer, latents)))
     return pd.concat(tables)
 
 
@@ -99,7 +106,7 @@ table.pivot_table("lr", "model", "divisor", sort=False).round(4)
 # ## The gain at each rate
 #
 # The rule is the survey's: a flow gives the mean over its models, and training **raises** a score if the interval over
-# flows lies above 0. Eight intervals hold together.
+# flows lies above 0. The eight intervals are Bonferroni-corrected.
 
 
 # %% tags=["figure"]
@@ -137,17 +144,25 @@ study.save_figure(fig, "rates", table, f"{len(wide)} flows, their mean and its i
 
 
 # %%
-def gains_by_rate(wide: pd.DataFrame) -> pd.DataFrame:
-    higher, rows = Part("trained minus untrained", len, above=0, margin=0.05), {}
-    for name, divisor in product(MEASURES, DIVISORS):
-        about = {"error factor": 2 ** wide["error", divisor].mean(), "flows above": (wide[name, divisor] > 0).sum()}
-        rows[MEASURES[name], divisor] = about | ruled(higher, mean_over_flows(wide[name, divisor], tests=8))
+def gains_by_rate(table: pd.DataFrame, method: Method) -> pd.DataFrame:
+    """For each score and divisor, whether training raises the score between models."""
+    wide = by_rate(table)
+    higher = Part("trained minus untrained", len, above=0, margin=0.05, unit=ALIGNMENT_GAP)
+    rows = {}
+    for measure, divisor in product(MEASURES, DIVISORS):
+        gain = wide[measure, divisor]
+        about = {"error factor": 2 ** wide["error", divisor].mean(), "flows above": (gain > 0).sum()}
+        rule = higher.at_chance(survey.mean_chance(table, measure, method))
+        rows[MEASURES[measure], divisor] = about | ruled(rule, mean_over_flows(gain, tests=8))
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["score", "divisor"])
 
 
-gains_by_rate(wide).round(3)
+gains_by_rate(table, study.method).round(3)
 
 # %% [markdown]
+# In the published survey, the fall of the paper's score in notebook 14 is largely an effect of the learning rate. It is
+# gone at a third of the rate, at the same error, and at lower rates the score rises. Mutual neighbours rise at each.
+#
 # All runs take the same number of steps, so a lower rate can also mean a model that has learnt less: panel (c) says
 # how much. This does not tell whether a slow run that went on to the same error would end like the fast one.
 #

@@ -68,7 +68,7 @@ def test_claims_on_families_follow_from_the_latents(smoke):
     def mean(z, pairs):
         return np.mean([score(z[a], z[b], arrays["anchors"]) for a, b in pairs if a in z and b in z])
 
-    row = check_part(smoke, "rnns_align", [mean(z, combinations(FAMILIES["gru"], 2)) for z in spaces], part=1)
+    row = check_part(smoke, "rnns_align", [mean(z, combinations(FAMILIES["gru"], 2)) for z in spaces])
     before = [{m: arrays[f"untrained/{m}/{seed}"] for m in z} for seed, z in enumerate(spaces)]
     assert row.untrained == pytest.approx(np.mean([mean(z, combinations(FAMILIES["gru"], 2)) for z in before]), 1e-4)
     mlps, others = FAMILIES["mlp"], [FAMILIES["gru"], FAMILIES["transformer"], ["esn"]]
@@ -96,7 +96,8 @@ def test_matching_is_the_rank_of_the_right_window_and_decides_its_claim(smoke):
     beaten = [(stats.rankdata(s, axis=1).diagonal() - 1).mean() / (len(s) - 1) for s in scores]
     matching = table(smoke, "matching", system="lorenz")
     assert matching.relative.iloc[0] == pytest.approx(np.mean(beaten), abs=1e-4)
-    check_part(smoke, "relative_better", np.log2((1 - matching.relative) / (1 - matching.rotated)), part=1)
+    check_part(smoke, "relative_better", np.log2((1 - matching.relative) / (1 - matching.absolute)))
+    check_part(smoke, "rivals_rotation", np.log2((1 - matching.relative) / (1 - matching.rotated)))
 
 
 def test_every_claim_has_the_verdict_of_its_parts(smoke, notebook):

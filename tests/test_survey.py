@@ -99,10 +99,11 @@ def test_claims_are_judged_over_flows(notebook):
     pairs = pairs.merge(pairs, on="system").set_axis(["system", "a", "b"], axis=1).query("a <= b")
     pairs["alignment_untrained"] = rng.normal(0.8, 0.01, len(pairs))
     pairs["alignment"] = pairs.alignment_untrained + 0.1 * ((pairs.a == "mlp") & (pairs.b == "mlp"))
-    found = notebook("14").carried_over(define.current.claims, runs, pairs)
+    found = notebook("14").carried_over(define.current.claims, runs, pairs, PAPER)
     assert found.estimate[["mlps_rise", "rnns_stay"]].tolist() == pytest.approx([0.1, -0.2])
     assert (found.verdict[["mlps_rise", "mlps_cluster"]] == "holds").all() and abs(found.untrained.mlps_cluster) < 0.02
-    assert (found.verdict[["rnns_stay", "transformers_lower", "rnns_align"]] == "does not hold").all()
+    assert (found.verdict[["rnns_stay", "transformers_lower", "rnns_cluster"]] == "does not hold").all()
+    assert list(found.index[~found.of_the_paper]) == ["rnns_cluster", "error_given_untrained"]
     assert not {"error_within", "anchors_settle"} & set(found.index)
 
 
@@ -186,7 +187,7 @@ def test_a_rate_is_judged_within_flows_whose_runs_all_converged(notebook):
         runs[f"{name}_models_untrained"] = rng.uniform(0.3, 0.8, len(runs))
         runs[f"{name}_models"] = runs[f"{name}_models_untrained"] + gain + rng.normal(0, 0.005, len(runs))
     runs.loc[0, ["diverged", "test_mse", "alignment_models"]] = True, 1e9, -1
-    found = nb.gains_by_rate(nb.by_rate(runs))
+    found = nb.gains_by_rate(runs, PAPER)
     score = found.loc["the study's score"]
     assert score["error factor"].tolist() == pytest.approx(nb.DIVISORS) and score["flows above"].tolist() == [
         9,

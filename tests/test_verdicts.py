@@ -51,7 +51,8 @@ def judged(claims, only=None, **systems):
     for (system, e), (name, claim) in product(systems.items(), claims.items()):
         for i, part in enumerate(claim.parts):
             if found := estimate(part.values(e)):
-                rows.append([name, i, found.value, found.variance**0.5, 0, found.df, 0, digest(part.values), system])
+                measured = [found.value, found.variance**0.5, 0, found.df, 0, digest(part.values), 0]
+                rows.append([name, i, *measured, system])
     return verdicts(judge(claims, pd.DataFrame(rows, columns=[*WEIGHED, "system"]))).set_index("claim")
 
 
@@ -105,13 +106,45 @@ def test_one_failing_part_decides_a_claim(claims):
     assert row.verdict == "does not hold" and row.statistic.endswith("minus MLPs")
 
 
-def test_a_correlation_that_untrained_alignment_explains_does_not_hold(claims):
+def test_a_correlation_that_untrained_alignment_explains_meets_the_claim_but_not_our_question(claims):
     rng, before = np.random.default_rng(0), np.tile(np.linspace(0, 1, 60), 5)
     runs = pd.DataFrame({"model": np.tile(np.arange(60).astype(str), 5), "seed": np.arange(300) // 60})
     noisy = {name: sign * before + rng.normal(0, 0.2, 300) for name, sign in [("alignment_true", 1), ("test_mse", -1)]}
     e = Evidence(runs.assign(alignment_untrained=before, **noisy), None, None)
-    assert estimate(claims["error_across"].parts[0].values(e)).value < -0.5
-    assert judged(claims, ["error_across"], lorenz=e).verdict.item() == "does not hold"
+    table = judged(claims, ["error_across", "error_given_untrained"], lorenz=e)
+    assert list(table.verdict) == ["holds", "does not hold"] and list(table.scope) == ["paper", "ours"]
+
+
+def test_rnns_that_align_well_meet_the_claim_even_if_all_models_do(claims):
+    e = world([1] * 3)
+    e.pairs["alignment"] = 0.98
+    table = judged(claims, ["rnns_align", "rnns_cluster"], lorenz=e)
+    assert list(table.verdict) == ["holds", "does not hold"] and list(table.scope) == ["paper", "ours"]
+
+
+def test_the_claims_on_the_method_do_not_depend_on_a_rotation_or_on_chance(claims):
+    e = world([1] * 3)
+    e.pairs["rotated"], e.pairs["chance"] = 0.999, 0.4
+    table = judged(claims, ["relative_better", "disjoint_zero", "rivals_rotation", "disjoint_is_chance"], lorenz=e)
+    assert list(table.verdict) == ["holds"] * 2 + ["does not hold"] * 2
+    assert list(table.scope) == ["paper"] * 2 + ["ours"] * 2
+
+
+def test_the_summary_names_the_systems_that_a_verdict_rests_on(notebook):
+    describe = notebook("08").describe_claim
+    rows = pd.DataFrame({"system": ["lorenz", "hopf", "mine"], "verdict": ["holds", "holds", "undecided"]})
+    assert describe(rows[:1]) == "holds on lorenz"
+    assert describe(rows[:2]) == "holds on all 2 systems"
+    assert describe(rows) == "holds on lorenz, hopf; undecided on mine"
+
+
+def test_only_a_change_between_decided_verdicts_is_a_reversal(notebook):
+    usual = {"flips": "holds", "fades": "holds", "settles": "undecided", "stays": "holds"}
+    changed = {"flips": "does not hold", "fades": "undecided", "settles": "holds", "stays": "holds"}
+    rows = [(name, "the study", verdict) for name, verdict in usual.items()]
+    rows += [(name, "shorter", verdict) for name, verdict in changed.items()]
+    table = notebook("08g").changed_verdicts(pd.DataFrame(rows, columns=["claim", "condition", "verdict"]))
+    assert dict(zip(table.claim, table.reversed, strict=True)) == {"flips": True, "fades": False, "settles": False}
 
 
 def test_the_interval_of_a_spread_covers(notebook):
@@ -126,6 +159,7 @@ def test_the_interval_of_a_spread_covers(notebook):
 
 def test_claims_without_their_models_have_no_row(claims):
     general = {"error_within", "relative_better", "anchors_settle", "disjoint_zero"}
+    general |= {"rivals_rotation", "disjoint_is_chance"}
     assert set(judged(claims, lorenz=world([1] * 3, ["mlp", "my_gru"])).index) == general | {"mlps_rise"}
 
 
@@ -162,7 +196,7 @@ def test_noise_does_not_pass_the_claims_on_anchors_and_a_shared_course_raises_ch
         return claims[claim].parts[0].values(gather(latents, PAPER, runs, sweep)).item()
 
     assert value("anchors_settle", view=lambda x, rng: rng.normal(size=x.shape)) > 0.2 > 0.05 > value("anchors_settle")
-    assert value("disjoint_zero", course=5) > 0.5
+    assert value("disjoint_is_chance", course=5) > 0.5
 
 
 def test_windows_are_exchanged_for_those_of_another_trajectory_at_the_same_time():

@@ -1,8 +1,9 @@
 """What claims are made of: the scores of one system's runs, on all its test windows or on a random half."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,50 @@ def gather(latents: Latents, method: Method, runs: pd.DataFrame, sweep: pd.DataF
         pair_table(latents, scorer, runs, full),
         sweep.assign(alignment_true=[recorded if z is None else scorer(z) for z, recorded in tried]),
     )
+
+
+def embeds_like_the_paper(method: Method) -> bool:
+    """Whether a method takes cosines of z-scored latents, whatever its anchors and its reference."""
+    return method.normalize is PAPER.normalize and method.similarity is PAPER.similarity
+
+
+def chance_level(scorer: Scorer, spaces: Sequence[Any]) -> float:
+    """What a method scores between unrelated spaces, which sets the scale of every rule in units of alignment.
+
+    A similarity that is never negative, such as a Gaussian kernel, scores any two spaces highly. By how much depends
+    on the spaces, so it is measured on them: the score between two of them when their windows are paired at random.
+
+    Args:
+        scorer: the method, on one system's windows.
+        spaces: (N, k) latents of those windows. The reference counts as one more.
+
+    Returns:
+        The mean over all pairs of spaces, or NaN without a latent. For the paper's method it is taken to be 0, since
+        the rules are written for that method.
+    """
+    if embeds_like_the_paper(scorer.method):
+        return 0.0
+    # Shuffle before embedding: an anchor resembles itself in any space, and that too is part of chance.
+    rng = np.random.default_rng(0)
+    shuffled = [z[rng.permutation(len(z))] for z in (scorer.true, *spaces)]
+    scores = scorer.matrix(shuffled)[np.triu_indices(len(shuffled), 1)]
+    return float(scores.mean()) if len(scores) else np.nan
+
+
+def recorded_chance(table: pd.DataFrame, column: str, method: Method) -> pd.Series:
+    """The chance level of each row of a stored table, which may have been saved without one.
+
+    Args:
+        table: a table of the study.
+        column: where it keeps `chance_level`.
+        method: the study's.
+
+    Returns:
+        0 for the paper's method. For another, the recorded level, or NaN where there is none.
+    """
+    if embeds_like_the_paper(method):
+        return pd.Series(0.0, table.index)
+    return table[column] if column in table else pd.Series(np.nan, table.index)
 
 
 def random_half(latents: Latents, method: Method, rng: np.random.Generator) -> Latents:

@@ -14,6 +14,8 @@ from relalign.data.catalogue import Flow, Unusable, flow_names
 from relalign.engine.run import Run
 from relalign.engine.workers import one_thread
 from relalign.errors import InputError
+from relalign.relative import Method
+from relalign.study.measures import recorded_chance
 from relalign.study.results import table_file
 from relalign.study.settings import MACHINE
 from relalign.study.study import Study
@@ -127,6 +129,23 @@ def mean_over_flows(values: Sequence[float] | pd.Series, tests: int = 1) -> tupl
     known = pd.Series(values, dtype=float).replace([np.inf, -np.inf], np.nan).dropna()
     half = stdtrit(len(known) - 1, 1 - 0.025 / tests) * known.sem() if len(known) > 1 else np.inf
     return known.mean(), known.mean() - half, known.mean() + half
+
+
+def mean_chance(table: pd.DataFrame, measure: str, method: Method) -> float:
+    """The chance level that scales a rule over flows.
+
+    Args:
+        table: rows of `survey` or `rates`, or their means by flow.
+        measure: "alignment", "whitened" or "knn".
+        method: the study's.
+
+    Returns:
+        The mean of the recorded levels, or NaN if there are none. Mutual neighbours do not use the study's method,
+        so their rule is always as written, which is that for a level of 0.
+    """
+    if measure == "knn":
+        return 0.0
+    return float(recorded_chance(table, f"{measure}_chance", method).mean())
 
 
 def ruled(part: Part, interval: tuple[float, float, float]) -> dict[str, Any]:

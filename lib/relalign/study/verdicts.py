@@ -1,8 +1,13 @@
-"""From evidence to verdicts: the form of a claim, its interval, and the picture of many verdicts."""
+"""From evidence to verdicts: the form of a claim, its interval, and the picture of many verdicts.
+
+`weigh` measures each statistic of the claims on one system, `judge` sets each interval against its rule, and
+`verdicts` keeps the part that decides each claim.
+"""
 
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
@@ -12,15 +17,29 @@ from scipy.special import stdtrit
 
 from relalign.data.systems import BUILT_IN, PAPER_SYSTEMS
 from relalign.engine.workers import one_thread
+from relalign.errors import InputError
 from relalign.fingerprint import digest
-from relalign.relative import Method
+from relalign.relative import Method, Scorer
 from relalign.study import plots
 from relalign.study.latents import Latents
-from relalign.study.measures import Evidence, gather, random_half
+from relalign.study.measures import Evidence, chance_level, gather, random_half
 
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
-WEIGHED = ["claim", "part", "estimate", "se_seeds", "se_test", "df", "untrained", "version"]
-JUDGED = "claim system estimate low high verdict statement statistic rule scope untrained level".split()  # noqa: SIM905
+NO_VERDICT = "no verdict"  # the rule is in units of alignment, and the method's chance level is unknown or near 1
+FILLS = {HOLDS: "#a6d3ee", FAILS: "#f5b97f", UNDECIDED: "#ececec", NO_VERDICT: "#f9f9f9"}
+
+# The two units whose limits follow the method's chance level. Any other unit is only a label.
+ALIGNMENT = "alignment"
+ALIGNMENT_GAP = "alignment gap"  # a difference between two alignments
+
+# Tables keep six digits, which cannot resolve a margin once chance is this near to the highest score, 1.
+HIGHEST_CHANCE = 0.999
+
+WEIGHED = ["claim", "part", "estimate", "se_seeds", "se_test", "df", "untrained", "version", "chance_level"]
+JUDGED = [
+    *["claim", "system", "estimate", "low", "high", "verdict"],
+    *["statement", "statistic", "rule", "scope", "untrained", "level", "unit"],
+]
 
 
 class Estimate(NamedTuple):
@@ -31,34 +50,71 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Part:
-    """`values` gives one value per seed, or an `Estimate`; nothing if its models were not run."""
+    """One statistic, and the limits between which it must lie.
+
+    Limits in units of alignment are written for the paper's method, by which unrelated spaces score 0.
+    """
 
     statistic: str
-    values: Callable[[Evidence], Any]
+    values: Callable[[Evidence], Any]  # one value per seed, or an `Estimate`; nothing if its models were not run
     above: float = -np.inf
     below: float = np.inf
     margin: float = 0  # a difference smaller than this is no difference
     applies: Callable[[str], bool] = lambda system: True
     minus_lowest: bool = False  # less the lowest value of the same statistic on the paper's other systems
+    unit: str = ""  # what kind of number the statistic is
+
+    def at_chance(self, chance: float) -> "Part":
+        """The same rule for a method whose scores run from `chance` to 1, where the paper's run from 0 to 1.
+
+        Args:
+            chance: the method's score between unrelated spaces, or NaN if it is unknown.
+
+        Returns:
+            A part with its limits and margin on that scale. They are NaN if there is no such scale.
+        """
+        if self.unit not in (ALIGNMENT, ALIGNMENT_GAP):
+            return self
+        span = 1 - chance if chance < HIGHEST_CHANCE else np.nan
+        origin = chance if self.unit == ALIGNMENT else 0  # in a difference, the chance level cancels
+        above = origin + span * self.above
+        below = origin + span * self.below
+        return replace(self, above=above, below=below, margin=span * self.margin)
 
     @property
     def rule(self) -> str:
+        """The limits in words, such as "above 0.8"."""
+        if np.isnan(self.margin):
+            return "none without a chance level"
         limits = {"above": self.above, "below": self.below}
         return " and ".join(f"{word} {limit:.3g}" for word, limit in limits.items() if np.isfinite(limit))
 
     def decide(self, low: float, high: float) -> str:
+        """The verdict on a statistic whose interval runs from `low` to `high`."""
+        if np.isnan(self.margin):
+            return NO_VERDICT
         if self.above < low and high < self.below:
             return HOLDS
+        outside = high <= self.above or low >= self.below
         negligible = -self.margin < low <= 0 <= high < self.margin
-        return FAILS if high <= self.above or low >= self.below or negligible else UNDECIDED
+        return FAILS if outside or negligible else UNDECIDED
 
 
 @dataclass(frozen=True)
 class Claim:
+    """A statement that holds if all its parts do."""
+
     statement: str
     parts: Sequence[Part]
     where: Sequence[str] = BUILT_IN  # the systems on which the paper makes it
     of_the_method: bool = False  # whether it needs the costly columns of the pairs
+    of_the_paper: bool = True  # False for a question of our own, which no tally of the paper's claims counts
+
+    def scope(self, system: str) -> str:
+        """Whether the "paper" makes the claim on this system, the system is "beyond" it, or the claim is "ours"."""
+        if not self.of_the_paper:
+            return "ours"
+        return "paper" if system in self.where else "beyond"
 
 
 def estimate(values: Any) -> Estimate | None:
@@ -77,49 +133,171 @@ def joint_df(*sources: tuple[float, float]) -> float:
 def weigh(
     claims: Mapping[str, Claim], latents: Latents, method: Method, tables: Sequence[pd.DataFrame], halves: int = 30
 ) -> pd.DataFrame:
-    """A row for each part on one system, from its latents and its rows of `runs`, `history` and `sweep`."""
-    (runs, history, sweep), rng = tables, np.random.default_rng(0)
+    """Measure every part of the claims on one system.
+
+    Args:
+        claims: by name.
+        latents: those of the system's runs.
+        method: how they are scored.
+        tables: the system's rows of `runs`, `history` and `sweep`.
+        halves: how many random halves of the test trajectories give the second variance.
+
+    Returns:
+        A row for each part whose models were run, with the columns `WEIGHED`. `version` is a hash of the code of
+        the statistic.
+    """
+    runs, _, sweep = tables
+    rng = np.random.default_rng(0)
     full = any(claim.of_the_method for claim in claims.values())
     with one_thread():
         whole = gather(latents, method, runs, sweep, full)
-        again = [gather(random_half(latents, method, rng), method, runs, sweep, full) for _ in range(halves)]
-        before = {run: z for run, z in latents.untrained.items() if run in latents.trained}
-        first = sweep.assign(alignment_true=sweep.alignment_untrained)
-        control = gather(replace(latents, trained=before, candidates={}), method, runs, first, full)
-    start = runs[["model", "seed"]].merge(history[history.epoch == 0], how="left").test_mse.to_numpy()
-    control = replace(control, runs=control.runs.assign(error=start))
+        resampled = [gather(random_half(latents, method, rng), method, runs, sweep, full) for _ in range(halves)]
+        untrained = _before_training(latents, method, tables, full)
+        scorer = Scorer(method.delayed(latents.delays), latents.past, latents.future, latents.anchors)
+        chance = chance_level(scorer, list(latents.trained.values()))
 
-    trajectories, rows = len(np.unique(latents.trial)), []
-    test_df = 1 / (1 / max(1, halves - 1) + 1 / (trajectories - 1 if trajectories >= 4 else 9))
-    for name, i, part in ((name, i, part) for name, claim in claims.items() for i, part in enumerate(claim.parts)):
-        if found := estimate(part.values(whole)):
-            untrained, *values = ((estimate(part.values(e)) or [np.nan])[0] for e in (control, *again))
-            test = pd.Series(values, dtype=float).var()
-            df = joint_df((found.variance, found.df), (test, test_df))
-            rows.append([name, i, found.value, found.variance**0.5, test**0.5, df, untrained, digest(part.values)])
+    # The variance over halves is limited both by their number and by that of the trajectories, or ten stretches.
+    trajectories = len(np.unique(latents.trial))
+    units = trajectories if trajectories >= 4 else 10
+    test_df = 1 / (1 / max(1, halves - 1) + 1 / (units - 1))
+
+    rows = []
+    for name, claim in claims.items():
+        for index, part in enumerate(claim.parts):
+            over_seeds = estimate(part.values(whole))
+            if over_seeds is None:
+                continue
+            test_variance = pd.Series([_mean(part, half) for half in resampled], dtype=float).var()
+            row = {
+                "claim": name,
+                "part": index,
+                "estimate": over_seeds.value,
+                "se_seeds": over_seeds.variance**0.5,
+                "se_test": test_variance**0.5,
+                "df": joint_df((over_seeds.variance, over_seeds.df), (test_variance, test_df)),
+                "untrained": _mean(part, untrained),
+                "version": digest(part.values),
+                "chance_level": chance,
+            }
+            rows.append(row)
     return pd.DataFrame(rows, columns=WEIGHED)
 
 
+def _before_training(latents: Latents, method: Method, tables: Sequence[pd.DataFrame], full: bool) -> Evidence:
+    """The evidence of the same runs at their initial weights."""
+    runs, history, sweep = tables
+    initial = {run: z for run, z in latents.untrained.items() if run in latents.trained}
+    initial_sweep = sweep.assign(alignment_true=sweep.alignment_untrained)
+    evidence = gather(replace(latents, trained=initial, candidates={}), method, runs, initial_sweep, full)
+    first_epoch = runs[["model", "seed"]].merge(history[history.epoch == 0], how="left")
+    return replace(evidence, runs=evidence.runs.assign(error=first_epoch.test_mse.to_numpy()))
+
+
+def _mean(part: Part, evidence: Evidence) -> float:
+    over_seeds = estimate(part.values(evidence))
+    return np.nan if over_seeds is None else over_seeds.value
+
+
+def match_evidence(claims: Mapping[str, Claim], recorded: pd.DataFrame) -> pd.DataFrame:
+    """Find each part's rows in evidence that was recorded earlier, perhaps under the name of another claim.
+
+    A row belongs to the code of its statistic. So a part may move to another claim, or get other limits, and still
+    be judged without the latents.
+
+    Args:
+        claims: by name.
+        recorded: rows of `weigh`, with a column `system`.
+
+    Returns:
+        The rows of each part, under its present `claim` and `part`.
+
+    Raises:
+        InputError: if a statistic was edited or removed since, or its rows cannot be told from another's.
+    """
+    parts = [(name, index, part) for name, claim in claims.items() for index, part in enumerate(claim.parts)]
+    statistics: dict[str, list] = {}  # by hash; two lambdas on one line of source can share one
+    for _, _, part in parts:
+        statistics.setdefault(digest(part.values), []).append(part.values)
+
+    matched = [recorded[:0]]
+    for name, index, part in parts:
+        version = digest(part.values)
+        rows = recorded[recorded.version == version]
+        if any(other is not part.values for other in statistics[version]):  # only their names tell these apart
+            rows = rows[(rows.claim == name) & (rows.part == index)]
+        matched.append(rows.drop_duplicates("system").assign(claim=name, part=index))
+    evidence = pd.concat(matched, ignore_index=True)
+
+    if _measurements(recorded) != _measurements(evidence):
+        raise InputError("the recorded evidence is not of these claims; run notebook 08 on each part, and merge again")
+    return evidence
+
+
+def _measurements(evidence: pd.DataFrame) -> set[tuple]:
+    estimates = evidence.estimate.map(str)  # as text, so that NaN equals NaN
+    return set(zip(evidence.version, evidence.system, estimates, strict=True))
+
+
 def judge(claims: Mapping[str, Claim], weighed: pd.DataFrame) -> pd.DataFrame:
-    """A row for each part and system. The intervals of one part hold together at 95%, within each scope."""
-    weighed, rows = weighed.assign(variance=weighed.se_seeds**2 + weighed.se_test**2), []
+    """Give every part an interval and a verdict, on each system where all parts of its claim were measured.
+
+    The intervals of one part are Bonferroni-corrected over the systems that share a scope.
+
+    Args:
+        claims: by name.
+        weighed: rows of `weigh`, with a column `system`.
+
+    Returns:
+        A row for each part and system, with the columns `JUDGED`.
+    """
+    weighed = weighed.assign(variance=weighed.se_seeds**2 + weighed.se_test**2)
+    rows = []
     for name, claim in claims.items():
-        found: dict[str, list] = {}
-        for system, own in weighed[weighed.claim == name].groupby("system", sort=False):
-            measured = {row["part"]: row for row in own.to_dict("records")}
-            wanted: list = [(p, measured.get(i)) for i, p in enumerate(claim.parts) if p.applies(system)]
-            wanted = [(p, _minus_lowest(row, weighed) if row and p.minus_lowest else row) for p, row in wanted]
-            if wanted and all(row for _, row in wanted):
-                found[system] = wanted
-        for system, wanted in found.items():
-            level = 1 - 0.05 / sum((other in claim.where) == (system in claim.where) for other in found)
-            for part, row in wanted:
-                half = stdtrit(row["df"], (1 + level) / 2) * row["variance"] ** 0.5
-                value, half = row["estimate"], np.nan_to_num(half, nan=np.inf, posinf=np.inf)
-                interval, scope = (value - half, value + half), "paper" if system in claim.where else "beyond"
-                words = [part.decide(*interval), claim.statement, part.statistic, part.rule, scope]
-                rows.append([name, system, value, *interval, *words, row["untrained"], level])
+        measured = _measured_parts(name, claim, weighed)
+        scopes = [claim.scope(system) for system in measured]
+        for system, scope in zip(measured, scopes, strict=True):
+            level = 1 - 0.05 / scopes.count(scope)
+            about = {"claim": name, "system": system, "statement": claim.statement, "scope": scope}
+            rows += [about | _judge_part(part, row, level) for part, row in measured[system]]
     return pd.DataFrame(rows, columns=JUDGED)
+
+
+def _measured_parts(name: str, claim: Claim, weighed: pd.DataFrame) -> dict[str, list[tuple[Part, dict]]]:
+    """By system, each part that applies there with its row. A system that lacks one of them is left out."""
+    measured = {}
+    for system, system_rows in weighed[weighed.claim == name].groupby("system", sort=False):
+        rows = {row["part"]: row for row in system_rows.to_dict("records")}
+        parts: list = []
+        for index, part in enumerate(claim.parts):
+            if not part.applies(system):
+                continue
+            row = rows.get(index)
+            if row and part.minus_lowest:
+                row = _minus_lowest(row, weighed)
+            parts.append((part, row))
+        if parts and all(row for _, row in parts):
+            measured[system] = parts
+    return measured
+
+
+def _judge_part(part: Part, row: dict, level: float) -> dict[str, Any]:
+    half_width = stdtrit(row["df"], (1 + level) / 2) * row["variance"] ** 0.5
+    if np.isnan(half_width):  # one seed has no variance
+        half_width = np.inf
+    low = row["estimate"] - half_width
+    high = row["estimate"] + half_width
+    part = part.at_chance(row["chance_level"])
+    return {
+        "estimate": row["estimate"],
+        "low": low,
+        "high": high,
+        "verdict": part.decide(low, high),
+        "statistic": part.statistic,
+        "rule": part.rule,
+        "untrained": row["untrained"],
+        "level": level,
+        "unit": part.unit,
+    }
 
 
 def _minus_lowest(row: dict, weighed: pd.DataFrame) -> dict | None:
@@ -133,30 +311,99 @@ def _minus_lowest(row: dict, weighed: pd.DataFrame) -> dict | None:
 
 
 def verdicts(parts: pd.DataFrame) -> pd.DataFrame:
-    """A row per claim and system: the first part that fails, else the first undecided, else the first."""
-    order = parts.verdict.map({FAILS: 0, UNDECIDED: 1, HOLDS: 2}).sort_values(kind="stable").index
-    return parts.loc[order].drop_duplicates(["claim", "system"]).sort_index().reset_index(drop=True)
+    """From the rows of `judge`, one per claim and system: the first part that fails, else the first that is open.
+
+    If all parts hold, it is the first.
+    """
+    precedence = parts.verdict.map({FAILS: 0, NO_VERDICT: 1, UNDECIDED: 2, HOLDS: 3})
+    ordered = parts.loc[precedence.sort_values(kind="stable").index]
+    deciding = ordered.drop_duplicates(["claim", "system"])
+    return deciding.sort_index().reset_index(drop=True)
+
+
+def tally(table: pd.DataFrame) -> str:
+    """Count a table's column `verdict`, as in '3 "holds", 1 "undecided"'."""
+    counts = table.verdict.value_counts()
+    phrases = [f'{counts[verdict]} "{verdict}"' for verdict in FILLS if verdict in counts]
+    return ", ".join(phrases) or "nothing was judged"
 
 
 def draw_verdicts(table: pd.DataFrame, by: str, columns: Sequence[str]) -> Any:
-    """Claims against the values of the column `by`. A frame marks where the paper makes the claim."""
-    fills, statements = {HOLDS: "#a6d3ee", FAILS: "#f5b97f", UNDECIDED: "#ececec"}, list(table.statement.unique())
-    fig, ax = plt.subplots(figsize=(max(6, 2.7 + 0.98 * len(columns)), 0.9 + 0.56 * len(statements)))
-    style: dict = {"ha": "center", "va": "center", "in_layout": False}
-    for row in table.to_dict("records"):
-        x, y, half = columns.index(row[by]), statements.index(row["statement"]), (row["high"] - row["low"]) / 2
-        frame = {"ec": "0.1", "lw": 1} if row.get("scope") == "paper" and by == "system" else {"lw": 0}
-        ax.add_patch(plt.Rectangle((x - 0.47, y - 0.45), 0.94, 0.9, fc=fills[row["verdict"]], **frame))
-        digits = 3 if half < 0.05 else 2
-        ax.text(x, y - 0.25, row["verdict"], fontsize=8, **style)
-        if pd.notna(row["estimate"]):
-            number = f"{row['estimate']:z.{digits}f}" + f" ± {half:.{digits}f}" * bool(np.isfinite(half))
-            ax.text(x, y + 0.03, number, fontsize=7, **style)
-        if pd.notna(row.get("untrained")):
-            ax.text(x, y + 0.28, f"untrained {row['untrained']:z.2f}", fontsize=6.5, color="0.3", **style)
+    """Draw a grid of verdicts: the paper's claims, then our own questions, with each row's statistics beside it.
+
+    Args:
+        table: rows of `verdicts`.
+        by: its column that runs across the grid. If that is "system", a frame marks where the paper makes a claim.
+        columns: the values of that column, in order.
+
+    Returns:
+        The figure.
+    """
+    table = table.reindex(columns=table.columns.union(JUDGED))  # a stored table may lack the later columns
+    table = table.fillna({"unit": "", "rule": ""})
+    ours = table.scope == "ours"
+    sections = {"The paper's claims": table[~ours], "Our own questions, which the paper does not ask": table[ours]}
+    sections = {title: rows for title, rows in sections.items() if len(rows)}
+
+    heading = 0.5  # in rows of the grid
+    height = max(1, table.statement.nunique() + heading * len(sections))
+    fig, ax = plt.subplots(figsize=(4.7 + 0.98 * max(1, len(columns)), 0.7 + 0.62 * height))
+    right = len(columns) - 0.4
+    y = 0.0
+    places, statements = [], []
+    for title, section in sections.items():
+        ax.text(-0.47, y - 0.2, title, va="center", fontsize=9, weight="bold", in_layout=False)
+        y += heading
+        for statement, rows in section.groupby("statement", sort=False):
+            markers = _statistic_markers(rows)
+            for row in rows.to_dict("records"):
+                framed = by == "system" and row["scope"] == "paper"
+                _draw_cell(ax, columns.index(row[by]), y, row, markers[row["statistic"]], framed)
+            ax.text(right, y, _describe_statistics(rows, markers), va="center", fontsize=7, color="0.2")
+            places.append(y)
+            statements.append(textwrap.fill(statement, 28))
+            y += 1
+
+    ax.text(right, -0.55, "the cell's number,\nand where it must lie", va="bottom", fontsize=9)
     ax.set_xticks(range(len(columns)), [textwrap.fill(plots.label(name), 13) for name in columns])
-    ax.set_yticks(range(len(statements)), [textwrap.fill(text, 38) for text in statements])
-    ax.set(xlim=(-0.5, max(len(columns), 1) - 0.5), ylim=(max(len(statements), 1) - 0.5, -0.5))
+    ax.set_yticks(places, statements)
+    ax.set(xlim=(-0.5, max(1, len(columns)) - 0.5), ylim=(height - 0.5, -0.5))
     ax.tick_params(length=0, labeltop=True, labelbottom=False)
     ax.spines[:].set_visible(False)
     return fig
+
+
+def _statistic_markers(rows: pd.DataFrame) -> dict[str, str]:
+    """A letter for each statistic, if the cells of one claim show more than one."""
+    statistics = rows.statistic.unique()
+    if len(statistics) == 1:
+        return {statistics[0]: ""}
+    return {statistic: f"({letter}) " for statistic, letter in zip(statistics, ascii_lowercase, strict=False)}
+
+
+def _describe_statistics(rows: pd.DataFrame, markers: Mapping[str, str]) -> str:
+    lines = []
+    for statistic, marker in markers.items():
+        rules = rows.rule[rows.statistic == statistic].unique()
+        rule = rules[0] if len(rules) == 1 else "set by each chance level"
+        unbroken_rule = rule.replace(" ", "\N{NO-BREAK SPACE}")
+        lines.append(textwrap.fill(f"{marker}{statistic}: {unbroken_rule}", 42))
+    return "\n".join(lines)
+
+
+def _draw_cell(ax: Any, x: float, y: float, row: dict, marker: str, framed: bool) -> None:
+    outline = {"ec": "0.1", "lw": 1} if framed else {"lw": 0}
+    ax.add_patch(plt.Rectangle((x - 0.47, y - 0.46), 0.94, 0.92, fc=FILLS[row["verdict"]], **outline))
+
+    centred = {"ha": "center", "va": "center", "in_layout": False}
+    ax.text(x, y - 0.3, row["verdict"], fontsize=8, **centred)
+    ax.text(x, y - 0.08, marker + row["unit"], fontsize=6.5, color="0.3", **centred)
+    if pd.notna(row["estimate"]):
+        half_width = (row["high"] - row["low"]) / 2
+        digits = 3 if half_width < 0.05 else 2
+        number = f"{row['estimate']:z.{digits}f}"
+        if np.isfinite(half_width):
+            number += f" ± {half_width:.{digits}f}"
+        ax.text(x, y + 0.12, number, fontsize=7, **centred)
+    if pd.notna(row["untrained"]):
+        ax.text(x, y + 0.32, f"untrained {row['untrained']:z.2f}", fontsize=6.5, color="0.3", **centred)
