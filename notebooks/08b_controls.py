@@ -164,10 +164,52 @@ else:
     print("That comparison needs two models and two seeds.")
 
 # %% [markdown]
+# Those counts pool very different systems. A run that starts above 0.9 has little room to rise, and where a linear map
+# is almost exact, no network will beat it. Here are the gradient-trained runs by system.
+
+# %%
+networks = controls[controls.model != "esn"]
+counted = {
+    "runs": networks.seed.notna(),
+    "start above 0.9": networks.alignment_untrained > 0.9,
+    "end no better aligned": networks.alignment_true <= networks.alignment_untrained,
+    "lose to the linear map": networks.test_mse > networks.linear_mse,
+}
+by_system = pd.DataFrame(counted).groupby(networks.system, sort=False).sum()
+by_system.assign(linear_mse=networks.groupby("system").linear_mse.first().map("{:.1e}".format))
+
+# %% [markdown]
 # Training deserves credit only for the distance between a point and its cross, and the architecture only for that
 # between the cross and the raw window's line. Where alignment is low and the probe's $R^2$ is near 1, the state is
 # there, in another geometry. A point below its dash is a difference between models that seeds alone do not explain.
 # Where the linear forecast wins, the task does not call for a nonlinear model, and says little about what one learns.
+#
+# ## How much is owed to the learning rate?
+#
+# The sweep of [notebook 03](03_training.ipynb) chooses by the validation error after a short run, which favours high
+# rates. The published runs have a median rate of 0.015, about fifteen times that of the paper's authors. The sweep
+# also tried lower ones, so it can show how the change in alignment with the true system depends on the rate.
+
+
+# %%
+def change_by_rate(table: pd.DataFrame) -> pd.DataFrame:
+    """For each learning rate, the number of runs, and their mean alignment after training less that before."""
+    kept = table[~table.diverged]
+    change = kept.alignment_true - kept.alignment_untrained
+    return change.groupby(kept.get("lr", pd.Series(dtype=float))).agg(runs="size", change="mean")
+
+
+tables = {"the sweep's candidates": study.table("sweep"), "the final runs": study.table("runs")}
+pd.concat({name: change_by_rate(table) for name, table in tables.items()}).round(2)
+
+# %% [markdown]
+# In the published study, candidates at the authors' rate of 0.001 end about as aligned as they began, and those at
+# higher rates lose alignment. So the size of the fall in the final runs is largely an effect of our rates.
+#
+# This is no controlled experiment. The candidates are a quarter as long as a final run, and also differ in size and
+# dropout. Each final run has the one rate that was chosen for its model and system, so a row of those mixes the rate
+# with the model: the highest rate was chosen only for GRUs, which lose less than the others at high rates.
+# [Notebook 14d](14d_learning_rate.ipynb) changes the rate alone, on other systems.
 #
 # ## Your turn: probe for something else
 #

@@ -154,6 +154,14 @@ def test_agreement_is_within_a_seed_and_steadiness_between_seeds(notebook):
     assert list(table.correlation) == pytest.approx([1, 0, 0, -1])
 
 
+def test_the_change_by_rate_leaves_out_diverged_runs_and_those_without_a_rate(notebook):
+    scores = {"alignment_true": [0.9, 0.7, 0.4, 0.0, 0.1], "alignment_untrained": 0.6}
+    runs = pd.DataFrame(scores | {"lr": [0.001, 0.001, 0.1, 0.1, np.nan], "diverged": [False] * 3 + [True, False]})
+    table = notebook("08b").change_by_rate(runs)
+    assert table.runs.to_dict() == {0.001: 2, 0.1: 1} and list(table.change) == pytest.approx([0.2, -0.2])
+    assert notebook("08b").change_by_rate(runs.drop(columns="lr")).empty
+
+
 def test_a_small_calibration(notebook):
     means = notebook("08e").calibrate(2).groupby("spaces")[["significant", "covered"]].mean()
     assert means.significant["independent"] < 0.3 and means.significant["copy"] == 1
