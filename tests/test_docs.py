@@ -1,5 +1,6 @@
 """The README and the docs quote the published tables. A failure prints the text that the page should hold."""
 
+import json
 import re
 from pathlib import Path
 
@@ -7,8 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from relalign.models import family
+from relalign.relative import PAPER
+
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "figures" / "data"
+AUTHORS_RATE = 0.001  # the median of their tuned learning rates: see docs/protocol.md
 
 
 def table(name):
@@ -19,13 +24,24 @@ def lines(rows):
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
 
 
-def verdicts():
-    def counts(own):
-        found = own.verdict.value_counts().reindex(["holds", "does not hold", "undecided"], fill_value=0)
-        return " / ".join(map(str, found)) if len(own) else ""
+def counts(rows):
+    """Such as "1 / 0 / 2", for holds, does not hold and undecided; empty without rows."""
+    if rows.empty:
+        return ""
+    return " / ".join(str((rows.verdict == verdict).sum()) for verdict in ("holds", "does not hold", "undecided"))
 
-    claims = table("claims").groupby("statement", sort=False)
-    return lines([text, *(counts(own[own.scope == scope]) for scope in ("paper", "beyond"))] for text, own in claims)
+
+def verdicts():
+    claims = table("claims").query("scope != 'ours'").groupby("statement", sort=False)
+    return lines(
+        [text, counts(rows[rows.scope == "paper"]), counts(rows[rows.scope == "beyond"])] for text, rows in claims
+    )
+
+
+def our_questions():
+    questions = table("claims").query("scope == 'ours'").groupby("statement", sort=False)
+    assert len(questions) == 4
+    return lines([text, counts(rows)] for text, rows in questions)
 
 
 def folds():
@@ -38,27 +54,110 @@ def folds():
 def projections():
     means = table("score_controls").groupby("spaces").between.mean()
     return (
-        f"trained models align at {means.trained:.2f} with each other, untrained ones at {means.untrained:.2f}, and "
-        f"random projections of the window at {means['random projections']:.2f}"
+        f"untrained models align at {means.untrained:.2f} with each other, and random projections of the window at "
+        f"{means['random projections']:.2f}. Trained models also average {means.trained:.2f}"
+    )
+
+
+def cancelling():
+    pairs = table("alignment").query("system == 'lorenz' and a != b")
+    means = pairs.groupby([pairs.a.map(family), pairs.b.map(family)])[["untrained", "score"]].mean()
+    rising, falling = means.loc["mlp", "gru"], means.loc["transformer", "transformer"]
+    return (
+        f"MLPs with RNNs rise from {rising.untrained:.2f} to {rising.score:.2f}, while transformers with each other "
+        f"fall from {falling.untrained:.2f} to {falling.score:.2f}"
     )
 
 
 def turned():
-    t = table("differences").pivot(index="claim", columns="condition", values="verdict")
-    t = t.drop(columns="no early stopping")
-    moved, decided = t.ne(t["the study"], axis=0), t != "undecided"
-    reversed_ = (moved & decided).any(axis=1) & decided["the study"]
-    return f"changes {moved.any(axis=1).sum()} of {len(t)} verdicts on Lorenz, and reverses {reversed_.sum()}"
+    claims = table("differences").query("scope != 'ours' and condition != 'no early stopping'")
+    by_condition = claims.pivot(index="claim", columns="condition", values="verdict")
+    moved = by_condition.ne(by_condition["the study"], axis=0)
+    decided = by_condition != "undecided"
+    is_reversed = (moved & decided).any(axis=1) & decided["the study"]
+    only_crossed = moved.any(axis=1) & ~is_reversed
+    return (
+        f"reverses {is_reversed.sum()} of {len(by_condition)} verdicts on Lorenz. Another {only_crossed.sum()} only "
+        "cross into or out of undecided"
+    )
 
 
 def reservoir():
-    t = table("protocol").query("experiment == 'esn' and system == 'lorenz'").groupby("condition").alignment_families
-    return "with the other families from {:.2f} to {:.2f}".format(*t.mean()[["last state", "time average"]])
+    rows = table("protocol").query("experiment == 'esn'")
+    means = rows.groupby(["system", "condition"]).alignment_families.mean().unstack()
+    named_by_the_paper = table("claims").query("claim == 'esn_aligns_less' and scope == 'paper'").system
+    fall = means["last state"] - means["time average"]
+    assert set(fall.nlargest(len(named_by_the_paper)).index) == set(named_by_the_paper)
+    return "with the other families from {:.2f} to {:.2f}".format(*means.loc["lorenz", ["last state", "time average"]])
 
 
 def totals():
-    found = table("claims").query("scope == 'paper'").verdict.value_counts()
-    return "{} verdicts hold, {} do not, and {} are undecided".format(*found[["holds", "does not hold", "undecided"]])
+    claims = table("claims").query("scope == 'paper'")
+    holds, fails, undecided = counts(claims).split(" / ")
+    on_the_method = claims[claims.claim.isin(["relative_better", "anchors_settle", "disjoint_zero"])]
+    return (
+        f"**{holds} verdicts hold, {fails} do not, and {undecided} are undecided**. The three claims on the method "
+        f"supply {(on_the_method.verdict == 'holds').sum()} of those that hold"
+    )
+
+
+def central_result():
+    [row] = table("claims").query("claim == 'error_across' and system == 'lorenz'").itertuples()
+    assert row.verdict == "holds"
+    return f"its error is {row.estimate:.2f} [{row.low:.2f}, {row.high:.2f}]"
+
+
+def networks(name):
+    """The gradient-trained runs of a table, with the `change` in alignment with the true system through training."""
+    runs = table(name).query("model != 'esn' and not diverged")
+    return runs.assign(change=runs.alignment_true - runs.alignment_untrained)
+
+
+def median_rate():
+    median = networks("runs").lr.median()
+    return f"a median learning rate of {median:g}, about {median / AUTHORS_RATE:.0f} times that of"
+
+
+def rate_in_the_final_runs():
+    runs = networks("runs")
+    low, high = runs.change[runs.lr < 0.01].mean(), runs.change[runs.lr >= 0.01].mean()
+    return f"by {low:z.2f} at rates below 0.01, and by {high:z.2f} at the others"
+
+
+def rate_in_the_sweep():
+    sweep = networks("sweep")
+    change = sweep.groupby("lr").change.mean()
+    cells = sweep.groupby(["system", "model"])
+    falls = [cell.lr.corr(cell.alignment_true, method="spearman") < 0 for _, cell in cells]
+    return (
+        f"that change is {change[AUTHORS_RATE]:z.2f} at the authors' rate, and {change.iloc[-1]:z.2f} at "
+        f"{change.index[-1]:g}. A higher rate goes with lower alignment in {sum(falls)} of {len(falls)} pairs"
+    )
+
+
+def our_settings():
+    runs, reservoirs = networks("runs"), table("runs").query("model == 'esn'")
+    layers = json.loads((DATA / "provenance.json").read_bytes())["parameters"]["layers"]
+    return (
+        f"median {runs.lr.median():g} ({runs.lr.min():g} to {runs.lr.max():g}) | "
+        f"| latent size; width | 64 to 512; 64 to 1,024 | {runs.k.min()} to {runs.k.max()}; "
+        f"{runs.width.min():g} to {runs.width.max():g} | "
+        f"| layers of GRUs and transformers | 2 to 4 | {layers} | "
+        "| units of the reservoir | 2,500 to 3,000; 32 on the skew product and the wake | "
+        f"{reservoirs.k.min()} to {reservoirs.k.max()} |"
+    )
+
+
+def our_alignments():
+    runs = networks("runs").query("system != 'double_pendulum_chaotic'")
+    cells = runs.groupby(["system", "model"]).change.mean()
+    final = runs.groupby(["system", runs.model.map(family)]).alignment_true.mean()
+    on_lorenz = ", ".join(f"{final['lorenz', name]:.2f}" for name in ("mlp", "gru", "transformer"))
+    return (
+        f"| 44 of 70 | {(cells <= 0).sum()} of {len(cells)} | "
+        f"| final alignment on Lorenz: MLPs, RNNs, transformers | 0.73, 0.84, 0.62 | {on_lorenz} | "
+        f"| final alignment of the MLPs on Hopf | 0.95 | {final['hopf', 'mlp']:.2f} |"
+    )
 
 
 def cut_short():
@@ -110,11 +209,20 @@ def published_run():
 
 
 def controls():
-    runs = table("runs").query("model != 'esn'")
-    fell, linear = runs.alignment_true <= runs.alignment_untrained, runs.test_mse > runs.linear_mse
+    runs = networks("runs")
     return (
-        f"Of {len(runs)} gradient-trained runs, {fell.sum()} end no better aligned with the true system than they "
-        f"began, and {linear.sum()} forecast worse than a linear map of the window"
+        f"Of {len(runs)} gradient-trained runs, {(runs.change <= 0).sum()} end no better aligned with the true system "
+        f"than they began; {(runs.alignment_untrained > 0.9).sum()} of the {len(runs)} start above 0.9"
+    )
+
+
+def linear_maps():
+    runs, limit = networks("runs"), 4e-5
+    solved, worse = runs.linear_mse < limit, runs.test_mse > runs.linear_mse
+    return (
+        f"nearly solves {runs.system[solved].nunique()} of the study's systems, with an error below {limit:g}. They "
+        f"account for {(worse & solved).sum()} of the {worse.sum()} runs that forecast worse than such a map, and "
+        f"Lorenz for {worse[runs.system == 'lorenz'].sum()}."
     )
 
 
@@ -129,7 +237,7 @@ def errors():
 
 
 def headline_speed():
-    return f"{table('speed_grid').ratio.iloc[-1]:.1f} times"
+    return f"{table('speed_grid').ratio.iloc[-1]:.1f} times as fast"
 
 
 def speed_of_models():
@@ -184,45 +292,86 @@ def survey_size():
     return f"on {len(beaten)} flows of the dysts catalogue. The networks beat a linear map on {beaten.sum()} of them"
 
 
+def survey_setting():
+    runs = surveyed()
+    return f"with {runs.seed.nunique()} seeds, {runs.max_steps.iloc[0]:,} steps"
+
+
 def converged():
     flows = surveyed().groupby("system").mean(numeric_only=True)
-    m, rose = flows.mean(), flows.alignment_models > flows.alignment_models_untrained
+    means = flows.mean()
+    rose = flows.alignment_models > flows.alignment_models_untrained
+
+    slow_flows = table("rates").query("divisor == 30").groupby("system").mean(numeric_only=True)
+    rose_slowly = slow_flows.alignment_models > slow_flows.alignment_models_untrained
+    by_rate = table("rates").groupby("divisor").mean(numeric_only=True)
+    on_those_flows = flows.loc[slow_flows.index].mean()
+    assert (by_rate.knn_models > by_rate.knn_models_untrained).all()
+    assert (by_rate.alignment_models < on_those_flows.alignment_models_random).all()
+    assert (by_rate.knn_models < on_those_flows.knn_models_random).all()
     return (
-        f"from {m.alignment_models_untrained:.2f} to {m.alignment_models:.2f}, and raises it on {rose.sum()} of "
-        f"{len(rose)} flows. Their share of mutual neighbours rises, from {m.knn_models_untrained:.2f} to "
-        f"{m.knn_models:.2f}. Both stay below those of random projections, {m.alignment_models_random:.2f} and "
-        f"{m.knn_models_random:.2f}."
+        f"from {means.alignment_models_untrained:.2f} to {means.alignment_models:.2f}, and raises it on {rose.sum()} "
+        f"of {len(rose)} flows. At a thirtieth of those rates it raises it on {rose_slowly.sum()} of "
+        f"{len(rose_slowly)}. Their share of mutual nearest neighbours rises at every rate, and from "
+        f"{means.knn_models_untrained:.2f} to {means.knn_models:.2f} at the tuned ones. At no rate does either score "
+        f"reach that of random projections, {means.alignment_models_random:.2f} and {means.knn_models_random:.2f}."
     )
 
 
 def slower():
-    t = table("rates").assign(error=lambda t: np.log(t.test_mse))
-    m = t.groupby("divisor").mean(numeric_only=True)
-    gain, factor = m.alignment_models - m.alignment_models_untrained, np.exp(m.error - m.error[1])
-    assert not t.diverged.any() and (m.knn_models > m.knn_models_untrained).all()
+    runs = table("rates")
+    assert not runs.diverged.any() and runs.seed.nunique() == 1
+    assert runs.lr[runs.divisor == 30].median() == pytest.approx(AUTHORS_RATE, rel=0.5)
+    gain = (runs.alignment_models - runs.alignment_models_untrained).groupby(runs.divisor).mean()
+    log_error = np.log(runs.test_mse).groupby(runs.divisor).mean()
+    factor = np.exp(log_error - log_error[1])
     return (
-        f"On {t.system.nunique()} flows, the gain in the paper's score is {gain[1]:+.2f} at the tuned rates, "
-        f"{gain[3]:+.2f} at a third of them, with {factor[3]:.2f} times the error, and {gain[10]:+.2f} at a tenth, "
-        f"with {factor[10]:.1f} times the error"
+        f"on {runs.system.nunique()} flows, training changes alignment between models by {gain[1]:z.2f} at the tuned "
+        f"rates, by {gain[3]:z.2f} at a third of them, and by {gain[30]:+.2f} at a thirtieth, which is about the "
+        f"authors' rate | one seed; the test error is {factor[3]:.2f} times as large at a third, but "
+        f"{factor[30]:.1f} times at a thirtieth"
     )
 
 
 def pushed():
-    t = table("intervention").assign(error=lambda t: np.log(t.test_mse))
-    m = t.groupby("loss")[["plain", "error"]].mean()
-    moved, factor = m.plain - m.plain.mse, np.exp(m.error - m.error.mse)
-    assert not t.diverged.any()
+    runs = table("intervention")
+    assert not runs.diverged.any()
+    alignment = runs.groupby("loss").plain.mean()
+    moved = alignment - alignment.mse
+    log_error = np.log(runs.test_mse).groupby(runs.loss).mean()
+    factor = np.exp(log_error - log_error.mse)
     return (
-        f"On {t.system.nunique()} flows, a loss that raises alignment with the state by {moved.raise_plain:.2f} gives "
-        f"{factor.raise_plain:.1f} times the error, and one that lowers it by {-moved.lower_plain:.2f} gives "
-        f"{factor.lower_plain:.1f} times. Pushing the whitened score costs accuracy both ways "
-        f"({factor.raise_whitened:.1f} and {factor.lower_whitened:.1f} times)"
+        f"On {runs.system.nunique()} flows, a loss that raises alignment with the state by {moved.raise_plain:.2f} "
+        f"gives {factor.raise_plain:.1f} times the error, and one that lowers it by {-moved.lower_plain:.2f} gives "
+        f"{factor.lower_plain:.1f} times. A loss that raises or lowers the whitened score gives "
+        f"{factor.raise_whitened:.1f} and {factor.lower_whitened:.1f} times, and one with a shuffled target "
+        f"{max(factor.shuffled_plain, factor.shuffled_whitened):.1f} times"
     )
 
 
 def lost_reservoirs():
-    diverged = table("survey").query("model == 'esn'").diverged
-    return f"{diverged.sum()} of its {len(diverged)} runs diverged"
+    reservoirs, runs = table("survey").query("model == 'esn'"), surveyed()
+    lost = reservoirs.groupby("system").diverged.all()
+    error = runs.groupby(runs.system.map(lost)).test_mse.median()
+    return (
+        f"{reservoirs.diverged.sum()} of its {len(reservoirs)} runs diverged and are left out, so it is missing on "
+        f"{lost.sum()} flows. These are the harder ones, where the networks' median error is {error[True]:.3f} "
+        f"against {error[False]:.3f}"
+    )
+
+
+def kept_reservoirs():
+    kept = table("survey").query("model == 'esn' and not diverged")
+    return f"a run that did not diverge on {kept.system.nunique()} flows"
+
+
+def reservoir_alignment():
+    reservoirs = table("survey").query("model == 'esn'")
+    return f"is {reservoirs.alignment_untrained.mean():.2f} over all {reservoirs.system.nunique()} flows"
+
+
+def survey_rates():
+    return f"Its learning rates are {surveyed().lr.min():g} to {surveyed().lr.max():g}"
 
 
 def radii():
@@ -237,7 +386,15 @@ def dropped():
 QUOTES = {
     "README.md": [
         verdicts,
+        our_questions,
         totals,
+        central_result,
+        cancelling,
+        median_rate,
+        rate_in_the_final_runs,
+        rate_in_the_sweep,
+        linear_maps,
+        survey_setting,
         folds,
         projections,
         turned,
@@ -252,7 +409,8 @@ QUOTES = {
         pushed,
         lost_reservoirs,
     ],
-    "docs/survey.md": [radii, dropped],
+    "docs/survey.md": [radii, dropped, survey_rates, kept_reservoirs, reservoir_alignment],
+    "docs/protocol.md": [our_settings, our_alignments],
     "docs/performance.md": [
         errors,
         logged,
@@ -275,18 +433,46 @@ def test_a_page_quotes_the_published_tables(page, quote):
     assert " ".join(quote().split()) in " ".join(text.split()), f"{page} should say:\n{quote()}"
 
 
-def test_the_readme_quotes_the_surveys_correlations_and_claims(notebook):
-    text, survey = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split()), notebook("14")
-    trends = survey.trends(survey.by_flow(table("survey"))).loc["the study's score"]
-    for cause, row in trends.iterrows():
-        assert f"{row.estimate:.2f} [{row.low:.2f}, {row.high:.2f}] with {cause}" in text
+@pytest.fixture(scope="module")
+def survey_quotes(notebook):
+    """The README's statistics of the survey that its notebooks compute from the tables."""
+    survey, runs = notebook("14"), table("survey")
+    trends = survey.trends(survey.by_flow(runs)).loc["the study's score"]
+    quotes = [f"{row.estimate:.2f} [{row.low:.2f}, {row.high:.2f}] with {cause}" for cause, row in trends.iterrows()]
+    quotes += [f"{row.plain:.2f} with {cause} (" for cause, row in trends.iterrows()]
+
     predicted = notebook("14b").predictions(table("dynamics").dropna(subset="model"))
     for predictor, verdict in {"alignment with the state": "does not hold", "low error": "holds"}.items():
         rows = predicted.xs(predictor, level=1)
-        assert "{:.2f}, {:.2f} and {:.2f}".format(*rows.estimate) in text and set(rows.verdict) == {verdict}
-    claims, held = map(int, re.search(r"paper's (\d+) claims about families, (\d+) carry", text).groups())
-    printed = (ROOT / "notebooks" / "14_survey.ipynb").read_text(encoding="utf-8").replace('\\"', "")
-    assert f"{claims - held} does not hold, {held} holds" in printed
+        assert set(rows.verdict) == {verdict}
+        quotes.append("{:.2f}, {:.2f} and {:.2f}".format(*rows.estimate))
+
+    claims = notebook("08").CLAIMS
+    carried = survey.carried_over(claims, runs, table("survey_pairs"), PAPER)
+    theirs, ours = carried[carried.of_the_paper], carried[~carried.of_the_paper]
+    held = theirs[theirs.verdict == "holds"]
+    before = [claims[name].parts[0].decide(value, value) for name, value in held.untrained.items()]
+    quotes.append(
+        f"Of the paper's {len(theirs)} claims about models, {len(held)} carry over**, and untrained models already "
+        f"meet the rules of {before.count('holds')} of these. Of our {len(ours)} stricter questions about models, "
+        f"{(ours.verdict == 'holds').sum()} hold."
+    )
+    return quotes
+
+
+def test_the_readme_quotes_the_surveys_correlations_and_claims(survey_quotes):
+    text = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    assert [quote for quote in survey_quotes if quote not in text] == []
+
+
+def test_the_readmes_results_hold_no_number_that_is_not_checked(survey_quotes):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    results = readme[readme.index("## Three findings") : readme.index("## Speed")]
+    results = re.sub(r"(?m)^\d\. ", "", results)  # the numbers of the list
+    unchecked = " ".join(results.split())
+    for quote in [*survey_quotes, *(quote() for quote in QUOTES["README.md"])]:
+        unchecked = unchecked.replace(" ".join(quote.split()), "")
+    assert re.findall(r".{0,30}\d.{0,30}", unchecked) == []
 
 
 def test_the_readme_example_runs(tmp_path, monkeypatch):
