@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.signal import lfilter
 
 import relalign as ra
+from relalign.data.readers import text
 from relalign.data.recordings import load_recording
 from relalign.errors import InputError
 
@@ -66,7 +67,7 @@ def test_what_pandas_reads_gives_what_its_file_gives(tmp_path):
         frame(z, time=STEP / 10, trial=TRIAL).to_csv(tmp_path / f"{name}.csv")
     files, expected = [tmp_path / "a.csv", tmp_path / "b.csv"], cka(A, B, groups=TRIAL)
     same(cka(*files), expected, "the 10 trials of 'a'")
-    same(cka(*(pd.read_csv(file, float_precision="round_trip") for file in files)), expected)
+    same(cka(*(pd.read_csv(file, **text.EXACT_FLOATS) for file in files)), expected)
     same(cka(frame(A, trial=TRIAL, time=STEP).set_index(["trial", "time"]), B), expected)
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from relalign.data.readers.table import as_text
 from relalign.data.readers.times import DATE
 from relalign.errors import InputError
 
@@ -51,14 +52,22 @@ def decimal_commas(columns: list[pd.Series], separator: str) -> bool:
 
 def to_labels(column: pd.Series, unit: str) -> tuple[np.ndarray, list[str]]:
     """Trial labels as text, with 1 and 1.0 the same; and remarks on those that are spelled nearly alike."""
-    labels = column.astype(str).str.normalize("NFC").str.strip().str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
-    usual, said = dict[str, str](), []
-    for label, rows in Counter(labels).most_common():
-        like = usual.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        if MISSING.fullmatch(label) or like != label and rows == 1:
-            place = f"{unit} {labels.index[(labels == label).argmax()]}"
-            if like == label:
-                raise InputError(f"{place} has no trial label; give every row one")
-            raise InputError(f"{place} has the trial {label!r} and others {like!r}; spell it one way")
-        said += [f"{like!r} and {label!r} count as two trials; if they are one, spell it one way"] * (like != label)
-    return labels.to_numpy(str), said[:3]
+    labels = as_text(column).str.normalize("NFC")
+    labels = labels.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
+
+    def first_place(label: str) -> str:
+        return f"{unit} {labels.index[(labels == label).argmax()]}"
+
+    usual_spellings: dict[str, str] = {}
+    remarks = []
+    for label, row_count in Counter(labels).most_common():  # so the commonest spelling becomes the usual one
+        if MISSING.fullmatch(label):
+            raise InputError(f"{first_place(label)} has no trial label; give every row one")
+        simplified = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        usual = usual_spellings.setdefault(simplified, label)
+        if label == usual:
+            continue
+        if row_count == 1:
+            raise InputError(f"{first_place(label)} has the trial {label!r} and others {usual!r}; spell it one way")
+        remarks.append(f"{usual!r} and {label!r} count as two trials; if they are one, spell it one way")
+    return labels.to_numpy(str), remarks[:3]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from relalign.data.readers import cells, roles
-from relalign.data.readers.table import Table, listing, plain_name
+from relalign.data.readers.table import Table, as_text, listing, plain_name
 from relalign.data.readers.times import MEAN_MONTH, seconds
 from relalign.errors import InputError
 
@@ -64,52 +64,95 @@ class Columns:
 
 
 def to_table(frame: pd.DataFrame, base: Table, choice: Choice, header: bool, separator: str = "") -> Table:
-    """`base` has the name and the places of the rows, and the trials if they came from an array's axis."""
-    c = Columns(frame.set_axis(base.rows, copy=False), base, header)
-    options = {"columns": choice.columns, "time": choice.time, "trial": choice.trial}
-    given = {kind: c.find(kind, value) for kind, value in options.items() if value is not None and value is not False}
-    uniform = not header and frame.dtypes.nunique() == 1 and frame.dtypes.iloc[0].kind == "f"
-    head = frame[: roles.HEAD].to_numpy() if uniform else None
-    looked_at = {
-        *(range(len(c.names)) if head is None else roles.suspects(head)),
-        *given.get("time", []),
-        *given.get("trial", []),
-    }
-    _read_text(c, sorted(looked_at), given, separator)
-    _assign(c, sorted(looked_at), given, choice)
+    """`base` has the name and the places of the rows; and the values and the trials, if they came from an array."""
+    frame = frame.copy(deep=False)  # shares the data, but the caller's frame keeps its own index
+    frame.index = pd.Index(base.rows)
+    c = Columns(frame, base, header)
+
+    given = {}  # the positions of the columns that each of the user's options names
+    for option, value in {"columns": choice.columns, "time": choice.time, "trial": choice.trial}.items():
+        if value is not None and value is not False:
+            given[option] = c.find(option, value)
+
+    # An array of floats may have thousands of columns, so only those that could be bookkeeping are examined.
+    is_float_array = not header and frame.dtypes.nunique() == 1 and frame.dtypes.iloc[0].kind == "f"
+    every_column = list(range(len(c.names)))
+    suspects = roles.suspects(frame[: roles.HEAD].to_numpy()) if is_float_array else every_column
+    looked_at = sorted({*suspects, *given.get("time", []), *given.get("trial", [])})
+
+    _read_text(c, looked_at, given, separator)
+    _assign(c, looked_at, given, choice)
     table = _bookkeeping(c, given, choice)
-    channels = given.get("columns") or [j for j in range(len(c.names)) if j not in c.roles]
+
+    channels = given.get("columns") or [j for j in every_column if j not in c.roles]
     if not channels:
         raise InputError(f"no channels beside {listing([*map(c.title, c.roles)])}; add them, or give columns=[...]")
-    for j in channels:
-        if j in looked_at and c[j].dtype.kind not in "biuf":
-            c.changed[j] = cells.to_numbers(c[j].astype(str), c.title(j), base.unit)
-    if uniform:
-        values = frame.to_numpy() if channels == list(range(len(c.names))) else frame.to_numpy()[:, channels]
-    else:
-        single = all(c[j].dtype == np.float32 for j in channels)
-        values = np.column_stack([c[j].to_numpy(np.float32 if single else float, na_value=np.nan) for j in channels])
-    aside = [f"{c.title(j)} ({SHOWN.get(c.roles[j], c.roles[j])})" for j in sorted(c.roles) if j not in channels]
+    values = _array_values(c, channels) if is_float_array else _column_values(c, channels)
     names = tuple(plain_name(str(c.names[j])) for j in channels) if header else None
-    return table.saying(*[f"set aside: {listing(aside)}"] * bool(aside), *c.said, values=values, channels=names)
+
+    set_aside = [f"{c.title(j)} ({SHOWN.get(role, role)})" for j, role in sorted(c.roles.items()) if j not in channels]
+    if set_aside:
+        table = table.saying(f"set aside: {listing(set_aside)}")
+    return table.saying(*c.said, values=values, channels=names)
+
+
+def _array_values(c: Columns, channels: list[int]) -> np.ndarray:
+    """(N, k) from a table of floats. An array that the user gave is not copied, since it may fill the memory."""
+    came_from_array = c.base.values.size > 0
+    values = c.base.values if came_from_array else c.frame.to_numpy(copy=True)  # pandas 3 makes its views read-only
+    if channels == list(range(len(c.names))):
+        return values
+    return values[:, channels]
+
+
+def _column_values(c: Columns, channels: list[int]) -> np.ndarray:
+    """(N, k) from columns of any types; float32 if they all are."""
+    columns = []
+    for j in channels:
+        column = c[j]
+        if column.dtype.kind not in "biuf":
+            column = cells.to_numbers(as_text(column), c.title(j), c.base.unit)
+        columns.append(column)
+    dtype = np.float32 if all(column.dtype == np.float32 for column in columns) else np.float64
+    return np.column_stack([column.to_numpy(dtype, na_value=np.nan) for column in columns])
 
 
 def _read_text(c: Columns, looked_at: list[int], given: dict[str, list[int]], separator: str) -> None:
-    """Turn the columns of text that hold numbers into numbers. One that the user has left out may hold anything."""
-    for j in (j for j in looked_at if c[j].dtype.kind not in "biufmM"):
-        c.changed[j] = text = c[j].astype(object).where(c[j].notna(), "").astype(str).str.strip()
-        if re.fullmatch("total|sum|mean|average", last := text.iloc[-1], re.I) and (text == last).sum() == 1:
-            raise InputError(f"{c.base.where(-1)} is a summary row ({last!r}); remove it")
-        if not text.any() and not (c.header and c.names[j] and roles.role(c.names[j]) != "index"):
+    """Turn the columns of text that hold numbers into numbers. One that the user has left out may hold anything.
+
+    From here on, a column holds numbers, or typed dates, or the text of `as_text`, whose dtype is `object`.
+    """
+    text_columns = {j for j in looked_at if c[j].dtype.kind not in "biufmM"}
+    for j in sorted(text_columns):
+        text = as_text(c[j])
+        c.changed[j] = text
+        last_cell = text.iloc[-1]
+        if re.fullmatch("total|sum|mean|average", last_cell, re.I) and (text == last_cell).sum() == 1:
+            raise InputError(f"{c.base.where(-1)} is a summary row ({last_cell!r}); remove it")
+        has_own_name = c.header and c.names[j] and roles.role(c.names[j]) != "index"
+        if (text == "").all() and not has_own_name:
             c.roles[j] = "empty"
-    labels = {*given.get("trial", []), *(j for j in looked_at if roles.role(c.names[j]) == "trial"), *c.roles}
-    numeric = [j for j in looked_at if j not in labels and (c[j].dtype != object or cells.holds_numbers(c[j]))]
-    wanted = [j for j in numeric if "columns" not in given or j in [*given["columns"], *given.get("time", [])]]
-    commas = cells.decimal_commas([c[j] for j in wanted], separator)
-    for j in (j for j in numeric if c[j].dtype == object):
+
+    numeric = []
+    for j in looked_at:
+        is_trial = j in given.get("trial", []) or roles.role(c.names[j]) == "trial"
+        if is_trial or j in c.roles:
+            continue
+        if j not in text_columns or cells.holds_numbers(c[j]):
+            numeric.append(j)
+
+    wanted = numeric
+    if "columns" in given:
+        wanted = [j for j in numeric if j in given["columns"] or j in given.get("time", [])]
+    decimal_commas = cells.decimal_commas([c[j] for j in wanted], separator)
+
+    for j in numeric:
+        if j not in text_columns:
+            continue
         is_id = c.names[j] == "" or roles.role(c.names[j]) == "index"
-        if j in wanted and not is_id or c[j].str.fullmatch(cells.NUMBER).all():
-            c.changed[j] = cells.to_numbers(c[j], c.title(j), c.base.unit, commas or j not in wanted)
+        must_be_numbers = j in wanted and not is_id  # then `to_numbers` refuses a broken cell, and names it
+        if must_be_numbers or c[j].str.fullmatch(cells.NUMBER).all():
+            c.changed[j] = cells.to_numbers(c[j], c.title(j), c.base.unit, decimal_commas or j not in wanted)
 
 
 def _assign(c: Columns, looked_at: list[int], given: dict[str, list[int]], choice: Choice) -> None:

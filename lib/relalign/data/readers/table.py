@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from relalign.errors import InputError
 
@@ -54,6 +55,16 @@ class Table:
             return self
         parts = {name: getattr(self, name) for name in ("values", "rows", "time", "trial", "ids")}
         return self.saying(shape=(), **{name: x if x is None else x[rows] for name, x in parts.items()})
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Each cell as a Python string without spaces around it, and a missing cell as "". The dtype is `object`.
+
+    The readers make all their text here, and recognise it by that dtype. `astype(str)` alone depends on the version:
+    pandas 3 gives a dtype of its own, in which missing cells stay NaN and patterns follow Arrow's rules, not Python's.
+    """
+    strings = column.astype(str).astype(object)
+    return strings.where(column.notna(), "").str.strip()
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pandas as pd
 from bs4 import UnicodeDammit
+from packaging.version import Version
 
 from relalign.data.readers.cells import MISSING, NUMBER
 from relalign.data.readers.roles import role
@@ -20,6 +21,8 @@ UNITS = re.compile(
     rf"|-|[(\[].*[)\]]|{UNIT}|(?-i:(?!NA|na))[mµμunkc]?(v|a|m|g|hz|pa)(/s\^?2?)?|rad|deg|°c?|%|a\.u\.", re.I
 )
 Lines = dict[int, str]
+# Before 3.1, pandas may get a number's last digit wrong unless asked. Since then it is exact, and warns if asked.
+EXACT_FLOATS = {"float_precision": "round_trip"} if Version(pd.__version__) < Version("3.1") else {}
 
 
 def read_lines(content: bytes) -> tuple[Lines, Lines]:
@@ -69,25 +72,49 @@ def find_separator(lines: list[str]) -> str:
 def read_frame(content: bytes, separator: str = "") -> tuple[pd.DataFrame, str, list[str]]:
     """The cells, the separator and remarks. The columns have names if there is a header, and otherwise numbers."""
     lines, comments = read_lines(content)
-    head = {n: lines[n] for n in list(lines)[:200]}
+    head = {number: lines[number] for number in list(lines)[:200]}
     separator = separator or find_separator(list(head.values()))
-    start, width, names, said = _layout({n: split(line, separator) for n, line in head.items()}, comments, separator)
-    body = {n: line.rstrip(f" \t{separator}") for n, line in lines.items() if n >= start}
-    text = "\n".join([separator.join("0" * width), *body.values()])  # the first line tells pandas the width
-    options = {"na_filter": False, "skip_blank_lines": False, "low_memory": False, "float_precision": "round_trip"}
+    head_cells = {number: split(line, separator) for number, line in head.items()}
+    start, width, names, remarks = _layout(head_cells, comments, separator)
+
+    body = {number: line.rstrip(f" \t{separator}") for number, line in lines.items() if number >= start}
+    frame = _parse(body, separator, width)
+    frame.index = pd.Index(list(body))
+    frame.columns = pd.Index(names or range(width))
+
+    lines_passed_over = max(body) - start + 1 - len(body)
+    if lines_passed_over:
+        remarks.append(f"passed over {count(lines_passed_over, 'blank or comment line')}")
+    return frame, separator, remarks
+
+
+def _parse(body: Lines, separator: str, width: int) -> pd.DataFrame:
+    """A row for each line. A line that is too short ends in empty cells, and one that is too long is refused."""
+    dummy_header = separator.join("0" * width)  # tells pandas the width
     try:
         frame = pd.read_csv(
-            io.StringIO(text), sep=r"\s+" if separator == " " else separator, skipinitialspace=True, **options
+            io.StringIO("\n".join([dummy_header, *body.values()])),
+            sep=r"\s+" if separator == " " else separator,
+            skipinitialspace=True,
+            na_filter=False,
+            skip_blank_lines=False,
+            low_memory=False,
+            **EXACT_FLOATS,
         )
-        if not isinstance(frame.index, pd.RangeIndex) or len(split(body[start], separator)) > width:
-            raise pd.errors.ParserError
     except pd.errors.ParserError:
-        n, cells = next(((n, len(c)) for n in body if len(c := split(body[n], separator)) > width), (start, width))
-        fix = "correct the line, or start it with # if it is a comment"
-        raise InputError(f"line {n} has {count(cells, 'cell')} where the table has {width}; {fix}") from None
-    if gaps := max(body) - start + 1 - len(body):
-        said.append(f"passed over {count(gaps, 'blank or comment line')}")
-    return frame.set_axis(list(body)).set_axis(names or range(width), axis=1), separator, said
+        raise _too_many_cells(body, separator, width) from None
+    # If the first line is the one that is too long, pandas does not fail: it takes the extra cells for an index.
+    if not isinstance(frame.index, pd.RangeIndex) or len(split(body[min(body)], separator)) > width:
+        raise _too_many_cells(body, separator, width)
+    return frame
+
+
+def _too_many_cells(body: Lines, separator: str, width: int) -> InputError:
+    """The error that names the first line with more cells than the table is wide."""
+    number = next((number for number, line in body.items() if len(split(line, separator)) > width), min(body))
+    cell_count = len(split(body[number], separator))
+    fix = "correct the line, or start it with # if it is a comment"
+    return InputError(f"line {number} has {count(cell_count, 'cell')} where the table has {width}; {fix}")
 
 
 def _layout(rows: dict[int, list[str]], comments: Lines, separator: str) -> tuple[int, int, list[str] | None, list]:
@@ -165,25 +192,45 @@ def _is_broken_row(cells: list[str], following: list[str]) -> bool:
 
 def read_label_cells(content: bytes, N: int) -> tuple[pd.Series, str]:
     """A label for each row, and a remark on the header. Labels may be words, so their number N helps to find it."""
-    if not (lines := read_lines(content)[0]):
+    lines, _comments = read_lines(content)
+    if not lines:
         raise InputError("no labels were found; give one label for each row")
-    first, last = lines[min(lines)], lines[max(lines)]
-    spaced = (
-        len(lines) == 1
-        or len(first.split()) == len(last.split())
-        and "trial" in map(role, {*first.split()} - {*last.split()})
-    )
-    separator = next((own for own in ";\t," if own in last), " " if spaced else "\t")
-    grid = pd.DataFrame([split(line, separator) for line in lines.values()], list(lines)).fillna("")
-    if len(grid) == 1:
-        return pd.Series(grid.iloc[0].to_numpy(), [*lines] * grid.shape[1]), ""
-    named = [(n, j) for (n, j), c in grid[:20].stack().items() if role(c) == "trial" and (grid[j] == c).sum() == 1]
-    indexed = grid.shape[1] == 2 and role(grid.iloc[0, 0] or "index") == "index"
-    if len(named) > 1 or not named and grid.shape[1] > 1 and not indexed:
+    grid = _label_grid(lines)
+    height, width = grid.shape
+    if height == 1:  # all the labels are on one line
+        return pd.Series(grid.iloc[0].to_numpy(), list(lines) * width), ""
+
+    headings = []  # the line and the column of each cell that names the trial, and is not itself a repeated label
+    for (number, j), cell in grid[:20].stack().items():
+        if role(cell) == "trial" and (grid[j] == cell).sum() == 1:
+            headings.append((number, j))
+    has_index = width == 2 and role(grid.iloc[0, 0] or "index") == "index"
+    if len(headings) > 1 or (not headings and width > 1 and not has_index):
         raise InputError("the file has several columns; name the one with the labels 'trial'")
-    column = grid[named[0][1]].loc[named[0][0] :] if named else grid.iloc[:, -1]
+    if headings:
+        number, j = headings[0]
+        column = grid[j].loc[number:]
+    else:
+        column = grid.iloc[:, -1]
+
     top, rest = column.iloc[0], column.iloc[1:]
-    word = not NUMBER.fullmatch(top) and top not in set(rest)
-    if named or indexed or word and all(_pattern(list(rest))) or len(rest) == N and (word or top == "0"):
+    top_is_lone_word = not NUMBER.fullmatch(top) and top not in set(rest)
+    word_over_numbers = top_is_lone_word and all(_pattern(list(rest)))
+    one_cell_too_many = len(rest) == N and (top_is_lone_word or top == "0")  # pandas heads an unnamed column with 0
+    if headings or has_index or word_over_numbers or one_cell_too_many:
         return rest, f"; line {column.index[0]} is the header"
     return column, ""
+
+
+def _label_grid(lines: Lines) -> pd.DataFrame:
+    """The cells of a file of labels, by line number. A label may hold spaces, so they seldom count as separators."""
+    first_line, last_line = lines[min(lines)], lines[max(lines)]
+    first_words, last_words = first_line.split(), last_line.split()
+    heading_names_trial = any(role(word) == "trial" for word in first_words if word not in last_words)
+    spaces_separate = len(lines) == 1 or (len(first_words) == len(last_words) and heading_names_trial)
+    separator = next((mark for mark in ";\t," if mark in last_line), " " if spaces_separate else "\t")
+
+    rows = [split(line, separator) for line in lines.values()]
+    width = max(len(row) for row in rows)
+    padded_rows = [row + [""] * (width - len(row)) for row in rows]
+    return pd.DataFrame(padded_rows, index=list(lines), dtype=object)

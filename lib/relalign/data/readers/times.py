@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from relalign.data.readers.table import as_text
 from relalign.errors import InputError
 
 UNIT = r"[mμun]?s|m?secs?|(milli|micro)?seconds?|min|minutes?|h|hours?|days?|utc"
@@ -18,45 +19,82 @@ DATE = re.compile(
     re.I,
 )
 DAY, MEAN_MONTH = 86400, 2629746
+# A difference takes the finer unit of its two sides, and nanoseconds reach only from 1677 to 2262.
+EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
 
 
 def seconds(column: pd.Series, title: str, unit: str) -> np.ndarray:
     """From a column of dates or clock times, typed or as text. Its index says where each is."""
+    cells = as_text(column)
     if column.dtype.kind in "mM":
-        readings, cells = [_since_1970(column)], column.astype(str)
+        readings = [_since_1970(column)]
     else:
-        cells = column.astype(str).str.strip().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+        cells = cells.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)  # a decimal comma in the seconds
         readings = _readings(cells)
-    if not (complete := [times for times in readings if not np.isnan(times).any()]):
-        row = max(int(np.isnan(times).argmax()) for times in readings)
+
+    complete = [times for times in readings if not np.isnan(times).any()]
+    if not complete:
+        row = max(int(np.isnan(times).argmax()) for times in readings)  # where the best reading fails
         problem = f"{unit} {column.index[row]}, {title} is {cells.iloc[row][:40]!r}, not a time"
         raise InputError(f"{problem}; write every time as a number or as 2024-01-31 12:00:00")
-    if any(not np.allclose(np.diff(times), np.diff(complete[0]), atol=1e-6) for times in complete):
-        complete = [
-            times for times in complete if len(times) > 12 and np.ptp(np.diff(on_calendar(np.unique(times))[0])) == 0
-        ]
-        if len(complete) != 1:  # neither reading, or both, gives even steps
-            problem = f"{cells.iloc[0]!r} in {unit} {column.index[0]} may have the day or the month first"
-            raise InputError(f"{problem}; write dates as 2024-01-31")
-    return complete[0]
+    if all(np.allclose(np.diff(times), np.diff(complete[0]), atol=1e-6) for times in complete):
+        return complete[0]
+
+    # Day first and month first both fit, and disagree. Even steps under just one of them settle it.
+    evenly_spaced = [times for times in complete if _has_even_steps(times)]
+    if len(evenly_spaced) != 1:
+        problem = f"{cells.iloc[0]!r} in {unit} {column.index[0]} may have the day or the month first"
+        raise InputError(f"{problem}; write dates as 2024-01-31")
+    return evenly_spaced[0]
+
+
+def _has_even_steps(times: np.ndarray) -> bool:
+    if len(times) <= 12:  # twelve days of one month could as well be one day of twelve months
+        return False
+    calendar_times = on_calendar(np.unique(times))[0]
+    return bool(np.ptp(np.diff(calendar_times)) == 0)
 
 
 def _readings(cells: pd.Series) -> list[np.ndarray]:
     """The seconds under each format that the first cell allows, with NaN where a cell does not fit it."""
-    if re.fullmatch(r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?|\d+ days?", first := cells.iloc[0]):
-        return [_since_1970(pd.to_timedelta(cells.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True), errors="coerce"))]
-    cells = cells.str.replace(r"^(\d{4})[- ]?[Qq]([1-4])$", lambda m: f"{m[1]}-{3 * int(m[2]) - 2:02}", regex=True)
-    cells = cells.str.replace(r"^(\d{4})M?(\d\d)$", r"\1-\2", regex=True)
-    with warnings.catch_warnings(action="ignore"):
-        orders = [True] if re.match(r"\d\d?\.", first) else [True, False]  # 01.02.2024 is in February
-        formats = [guess_datetime_format(first, dayfirst=order) or "ISO8601" for order in orders]
-        formats = ["mixed"] if re.search(MONTH, first, re.I) else ["ISO8601"] if re.match(r"\d{4}", first) else formats
-        return [_since_1970(pd.to_datetime(cells, format=form, utc=True, errors="coerce")) for form in formats]
+    first = cells.iloc[0]
+    if re.fullmatch(r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?|\d+ days?", first):  # a clock or a duration
+        with_seconds = cells.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+        return [_since_1970(pd.to_timedelta(with_seconds, errors="coerce"))]
+
+    cells = cells.str.replace(r"^(\d{4})[- ]?[Qq]([1-4])$", _first_month_of_quarter, regex=True)
+    cells = cells.str.replace(r"^(\d{4})M?(\d\d)$", r"\1-\2", regex=True)  # 1950M01 and 195001
+    readings = []
+    with warnings.catch_warnings(action="ignore"):  # pandas warns about the order of day and month; we try both
+        for date_format in _possible_formats(first):
+            dates = pd.to_datetime(cells, format=date_format, utc=True, errors="coerce")
+            if date_format == "mixed":
+                # Where it sees no year, pandas 3 puts the year 1: a spreadsheet's "Jan-20" would be the 20th day.
+                dates = dates.where(dates.dt.year != 1)
+            readings.append(_since_1970(dates))
+    return readings
+
+
+def _first_month_of_quarter(year_and_quarter: re.Match) -> str:
+    year, quarter = year_and_quarter.groups()
+    return f"{year}-{3 * int(quarter) - 2:02}"
+
+
+def _possible_formats(date: str) -> list[str]:
+    """The formats, as `pd.to_datetime` names them, in which this date may be written."""
+    if re.search(MONTH, date, re.I):
+        return ["mixed"]
+    if re.match(r"\d{4}", date):
+        return ["ISO8601"]
+    orders = [True] if re.match(r"\d\d?\.", date) else [True, False]  # 01.02.2024 is in February
+    return [guess_datetime_format(date, dayfirst=day_first) or "ISO8601" for day_first in orders]
 
 
 def _since_1970(column: pd.Series) -> np.ndarray:
-    span = column if column.dtype.kind == "m" else pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    return span.dt.total_seconds().to_numpy()
+    """Seconds since 1970 for dates, and the length in seconds for durations."""
+    are_durations = column.dtype.kind == "m"
+    durations = column if are_durations else pd.to_datetime(column, utc=True) - EPOCH
+    return durations.dt.total_seconds().to_numpy()
 
 
 def on_calendar(time: np.ndarray) -> tuple[np.ndarray, float, str]:
