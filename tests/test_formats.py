@@ -1,6 +1,9 @@
 """Calendars are even steps, and spreadsheets, Parquet, HDF5 and MATLAB's structs give the numbers that they hold."""
 
+import errno
 import struct
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -137,3 +140,69 @@ def test_differencing_keeps_to_each_trial_and_to_the_order_of_time():
     found = ra.read(table.sort_values("time", ascending=False), difference=True)
     steps = np.diff(X.reshape(2, 50, 2), axis=1)
     assert all(np.array_equal(found.values[found.trial == str(i)], steps[i]) for i in (0, 1))
+
+
+HOLD_OPEN = """
+import sys, h5py
+with h5py.File(sys.argv[1], "a", libver="latest") as file:
+    if sys.argv[2] == "streaming":
+        file.swmr_mode = True
+    print("open", flush=True)
+    sys.stdin.read()
+"""
+
+
+def save_hdf5(path, **options):
+    """X as `z`, laid out as MATLAB does if the suffix is .mat."""
+    is_matlab = path.suffix == ".mat"
+    with h5py.File(path, "w", libver="latest", userblock_size=512 if is_matlab else 0) as file:
+        file.create_dataset("z", data=X.T if is_matlab else X, **options)
+
+
+@pytest.mark.parametrize("name, mode", [("a.h5", "plain"), ("a.mat", "plain"), ("a.h5", "streaming")])
+def test_a_file_that_another_program_is_writing_is_not_called_damaged(tmp_path, name, mode):
+    path = tmp_path / name
+    save_hdf5(path)
+    command = [sys.executable, "-c", HOLD_OPEN, path, mode]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as writer:
+        assert writer.stdout.readline() == "open\n"
+        with pytest.raises(InputError, match="another program has the file open for writing; close it there"):
+            ra.read(path)
+    assert np.array_equal(ra.read(path).values, X)
+
+
+def test_a_drive_without_locks_is_named(tmp_path, monkeypatch):
+    def refuse(path):
+        raise OSError(errno.ENOLCK, "Unable to open file (unable to lock file, error message = 'No locks available')")
+
+    save_hdf5(tmp_path / "a.h5")
+    monkeypatch.setattr(h5py, "File", refuse)
+    with pytest.raises(InputError, match="set HDF5_USE_FILE_LOCKING=FALSE"):
+        ra.read(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.mat"])
+def test_a_missing_compression_filter_is_named(tmp_path, name):
+    unknown_filter = 300  # HDF5 keeps 256 to 511 for tests, so no plugin has it
+    with h5py.File(tmp_path / name, "w") as file:
+        options = {"chunks": X.shape, "compression": unknown_filter, "allow_unknown_filter": True}
+        file.create_dataset("packed", X.shape, X.dtype, **options).id.write_direct_chunk((0, 0), b"compressed")
+        file.create_dataset("skipped", data=X, **options)  # lists the filter, but was written without it
+    with pytest.raises(InputError, match="the HDF5 filter 300, which is not installed; pip install hdf5plugin"):
+        ra.read(f"{tmp_path / name}:packed")
+    assert ra.read(f"{tmp_path / name}:skipped").values.size == X.size
+
+
+def test_a_broken_chunk_under_a_known_filter_is_still_damaged(tmp_path):
+    save_hdf5(tmp_path / "a.h5", compression="gzip")
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["z"].id.write_direct_chunk((0, 0), b"not gzip")
+    with pytest.raises(InputError, match="damaged"):
+        ra.read(tmp_path / "a.h5")
+
+
+def test_a_library_that_cannot_be_imported_is_named(tmp_path, monkeypatch):
+    pd.DataFrame(X).to_excel(tmp_path / "a.xlsx")
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(InputError, match="cannot be loaded .*openpyxl.*install or upgrade it"):
+        ra.read(tmp_path / "a.xlsx")

@@ -1,6 +1,8 @@
 """Binary formats give the same numbers, unpickle nothing, and are measured before they are loaded."""
 
+import io
 import os
+import pickle
 import zipfile
 
 import h5py
@@ -36,8 +38,23 @@ WRITERS = {
 }
 
 
+def torch_reads_its_legacy_format():
+    """With `weights_only=True`, torch 2.14 does and 2.16 does not."""
+    file = io.BytesIO()
+    torch.save(torch.ones(1), file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    try:
+        torch.load(file, weights_only=True)
+    except pickle.UnpicklingError:
+        return False
+    return True
+
+
 @pytest.fixture(params=WRITERS)
 def save(request, tmp_path):
+    if request.param == "legacy.pt" and not torch_reads_its_legacy_format():
+        pytest.skip("this torch refuses the format, which has a test of its own")
+
     def save(**arrays):
         WRITERS[request.param](tmp_path / request.param, arrays)
         return str(tmp_path / request.param)
@@ -77,6 +94,14 @@ def test_a_cut_file_is_refused(save):
     os.truncate(path, os.path.getsize(path) // 2)
     with pytest.raises(InputError, match="cut short"):
         read(path)
+
+
+def test_a_legacy_file_that_torch_refuses_names_its_format(tmp_path):
+    if torch_reads_its_legacy_format():
+        pytest.skip("needs a newer torch, as in .ci/newest")
+    WRITERS["legacy.pt"](tmp_path / "legacy.pt", {"z": X})
+    with pytest.raises(InputError, match="legacy format.*save it again"):
+        read(tmp_path / "legacy.pt")
 
 
 def test_the_limit_is_judged_from_the_header_alone(tmp_path):

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from relalign.data.readers.table import MAX_VALUES, check_size, listing
+from relalign.data.readers.table import MAX_VALUES, check_size, listing, printable
 from relalign.errors import InputError
 
 MATLAB_NUMBERS = {"double", "single", "logical", "sparse"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
@@ -31,18 +31,34 @@ def load(path: Path, key: str | None) -> tuple[Any, str, list[str]]:
     try:
         entries = FORMATS[path.suffix.lower()](path)
         key = _choose(entries, path, key)
-        kind, shape, load = entries[key]
-        if load is None:
+        entry = entries[key]
+        if entry.load is None:
             what = repr(key) if key else "the content"
-            raise InputError(f"{what} is of type {kind}, which is not read; save a plain array of numbers")
-        check_size(math.prod(shape))
-        return load(), key, [name for name in entries if name != key]
+            raise InputError(f"{what} is of type {entry.kind}, which is not read; save a plain array of numbers")
+        check_size(math.prod(entry.shape))
+        other_keys = [name for name in entries if name != key]
+        return entry.load(), key, other_keys
     except (InputError, PermissionError):
         raise
     except MemoryError:
         raise InputError("the array does not fit in memory; save a subset of the rows") from None
-    except Exception as error:  # each library has its own errors for a damaged file
-        raise InputError(f"damaged, cut short or not a {path.suffix} file; save it again") from error
+    except Exception as error:  # each library has its own errors
+        raise InputError(_why_unreadable(path, error)) from error
+
+
+def _why_unreadable(path: Path, error: Exception) -> str:
+    """The cause and the fix. A file is called damaged only when the fault is not known to lie elsewhere."""
+    message = printable(str(error))
+    if isinstance(error, ImportError):
+        return f"the library that reads {path.suffix} files cannot be loaded ({message}); install or upgrade it"
+    # HDF5 raises a plain OSError for most failures, so only its words tell them apart.
+    if isinstance(error, BlockingIOError) or "file is already open for write" in message:
+        fix = "close it there and try again; if that program has crashed, run HDF5's `h5clear -s` on the file"
+        return f"another program has the file open for writing; {fix}"
+    if "unable to lock file" in message:
+        fix = "close it in other programs, or on a network drive set HDF5_USE_FILE_LOCKING=FALSE"
+        return f"the file cannot be locked for reading; {fix}"
+    return f"damaged, cut short or not a {path.suffix} file; save it again"
 
 
 def _choose(entries: Mapping[str, Entry], path: Path, key: str | None) -> str:
@@ -138,32 +154,59 @@ def _hdf5(path: Path, matlab: bool = False) -> dict[str, Entry]:
     import h5py
     from scipy.sparse import csc_array
 
-    def load(name: str, sparse: tuple[int, ...] = ()) -> Any:
+    def load_dense(name: str) -> np.ndarray:
         with h5py.File(path) as file:
-            if sparse:
-                return _from_matlab(csc_array(tuple(file[name][part][()] for part in ("data", "ir", "jc")), sparse))
-            values = file[name][()]
+            values = _hdf5_values(file[name])
         return _from_matlab(values.T) if matlab else values
 
-    def note(name: str, item: Any) -> None:
-        if name.startswith("#") or "MATLAB_sparse" in item.parent.attrs:
+    def load_sparse(name: str, shape: tuple[int, int]) -> np.ndarray:
+        with h5py.File(path) as file:
+            values = _hdf5_values(file[name]["data"])
+            row_indices = _hdf5_values(file[name]["ir"])
+            column_starts = _hdf5_values(file[name]["jc"])
+        return _from_matlab(csc_array((values, row_indices, column_starts), shape))
+
+    def add_entry(name: str, item: Any) -> None:
+        if name.startswith("#") or "MATLAB_sparse" in item.parent.attrs:  # MATLAB's own records
             return
-        key, kind = name.replace("/", "."), np.asarray(item.attrs.get("MATLAB_class", "double")).astype(str).item()
         if "pandas_type" in item.attrs:
             raise InputError("pandas' own HDF5 layout holds pickles, and is not read; save the table with to_parquet")
+        key = name.replace("/", ".")
+        matlab_class = np.asarray(item.attrs.get("MATLAB_class", "double")).astype(str).item()
         if "MATLAB_sparse" in item.attrs:
             shape = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
-            entries[key] = Entry(kind, shape, partial(load, name, shape))
+            entries[key] = Entry(matlab_class, shape, partial(load_sparse, name, shape))
         elif isinstance(item, h5py.Dataset):
-            plain = kind in MATLAB_NUMBERS and item.dtype.kind in "biufcV" and not item.attrs.get("MATLAB_empty")
-            entries[key] = Entry(
-                kind if matlab else item.dtype.name, item.shape or (), partial(load, name) if plain else None
-            )
+            holds_numbers = matlab_class in MATLAB_NUMBERS and item.dtype.kind in "biufcV"
+            is_readable = holds_numbers and not item.attrs.get("MATLAB_empty")
+            kind = matlab_class if matlab else item.dtype.name
+            entries[key] = Entry(kind, item.shape or (), partial(load_dense, name) if is_readable else None)
 
     entries: dict[str, Entry] = {}
     with h5py.File(path) as file:
-        file.visititems(note)
+        file.visititems(add_entry)
     return entries
+
+
+def _hdf5_values(dataset: Any) -> np.ndarray:
+    """All of an h5py dataset, or the name of the compression filter that is missing to read it."""
+    from h5py.h5z import filter_avail
+
+    try:
+        return dataset[()]
+    except OSError as error:
+        # Only a failure shows that a filter is needed: the writer may have listed one and skipped it.
+        properties = dataset.id.get_create_plist()
+        for position in range(properties.get_nfilters()):
+            number, _flags, _options, name = properties.get_filter(position)
+            if filter_avail(number):
+                continue
+            short_name = printable(name.decode(errors="replace")).partition(";")[0]  # many go on with a web address
+            title = f"{number} ({short_name[:60]})" if short_name else str(number)
+            problem = f"it is compressed with the HDF5 filter {title}, which is not installed"
+            fix = "pip install hdf5plugin and set HDF5_PLUGIN_PATH to its folder `plugins`, or save the file with gzip"
+            raise InputError(f"{problem}; {fix}") from error
+        raise
 
 
 def _excel(path: Path) -> dict[str, Entry]:
@@ -208,10 +251,14 @@ def _pt(path: Path) -> dict[str, Entry]:
     try:
         with warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
-    except pickle.UnpicklingError:
-        raise InputError(
-            "the file holds more than tensors, and is not unpickled; save a tensor or a dict of tensors"
-        ) from None
+    except pickle.UnpicklingError as error:
+        if "not in the zipfile format" in str(error):  # newer versions of torch refuse it, whatever it holds
+            problem = "the file is damaged, or in torch's legacy format, which this torch no longer reads safely"
+            fix = "if you trust it, load it with torch.load(..., weights_only=False) and save it again"
+        else:
+            problem = "the file holds more than tensors, and is not unpickled"
+            fix = "save a tensor or a dict of tensors"
+        raise InputError(f"{problem}; {fix}") from None
     return dict(walk(content, ""))
 
 
