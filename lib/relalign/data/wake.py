@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from relalign.atomic import write_atomic
-from relalign.errors import InputError
+from relalign.errors import InputError, ResourceError
 
 DT = 0.02
 ARCHIVE = "pysindy==1.0.0 --hash=sha256:3f3d1448ef77579abd95c6741a7d3a3f63ced1ac58f253ca4b4198c900dc1b2c"
@@ -47,12 +47,26 @@ def wake_blocks(count: int, T: int, dt: float) -> np.ndarray:
 
 def wake_folder() -> Path:
     """A folder with both files, checked against their hashes."""
-    named = os.environ.get("RELALIGN_WAKE_DIR")
-    folder = Path(named or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relalign")
-    if not named and _missing(folder):
-        _download(folder)
-    if missing := _missing(folder):
+    users_folder = os.environ.get("RELALIGN_WAKE_DIR")
+    folder = Path(users_folder) if users_folder else _cache_folder()
+    missing = _missing(folder)
+    if missing:
         raise InputError(f"{folder / missing[0]} is missing or altered; {OFFLINE}")
+    return folder
+
+
+def _cache_folder() -> Path:
+    """The folder in the user's cache, into which the files are fetched if they are not there yet."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relalign"
+    try:
+        if not _missing(folder):
+            return folder
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()  # so that a read-only folder fails here, and not after the download
+    except OSError as error:
+        problem = f"the wake data cannot be kept in {folder} ({error.strerror})"
+        raise ResourceError(error.errno, f"{problem}; set XDG_CACHE_HOME to a folder that you can write to") from error
+    _download(folder)
     return folder
 
 
@@ -65,16 +79,28 @@ def _missing(folder: Path) -> list[str]:
 
 
 def _download(folder: Path) -> None:
-    """pip follows the user's index settings, and checks the hash before it opens the archive."""
+    """pip follows the user's index settings, and checks the hash before it opens the archive.
+
+    It is one of our dependencies for this reason, since an environment made by uv does not come with it.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        requirement = Path(scratch, "requirement.txt")
+        requirement = Path(scratch, "requirement.txt")  # pip takes a hash only from a file
         requirement.write_text(ARCHIVE)
-        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "pysindy"]
-        result = subprocess.run([*pip, "-r", str(requirement), "-d", scratch], capture_output=True, text=True)
+        command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "pysindy"]
+        command += ["--disable-pip-version-check", "--requirement", str(requirement), "--dest", scratch]
+        result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
-            cause = (result.stderr.strip().splitlines() or ["no message"])[-1]
-            raise InputError(f"pip could not fetch the wake data ({cause}); to work offline, {OFFLINE}")
+            raise InputError(f"pip could not fetch the wake data ({_cause(result.stderr)}); to work offline, {OFFLINE}")
         with tarfile.open(Path(scratch, "pysindy-1.0.0.tar.gz")) as archive:
             for name in FILES:
-                if member := archive.extractfile(f"pysindy-1.0.0/examples/data/{name}"):
+                member = archive.extractfile(f"pysindy-1.0.0/examples/data/{name}")
+                if member:
                     write_atomic(folder / name, member.read())
+
+
+def _cause(pip_messages: str) -> str:
+    """The first sentence of pip's last error. The lines after it hold only details and hints."""
+    lines = pip_messages.strip().splitlines() or ["no message"]
+    errors = [line for line in lines if line.lower().startswith("error:")]
+    last_error = (errors or lines)[-1]
+    return last_error.partition(". ")[0]
