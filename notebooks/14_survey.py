@@ -95,9 +95,10 @@ TUNING = ("Rossler", "Halvorsen", "SprottB")
 
 
 def candidates(model: str) -> list[dict]:
-    space = {
-        k: values[:1] if k in ("width", "k", "dropout") else values for k, values in study.search_space(model).items()
-    }
+    space = {}
+    for name in study.hyperparameters(model):
+        values = study.search_space(model)[name]
+        space[name] = values[:1] if name in ("width", "k", "dropout") else values
     first, *others = (dict(zip(space, values, strict=True)) for values in product(*space.values()))
     count = study.settings.trials * (2 if model == "esn" else 1)
     return [first, *(others[i] for i in sorted(np.random.default_rng(0).permutation(len(others))[: count - 1]))]

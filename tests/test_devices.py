@@ -209,7 +209,6 @@ def test_with_device_cpu_a_notebook_trains_on_the_cpu_beside_a_gpu(machine, lab,
         lab.run(number, device="cpu")
 
 
-@pytest.mark.xfail(strict=True, reason="Study._other_grid resolves the profile with its own device, which is auto")
 def test_printing_a_study_on_the_cpu_does_not_try_the_gpu(machine, tmp_path):
     started_by = machine("working")
     print(Study("smoke", tmp_path, {"device": "cpu"}))

@@ -161,3 +161,9 @@ def test_paths(tmp_path):
     for name, message in [("b.npz:z", "no such file"), ("a.pkl", "not read")]:
         with pytest.raises(InputError, match=message):
             read(f"{tmp_path}/{name}")
+
+
+def test_a_key_longer_than_a_file_name_is_found(tmp_path):
+    key = "я" * 150
+    np.savez(tmp_path / "k.npz", **{key: np.eye(3), "other": np.ones((3, 3))})
+    assert np.array_equal(read(f"{tmp_path / 'k.npz'}:{key}").values, np.eye(3))

@@ -26,6 +26,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from relalign.engine.devices import choose_device
 from relalign.engine.keys import job_keys, trainer_key
 from relalign.errors import InputError, ResourceError, blame
 from relalign.fast import cuda, make_trainer
@@ -51,6 +52,7 @@ class CannotTravel(Exception):
 def train_slice(work: Work, device: str, seconds: float) -> dict[str, State]:
     """Advance runs for about `seconds`, and return the states of those that moved."""
     if device == "cuda":
+        choose_device("cuda")  # a cluster's worker may have a card that this torch cannot use
         with seeded(0), torch.random.fork_rng(devices=[torch.cuda.current_device()]):
             return dict(cuda.interleave(work, seconds))
     states = {}

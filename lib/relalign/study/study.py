@@ -275,7 +275,7 @@ class Study:
     def _other_grid(self) -> str:
         """A system or model that the definition cells have gained or lost since the training."""
         for kind in sorted({"systems", "models"} - self.changes.keys() - self._record.get("changes", {}).keys()):
-            defined = getattr(define.resolve(self.profile, {}), kind)
+            defined = getattr(define.resolve(self.profile, {"device": "cpu"}), kind)
             if new := sorted(set(defined) ^ set(self._record.get("parameters", {}).get(kind, defined))):
                 return f"{kind} ({new[0]})"
         return ""

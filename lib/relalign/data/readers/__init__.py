@@ -185,10 +185,10 @@ def read_labels(source: str, N: int) -> tuple[np.ndarray, str]:
 def split_source(source: str) -> tuple[Path, str | None]:
     """The path and the key of "path:key". A colon within a path, as in C:\\data, is part of the path."""
     whole = Path(source).expanduser()
-    if not whole.exists():
+    if not os.path.exists(whole):  # unlike Path.exists, it does not fail on a long key
         for colon in (i for i, character in enumerate(source) if character == ":"):
             path = Path(source[:colon]).expanduser()
-            if colon and (path.exists() or path.suffix.lower() in SUFFIXES):
+            if colon and (os.path.exists(path) or path.suffix.lower() in SUFFIXES):
                 return path, source[colon + 1 :] or None
     return whole, None
 
