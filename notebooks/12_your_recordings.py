@@ -100,7 +100,14 @@ choices = {"mlp": {"k": 32}, "gru": {"k": 32}, "transformer": {"k": 32}, "esn": 
 steps = 30 if profile == "smoke" else 100
 brief = {"L": L, "H": H, "batch": 32, "steps_per_epoch": steps, "max_epochs": 3, "loss": "mse"}
 brief["device"] = "cpu"  # runs this short gain nothing from a GPU
-runs = {model: ra.train(model, data, **choices[model], **brief) for model in choices}
+runs = {}
+for model, options in choices.items():
+    try:
+        runs[model] = ra.train(model, data, **options, **brief)
+    except InputError as refusal:  # on a signal that cannot be forecast, a model may learn nothing
+        print(f"Left out: {refusal}")
+if not runs:
+    raise InputError("no model learnt anything; check above that the recording was read as you meant it")
 windows = sample_windows(data.test, L, H)
 
 simple = {"persistence_mse": persistence_mse(windows), "linear_mse": linear_mse(data, L, H)}
@@ -125,8 +132,8 @@ assert recording or errors.test_mse.min() < simple["linear_mse"]
 
 # %%
 reference = "observed state" if data.delays == 1 else f"delay embedding of {data.delays}"
-spaces = {plots.label(model): run.latents for model, run in runs.items() if not run.diverged}
-spaces |= {"raw window": windows.past.flatten(1), reference: runs["mlp"].scorer.true}
+spaces = {plots.label(model): run.latents for model, run in runs.items()}
+spaces |= {"raw window": windows.past.flatten(1), reference: next(iter(runs.values())).scorer.true}
 result = ra.compare({name: ra.read(z, raw=True) for name, z in spaces.items()}, groups=windows.trial, metrics="cosine")
 table = result.table
 

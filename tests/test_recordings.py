@@ -147,7 +147,8 @@ def test_figure_1_gets_every_peak_of_a_fast_oscillation(notebook):
 
 
 def test_the_notebooks_take_the_readers_own_files(lab, tmp_path):
-    for name, x in {"a": noise(600, 2), "b": np.tanh(noise(600, 2))}.items():
+    signal = noise(600, 2) + np.sin(np.arange(600) / 3)[:, None]
+    for name, x in {"a": signal, "b": np.tanh(signal)}.items():
         pd.DataFrame(x).to_csv(tmp_path / f"{name}.csv")
     lab.edit("11", "files = []", f"files = {[str(tmp_path / name) for name in ('a.csv', 'b.csv')]}")
     assert lab.run("11").result.table.query("metric == 'cka'").score.item() > 0.9
