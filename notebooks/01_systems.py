@@ -33,9 +33,9 @@ import numpy as np
 import pandas as pd
 
 import relalign as ra
-from relalign.data import dynamics
-from relalign.data.dynamics import Rule, integrate
 from relalign.study import Study, plots
+from relalign.systems import equations
+from relalign.systems.equations import Rule, integrate
 
 study = Study(profile, out, changes, fresh=True)
 print(study)
@@ -75,7 +75,7 @@ define.systems(
 # and SciPy's Runge-Kutta method turns it into states at even times.
 
 # %%
-plots.source(dynamics.lorenz, integrate)
+plots.source(equations.lorenz, integrate)
 
 # %% [markdown]
 # The Hopf system can be solved on paper, which gives a check. At the paper's $\mu = 0$ its radius obeys
@@ -84,7 +84,7 @@ plots.source(dynamics.lorenz, integrate)
 # describes one. Set `"mu": 1` above to have it.
 
 # %%
-radius = np.linalg.norm(integrate(dynamics.hopf, [2, 0], T=4, dt=1), axis=1)
+radius = np.linalg.norm(integrate(equations.hopf, [2, 0], T=4, dt=1), axis=1)
 print("radius at t = 0, 1, 2, 3:", radius.round(6))
 assert np.allclose(radius[[1, 3]], [2 / 3, 2 / 5])
 
@@ -151,9 +151,9 @@ rng, n = np.random.default_rng(0), 20
 gentle = np.vstack([np.radians(rng.uniform(-20, 20, (2, n))), rng.uniform(-1, 1, (2, n))])
 wild = rng.uniform(-np.pi, np.pi, (4, n))
 cases = {  # field, starting states, the exponent that the paper quotes
-    "lorenz": (dynamics.lorenz, rng.uniform(-20, 20, (3, n)), 0.91),
-    "double_pendulum": (dynamics.double_pendulum, gentle, 1.5),
-    "double_pendulum_chaotic": (dynamics.double_pendulum, wild, 1.5),
+    "lorenz": (equations.lorenz, rng.uniform(-20, 20, (3, n)), 0.91),
+    "double_pendulum": (equations.double_pendulum, gentle, 1.5),
+    "double_pendulum_chaotic": (equations.double_pendulum, wild, 1.5),
 }
 exponents = {name: lyapunov(field, start) for name, (field, start, _) in cases.items()}
 
@@ -183,7 +183,7 @@ fig, axes = plt.subplots(2, 2, figsize=(8, 3.6), sharex=True)
 for column, (name, (seed, warmup)) in zip(axes.T, draws.items(), strict=True):
     data = ra.load_system("skew_product", seed, warmup=warmup, n=2)
     x = (data.train * data.std + data.mean).numpy()
-    field, _ = dynamics.draw_skew_product(np.random.default_rng(seed))
+    field, _ = equations.draw_skew_product(np.random.default_rng(seed))
     exponents[name] = lyapunov(field, x[:1, -1].T.astype(float), duration=25)
     column[0].plot(x[..., 0].T, lw=0.8)
     column[1].plot(x[..., 3].T, lw=0.8)
@@ -196,7 +196,7 @@ assert exponents["skew_product"] < 0.2 and exponents[name] > 0.4
 # an orbit, and its state hops from one side of the mean to the other at every step.
 
 # %%
-orbit = dynamics.iterate(dynamics.logistic_map, 0.3, 5000)[1000:, 0]
+orbit = equations.iterate(equations.logistic_map, 0.3, 5000)[1000:, 0]
 exponents["logistic_map"] = np.log(np.abs(3.57 * (1 - 2 * orbit)))
 assert 0 < exponents["logistic_map"].mean() < 0.02 and (np.diff(orbit > orbit.mean())).all()
 
@@ -213,7 +213,7 @@ assert 0 < exponents["logistic_map"].mean() < 0.02 and (np.diff(orbit > orbit.me
 def energy_drift(states: np.ndarray) -> np.ndarray:
     """(n, T, 4) -> (n, T): the change in energy since the start, relative to the energy above rest."""
     a, b, u, v = np.moveaxis(states, -1, 0)
-    E = u**2 + v**2 / 2 + u * v * np.cos(a - b) + dynamics.G * (2 * (1 - np.cos(a)) + (1 - np.cos(b)))
+    E = u**2 + v**2 / 2 + u * v * np.cos(a - b) + equations.G * (2 * (1 - np.cos(a)) + (1 - np.cos(b)))
     return np.abs(E / E[:, :1] - 1)
 
 
@@ -224,7 +224,7 @@ for (name, start), colour in zip({"±20°": gentle, "±π": wild}.items(), ["C0"
         ("SciPy's default", {"rtol": 1e-3, "atol": 1e-6}, ":"),
         ("our", {}, "-"),
     ]:
-        drift = energy_drift(integrate(dynamics.double_pendulum, start, T=500, dt=0.01, **options)).max(0)
+        drift = energy_drift(integrate(equations.double_pendulum, start, T=500, dt=0.01, **options)).max(0)
         drifts[name, tolerances] = drift.max()
         ax.semilogy(0.01 * np.arange(1, 500), drift[1:], style, color=colour, label=f"{name}, {tolerances} tolerances")
         assert (drift.max() < 1e-6) == (tolerances == "our")

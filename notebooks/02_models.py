@@ -38,10 +38,10 @@ import pandas as pd
 import torch
 
 import relalign as ra
-from relalign.data import sample_windows
-from relalign.engine.checks import check_jobs
+from relalign._runtime.engine.checks import check_jobs
 from relalign.models import MODELS, PAPER_MODELS, Forecaster, mlp, recurrent, transformer
 from relalign.study import Study, plots
+from relalign.systems import sample_windows
 
 study = Study(profile, out, changes, fresh=True)
 print(study)
@@ -103,7 +103,7 @@ pd.DataFrame(sizes).T
 # ## Three families
 #
 # What follows is the code that trains. Faster versions stand in for a part only as long as nobody has changed it
-# ([notebook 13](13_speed.ipynb)). An **MLP** sees the window as one flat vector.
+# ([notebook 13](your_work/13_speed.ipynb)). An **MLP** sees the window as one flat vector.
 
 # %%
 plots.source(mlp.mlp, mlp.MLPEncoder, mlp.MLPDecoder)

@@ -39,14 +39,14 @@ import pandas as pd
 import torch
 
 import relalign as ra
-from relalign.data import Dataset, in_batches, sample_windows
-from relalign.engine.workers import one_thread
-from relalign.fast import make_trainer
+from relalign._runtime.engine.workers import one_thread
+from relalign._runtime.fast import make_trainer
 from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, SEARCHES, Config
 from relalign.study import Study, plots
 from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
 from relalign.study.latents import Latents
+from relalign.systems import Dataset, in_batches, sample_windows
 from relalign.training import Job, batches, learning_rate
 
 study = Study(profile, out, changes, fresh=True)

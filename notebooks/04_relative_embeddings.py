@@ -62,9 +62,9 @@ print(study)
 # %% tags=["definition"]
 from torch import Tensor
 
-from relalign.data import draw_anchors
 from relalign.relative import unit, zscore
 from relalign.study import define
+from relalign.systems import draw_anchors
 
 
 def normalize(z: Tensor) -> Tensor:  # (N, k) -> (N, k)
@@ -142,7 +142,7 @@ try_out(paper=PAPER, defined=method)
 # %% [markdown]
 # For the paper's method, two rows are warnings. Cosines ignore rotations, but the z-scoring before them does not:
 # turning a flat cloud changes its score. And two slowly drifting series score well without having anything in common,
-# because each is similar to itself at nearby times. `ra.compare` ([notebook 11](11_your_latents.ipynb)) has a
+# because each is similar to itself at nearby times. `ra.compare` ([notebook 11](your_work/11_your_latents.ipynb)) has a
 # whitening option for the first and a valid null for the second.
 #
 # ## Two trained models

@@ -167,8 +167,8 @@ summary.reindex(index=cells.system.unique(), columns=["same model", "same family
 
 # %% [markdown]
 # Read each row from left to right. A drop from "same family" to "other family" is the family structure that the
-# paper reports; [notebook 08](08_claims.ipynb) tests it with intervals. [Notebook 07](07_figures.ipynb) draws the
-# heatmaps of the paper's systems.
+# paper reports; [notebook 08](claims/08_claims.ipynb) tests it with intervals. [Notebook 07](07_figures.ipynb) draws
+# the heatmaps of the paper's systems.
 #
 # ## Your turn: another metric
 #

@@ -161,8 +161,8 @@ print(*(f"{m}: {sd:.3f}" for m, sd in shared.query("K in (2, 8, 16, 80)").groupb
 # %% [markdown]
 # A disjoint score near 0 shows that the anchors must be shared. It does not show that a shared score is more than
 # chance: unrelated random walks also score 0 with disjoint anchors, and high with shared ones
-# ([notebook 04](04_relative_embeddings.ipynb)). [Notebook 08](08_claims.ipynb) repeats the ablation on every system,
-# and [08e](08e_calibration.ipynb) calibrates a null that is valid.
+# ([notebook 04](04_relative_embeddings.ipynb)). [Notebook 08](claims/08_claims.ipynb) repeats the ablation on every
+# system, and [08e](claims/08e_calibration.ipynb) calibrates a null that is valid.
 #
 # ## Your turn: anchors chosen with care
 #

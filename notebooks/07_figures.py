@@ -20,8 +20,8 @@
 # **What do the paper's eight figures look like when the study is run again?**
 #
 # Each is drawn from the tables of notebooks 03 to 06, so nothing here trains. A family of models has one hue, and a
-# propagator one shade and marker, in every figure. [Notebook 08](08_claims.ipynb) says which of the paper's claims
-# they support. A folder of format 1 lacks the paths and the untrained scores, and is drawn without them.
+# propagator one shade and marker, in every figure. [Notebook 08](claims/08_claims.ipynb) says which of the paper's
+# claims they support. A folder of format 1 lacks the paths and the untrained scores, and is drawn without them.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own

@@ -15,10 +15,8 @@ import pytest
 import torch
 from filelock import FileLock
 
-from relalign import models, notices, pairs, relative, training
-from relalign.cli import runner
-from relalign.data import systems
-from relalign.study import define
+from relalign._runtime import pairs
+from relalign._runtime.cli import runner
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 torch.set_num_threads(1)
@@ -27,19 +25,6 @@ plt.switch_backend("agg")
 
 def pytest_collection_finish():
     gc.freeze()  # spares every later collection the objects of the libraries
-
-
-@pytest.fixture(autouse=True)
-def registries():
-    """Whatever a test defines ends with it."""
-    tables = [models.MODELS, models.SEARCHES, models.FAMILIES, training.LOSSES, relative.METHODS, systems.SYSTEMS]
-    before = [(table, dict(table)) for table in (*tables, vars(define.current))]
-    yield
-    for table, entries in before:
-        table.clear()
-        table.update(entries)
-    notices.ALREADY_SAID.clear()
-    plt.close("all")
 
 
 @pytest.fixture(scope="session")
@@ -69,7 +54,7 @@ def notebook():
 
     @functools.cache
     def load(number):
-        [path] = NOTEBOOKS.glob(f"{number}_*.py")
+        [path] = NOTEBOOKS.rglob(f"{number}_*.py")
         module = ast.parse(path.read_text(encoding="utf-8"))
         module.body = [node for node in module.body if is_definition(node)]
         names = {"__name__": "__main__"}
@@ -90,19 +75,19 @@ class Lab:
         shutil.copytree(NOTEBOOKS, self.notebooks, ignore=shutil.ignore_patterns("*.ipynb", ".*"))
 
     def edit(self, number, old, new):
-        [path] = self.notebooks.glob(f"{number}_*.py")
+        [path] = self.notebooks.rglob(f"{number}_*.py")
         assert old in (text := path.read_text(encoding="utf-8"))
         path.write_text(text.replace(old, new), encoding="utf-8")
 
     def define(self, number, source):
         """Append a definition cell of the reader's own."""
-        [path] = self.notebooks.glob(f"{number}_*.py")
+        [path] = self.notebooks.rglob(f"{number}_*.py")
         with path.open("a", encoding="utf-8") as file:
             file.write(f'\n# %% tags=["definition"]\n{source}\n')
 
     def run(self, number, profile="smoke", until="## Did they learn", **changes):
         """Gives the notebook's names. It stops before the first cell that holds `until`."""
-        [path] = self.notebooks.glob(f"{number}_*.py")
+        [path] = self.notebooks.rglob(f"{number}_*.py")
         names = {"__name__": "__main__"}
         for cell in jupytext.read(path).cells:
             if until in cell.source:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from relalign.fast import cuda, cuda_lane, cuda_rehearsal, guard, launches
+from relalign._runtime.fast import cuda, cuda_lane, cuda_rehearsal, guard, launches
 from relalign.training import Trainer
 
 aten = torch.ops.aten

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import relalign as ra
-from relalign import pairs
+from relalign._runtime import pairs
 from relalign.models import BUILT_IN
 from relalign.study import Study
 

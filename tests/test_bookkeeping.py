@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.signal import lfilter
 
 import relalign as ra
-from relalign.data.readers import text
-from relalign.data.recordings import load_recording
 from relalign.errors import InputError
+from relalign.toolkit.readers import text
+from relalign.toolkit.recordings import load_recording
 
 N = 200
 RNG = np.random.default_rng(0)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from relalign.data.catalogue import Flow, Unusable, flow_names, select_flows, separate
 from relalign.errors import InputError
 from relalign.study.survey import flow_data, lyapunov_time
+from relalign.systems.catalogue import Flow, Unusable, flow_names, select_flows, separate
 
 
 def test_shares_of_the_catalogue_cover_it_once():

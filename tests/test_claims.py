@@ -9,14 +9,14 @@ import pytest
 import torch
 
 import relalign as ra
-from relalign.data import make_dataset
-from relalign.engine import store
+from relalign._runtime.engine import store
 from relalign.grid import train
 from relalign.models import Config
 from relalign.relative import PAPER, Method, Scorer
 from relalign.study import Study, forcing, measures
 from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs, probe
 from relalign.study.latents import Latents
+from relalign.systems import make_dataset
 from relalign.training import Job
 
 NUMBERS = ("alignment_true", "alignment_untrained", "test_mse", "persistence_mse", "linear_mse")

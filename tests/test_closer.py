@@ -7,7 +7,7 @@ from scipy.stats import ttest_1samp, ttest_ind
 
 from relalign import compare
 from relalign.errors import InputError
-from relalign.similarity.estimates import Estimate
+from relalign.toolkit.similarity.estimates import Estimate
 
 GROUPS = np.arange(200) // 10
 RNG = np.random.default_rng(0)

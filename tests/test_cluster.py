@@ -10,9 +10,9 @@ import pytest
 from distributed import LocalCluster
 from test_training import assert_same, job
 
-from relalign.engine import grid
-from relalign.engine.grid import train
-from relalign.engine.workers import connect
+from relalign import grid
+from relalign._runtime.engine.workers import connect
+from relalign.grid import train
 from relalign.models import MODELS
 from relalign.training import Trainer
 

@@ -17,8 +17,8 @@ import psutil
 import pytest
 import torch
 
-from relalign import cli
-from relalign.cli import compare_command, execute, runner
+from relalign._runtime import cli
+from relalign._runtime.cli import compare_command, execute, runner
 from relalign.study import Study
 from relalign.study.ledger import Ledger
 
@@ -69,7 +69,7 @@ def test_bad_input_is_one_line_before_any_kernel_starts(flags, message, tmp_path
 
 def test_help_and_a_bad_flag_load_no_large_library():
     script = (
-        "import sys; from relalign.cli import main\n"
+        "import sys; from relalign._runtime.cli import main\n"
         "for sys.argv[1:] in ['run', '-p', 'seed', '3'], ['run', '--only', '77'], ['compare']: assert main() == 2\n"
         "assert not {'torch', 'numpy', 'pandas'} & sys.modules.keys()"
     )
@@ -168,8 +168,8 @@ def test_the_time_limit_stops_the_command(tmp_path):
 
 DIES_AT_THE_LIMIT = """
 import sys, threading, time
-from relalign import cli
-from relalign.cli import execute
+from relalign._runtime import cli
+from relalign._runtime.cli import execute
 
 killed = threading.Event()
 execute.stop_children = lambda: (killed.set(), time.sleep(3))

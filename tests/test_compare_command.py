@@ -10,10 +10,10 @@ import pytest
 from matplotlib.image import imread
 from scipy.io import savemat
 
-from relalign.cli import compare_command
-from relalign.cli.flags import make_parser
+from relalign._runtime.cli import compare_command
+from relalign._runtime.cli.flags import make_parser
 from relalign.errors import InputError
-from relalign.similarity.comparison import compare
+from relalign.toolkit.similarity.comparison import compare
 
 Z, OTHER = np.random.default_rng(0).normal(size=(2, 120, 3))
 TRIAL, TIME = np.divmod(np.arange(120), 12)

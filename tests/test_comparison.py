@@ -10,9 +10,9 @@ import torch
 from scipy.signal import lfilter
 
 from relalign.errors import InputError
-from relalign.similarity import resampling
-from relalign.similarity.comparison import compare, compare_keeping_invalid, point_scores
-from relalign.similarity.metrics import METRICS
+from relalign.toolkit.similarity import resampling
+from relalign.toolkit.similarity.comparison import compare, compare_keeping_invalid, point_scores
+from relalign.toolkit.similarity.metrics import METRICS
 
 MIX = np.random.default_rng(0).normal(size=(5, 8)) / 5**0.5
 MIXED = [(1, 3), (0.2, 5), (0.1, 3), (0, 90)]  # the signal and the width of a space
@@ -174,7 +174,7 @@ def test_input_past_a_limit_is_refused(spaces, message):
 
 
 def test_only_the_metrics_that_decompose_a_space_limit_its_smaller_side(monkeypatch):
-    monkeypatch.setattr("relalign.similarity.comparison.MAX_SQUARE", 2)
+    monkeypatch.setattr("relalign.toolkit.similarity.comparison.MAX_SQUARE", 2)
     assert quick(X, X, metrics="cosine").table.score.item() == pytest.approx(1)
     with pytest.raises(InputError, match="over 2 of both rows and features"):
         quick(X, X, metrics="cka")

@@ -11,12 +11,12 @@ from stand_in_gpu import StandInGpu, aten
 from torch import nn
 
 import relalign as ra
-from relalign.engine.devices import gpu_problem
+from relalign._runtime.engine.devices import gpu_problem
+from relalign._runtime.fast import cuda, cuda_lane, cuda_rehearsal, make_trainer
+from relalign._runtime.fast.cuda_settings import cudnn_allowed, repeatable
+from relalign._runtime.seeds import seeded
 from relalign.errors import InputError
-from relalign.fast import cuda, cuda_lane, cuda_rehearsal, make_trainer
-from relalign.fast.cuda_settings import cudnn_allowed, repeatable
 from relalign.models import BUILT_IN, Config
-from relalign.seeds import seeded
 from relalign.training import Job, Trainer, mse
 
 needs_gpu = pytest.mark.skipif(gpu_problem() is not None, reason="needs a CUDA GPU")

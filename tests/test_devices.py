@@ -14,9 +14,10 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import relalign as ra
-from relalign.engine import device_checks, devices, grid
-from relalign.engine.device_checks import check_job_on
-from relalign.engine.devices import choose_device
+from relalign import grid
+from relalign._runtime.engine import device_checks, devices
+from relalign._runtime.engine.device_checks import check_job_on
+from relalign._runtime.engine.devices import choose_device
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, Config
 from relalign.study import Study, define

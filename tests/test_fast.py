@@ -15,9 +15,9 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 import relalign as ra
-from relalign import fast
-from relalign.fast import adam, blocks, cpu, guard, lanes, launches, make_trainer, pins
-from relalign.fingerprint import digest
+from relalign._runtime import fast
+from relalign._runtime.fast import adam, blocks, cpu, guard, lanes, launches, make_trainer, pins
+from relalign._runtime.fingerprint import fingerprint
 from relalign.models import BUILT_IN, MODELS, Config, Forecaster, build, propagators
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import GRUDecoder
@@ -92,7 +92,7 @@ def test_the_pins_are_those_of_the_textbook_code():
     """After an edit on purpose, make the fast path compute the same, and then copy the new value to `pins.PINS`."""
     ours = {cls for cls in [*guard.INSIDE, Block, Forecaster] if cls not in (nn.GRU, nn.Linear)}
     assert ours == set(pins.CLASSES)
-    now = {name: digest(code, own=True) for name, code in pins.pinned_code().items()}
+    now = {name: fingerprint(code) for name, code in pins.pinned_code().items()}
     assert now == pins.PINS, f"new values: {dict(now.items() - pins.PINS.items())}"
 
 
@@ -391,5 +391,5 @@ def test_numbas_version_is_in_the_code_of_the_cpu_alone(monkeypatch):
 
 
 def test_the_gpus_path_does_not_import_numba():
-    script = "import sys; from relalign.fast import code, cuda; code('cuda'); sys.exit('numba' in sys.modules)"
+    script = "import sys; from relalign._runtime.fast import code, cuda; code('cuda'); sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

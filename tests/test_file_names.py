@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from relalign.cli import publish
-from relalign.cli.merge_command import merge
+from relalign._runtime.cli import publish
+from relalign._runtime.cli.merge_command import merge
 from relalign.errors import InputError
 from relalign.study import Study
 from relalign.study.results import Results, latents_file, sha256

@@ -14,9 +14,9 @@ from scipy import sparse
 from scipy.io import savemat
 
 import relalign as ra
-from relalign.data.recordings import MAX_CHANNELS, load_recording
-from relalign.data.sources import load_source
 from relalign.errors import InputError
+from relalign.toolkit.recordings import MAX_CHANNELS, load_recording
+from relalign.toolkit.sources import load_source
 
 X = np.random.default_rng(0).normal(size=(100, 2))
 DAY, MONTH = 86400, 2629746

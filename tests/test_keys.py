@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import importlib
 import linecache
 import shutil
 import subprocess
@@ -12,11 +13,11 @@ from pathlib import Path
 import pytest
 from test_training import job, lorenz
 
-from relalign.engine.keys import job_keys, job_settings
-from relalign.fingerprint import digest, fingerprint
+from relalign._runtime.engine.keys import job_keys, job_settings
+from relalign._runtime.fingerprint import fingerprint, library_versions
+from relalign._runtime.pairs import PACKAGE
 from relalign.grid import train
 from relalign.models import BUILT_IN
-from relalign.pairs import PACKAGE
 from relalign.study import provenance
 
 CELL = '''
@@ -85,35 +86,65 @@ def mutations(source):
                     setattr(parent, name, value)
 
 
-def from_cell(source, hash=fingerprint):
-    names = {"__name__": "__main__"}
+def from_cell(source, has_source=True):
+    names, file = {"__name__": "__main__"}, "<cell>" if has_source else "<nowhere>"
     linecache.cache["<cell>"] = len(source), None, source.splitlines(keepends=True), "<cell>"
-    exec(compile(source, "<cell>", "exec"), names)
-    return hash(names["Encoder"])
+    exec(compile(source, file, "exec"), names)
+    return fingerprint(names["Encoder"])
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@pytest.mark.parametrize("hash", [fingerprint, digest])
-def test_every_small_mutation_of_a_cell_changes_the_hash(hash):
-    original, edits = from_cell(ast.unparse(ast.parse(CELL)), hash), list(mutations(CELL))
-    assert len(edits) > 150 and [edit for edit in edits if from_cell(edit, hash) == original] == []
+@pytest.mark.parametrize("has_source", [True, False])
+def test_every_small_mutation_of_a_cell_changes_the_hash(has_source):
+    original, edits = from_cell(ast.unparse(ast.parse(CELL)), has_source), list(mutations(CELL))
+    assert len(edits) > 150 and [edit for edit in edits if from_cell(edit, has_source) == original] == []
 
 
-@pytest.mark.parametrize("hash", [fingerprint, digest])
-def test_comments_and_docstrings_do_not(hash):
-    assert from_cell("\n\n" + CELL.replace("a comment", "x").replace("A docstring", "y"), hash) == from_cell(CELL, hash)
+def test_comments_docstrings_and_local_names_do_not():
+    edited = CELL.replace("a comment", "x").replace("A docstring", "y").replace("v - i for v in", "w - i for w in")
+    assert from_cell("\n\n" + edited.replace("if v >=", "if w >=")) == from_cell(CELL)
+
+
+def test_lambdas_on_one_line_are_told_apart():
+    both = "a, b = (lambda x: 2 * x), (lambda x: lambda y: x + y)\n"
+    assert from_cell(both + "Encoder = a") == from_cell("Encoder = lambda x: 2 * x")
+    assert from_cell(both + "Encoder = b") == from_cell("Encoder = lambda x: lambda y: x + y")
+    assert from_cell(both + "Encoder = b(1)") != from_cell(both + "Encoder = b")
+
+
+def test_a_file_edited_after_its_import_does_not_stand_for_the_loaded_code(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited_later.py").write_text("def Encoder(x):\n    return 2 * x\n")
+    loaded = importlib.import_module("edited_later").Encoder
+    (tmp_path / "edited_later.py").write_text(edited := "def Encoder(x):\n    return 3 * x\n")
+    assert fingerprint(loaded) != from_cell(edited)
+
+
+@pytest.mark.parametrize("folder", ["my-packages", "site-packages"])
+def test_a_change_to_own_code_or_to_a_library_without_a_version_is_seen(tmp_path, monkeypatch, folder):
+    (tmp_path / folder).mkdir()
+    monkeypatch.syspath_prepend(tmp_path / folder)
+    seen = []
+    for body in ("x", "2 * x"):
+        (tmp_path / folder / "unversioned.py").write_text(f"def f(x):\n    return {body}\n")
+        monkeypatch.delitem(sys.modules, "unversioned", raising=False)
+        linecache.checkcache()
+        function = importlib.import_module("unversioned").f
+        seen.append([fingerprint(function), library_versions(function)])
+    assert seen[0] != seen[1]
 
 
 def test_a_cell_run_statement_by_statement_has_the_same_key():
     """IPython compiles that way, and Python then calls an imported module's functions with other bytecode."""
     names = {"__name__": "__main__"}
+    linecache.cache["<live>"] = len(CELL), None, CELL.splitlines(keepends=True), "<live>"
     for statement in ast.parse(CELL).body:
         exec(compile(ast.Module([statement], []), "<live>", "exec"), names)
     assert fingerprint(names["Encoder"]) == from_cell(CELL)
 
 
-def test_a_digest_is_the_same_on_every_python():
-    assert from_cell(CELL, digest) == "ad324ecc70b5488d"
+def test_a_fingerprint_is_the_same_on_every_python():
+    assert from_cell(CELL) == "63f49717fcfbbc3788516696f155afa5"
 
 
 @pytest.mark.parametrize(

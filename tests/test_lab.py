@@ -21,8 +21,8 @@ from requests.adapters import HTTPAdapter, Retry
 from tornado.testing import bind_unused_port
 from tornado.web import HTTPError
 
-from relalign import cli, pairs
-from relalign.cli.lab import KEPT, Pairs
+from relalign._runtime import cli, pairs
+from relalign._runtime.cli.lab import KEPT, Pairs
 
 ROOT = Path(__file__).parents[1]
 PY, IPYNB = "notebooks/20_mine.py", "notebooks/20_mine.ipynb"

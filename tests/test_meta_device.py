@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import relalign as ra
-from relalign.fast import launches, make_trainer
-from relalign.fast.cuda_settings import repeatable
+from relalign._runtime.fast import launches, make_trainer
+from relalign._runtime.fast.cuda_settings import repeatable
 from relalign.models import BUILT_IN, Config
 from relalign.models.propagators import Koopman
 from relalign.training import Job, Trainer, mse

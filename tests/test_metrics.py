@@ -14,10 +14,10 @@ from scipy.stats import ortho_group, rankdata, spearmanr
 from relalign import load_system, relative_embedding
 from relalign.errors import InputError
 from relalign.relative import alignment, view
-from relalign.similarity.anchored import Anchored, centred_ranks
-from relalign.similarity.comparison import compare, point_scores
-from relalign.similarity.metrics import FAMILIES, METRICS, RELATIVE
-from relalign.similarity.spaces import Work, centre
+from relalign.toolkit.similarity.anchored import Anchored, centred_ranks
+from relalign.toolkit.similarity.comparison import compare, point_scores
+from relalign.toolkit.similarity.metrics import FAMILIES, METRICS, RELATIVE
+from relalign.toolkit.similarity.spaces import Work, centre
 
 PAIR = np.array([[0, 1]])
 

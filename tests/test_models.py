@@ -5,12 +5,12 @@ from reservoirpy.nodes import Reservoir
 from torch import nn
 
 import relalign as ra
-from relalign.data import sample_windows
-from relalign.engine.grid import train
 from relalign.errors import InputError
+from relalign.grid import train
 from relalign.models import BUILT_IN, Config
 from relalign.models.propagators import Koopman
 from relalign.models.transformer import CausalTransformer
+from relalign.systems import sample_windows
 from relalign.training import Job
 
 

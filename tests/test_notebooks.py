@@ -8,11 +8,11 @@ import nbformat
 import pandas as pd
 import pytest
 
-from relalign import pairs
-from relalign.cli.runner import figure_cells
+from relalign._runtime import pairs
+from relalign._runtime.cli.runner import figure_cells
 
 ROOT = Path(__file__).parents[1]
-NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+NOTEBOOKS = sorted(ROOT.glob("notebooks/**/[0-9]*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 

@@ -17,10 +17,10 @@ from test_training import assert_same, lorenz
 from torch import nn
 from torch.nn.utils import parametrizations
 
-from relalign.data import sample_windows
-from relalign.engine.workers import train_slice
+from relalign._runtime.engine.workers import train_slice
 from relalign.grid import train
 from relalign.models import BUILT_IN, PAPER_MODELS, Config
+from relalign.systems import sample_windows
 from relalign.training import Job, mse
 
 K = 6

@@ -12,15 +12,15 @@ from test_run import SMALL
 from test_training import lorenz
 
 import relalign as ra
-from relalign import limits
-from relalign.data import sample_windows
+from relalign._runtime import limits
+from relalign._runtime.seeds import seeded
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, MODELS, Config, build, use_once
 from relalign.models.mlp import MLPEncoder
-from relalign.seeds import seeded
 from relalign.study import Study
 from relalign.study.controls import persistence_mse
 from relalign.study.settings import check_changes
+from relalign.systems import sample_windows
 
 DOCS = Path(__file__).parents[1] / "docs"
 UNUSUAL = {"layers": 2, "solver": "euler", "width": 12, "dropout": 0.5, "radius": 0.3, "leak": 0.1, "ridge": 1.0}

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 import relalign as ra
-from relalign import pairs
-from relalign.cli import runner
-from relalign.cli.merge_command import merge
+from relalign._runtime import pairs
+from relalign._runtime.cli import runner
+from relalign._runtime.cli.merge_command import merge
 from relalign.errors import InputError
 from relalign.study import Study, plots, provenance
 from relalign.study.results import Results

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 import relalign as ra
-from relalign.cli import publish
-from relalign.data import sample_windows
+from relalign._runtime.cli import publish
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, MODELS
 from relalign.study import Study, plots
 from relalign.study import study as study_module
 from relalign.study.results import Results
+from relalign.systems import sample_windows
 
 SMALL = {"systems": "lorenz", "L": 8, "H": 5, "max_epochs": 1, "steps_per_epoch": 8}
 

@@ -12,8 +12,8 @@ import torch
 from safetensors.torch import save_file
 from scipy.io import savemat
 
-from relalign.data.readers import read, read_labels, table
 from relalign.errors import InputError
+from relalign.toolkit.readers import read, read_labels, table
 
 X = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
 

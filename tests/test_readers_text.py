@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from relalign.data.readers import plain_name, read, read_labels, text
 from relalign.errors import InputError
+from relalign.toolkit.readers import plain_name, read, read_labels, text
 
 X = [[1.5, -2.0], [0.25, 4.0], [3.0, 0.001]]
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import relalign as ra
-from relalign.data.readers import read_labels
 from relalign.errors import InputError
+from relalign.toolkit.readers import read_labels
 
 X = np.random.default_rng(0).normal(size=(40, 2))
 DAY = 86400

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import relalign as ra
-from relalign.data.recordings import load_recording
-from relalign.data.sources import load_source, source_name
 from relalign.errors import InputError
 from relalign.study import Study
+from relalign.toolkit.recordings import load_recording
+from relalign.toolkit.sources import load_source, source_name
 
 L, H = 6, 4
 

@@ -14,12 +14,12 @@ from test_training import assert_same, job, lorenz
 from torch import nn
 
 import relalign as ra
-from relalign.data import in_batches
+from relalign._runtime.seeds import seeded
 from relalign.errors import InputError
 from relalign.grid import train
 from relalign.models.mlp import MLPEncoder
 from relalign.relative import Scorer
-from relalign.seeds import seeded
+from relalign.systems import in_batches
 from relalign.training import Trainer, mse
 
 

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 import torch
 
-from relalign.data import make_dataset, sample_windows
-from relalign.engine.grid import train
-from relalign.engine.keys import job_keys
+from relalign._runtime.engine.keys import job_keys
+from relalign.grid import train
 from relalign.models import Config
 from relalign.relative import PAPER, Scorer, alignment
 from relalign.study import variants
 from relalign.study.controls import interval_text, verdict
+from relalign.systems import make_dataset, sample_windows
 from relalign.training import Job
 
 RBF = replace(

@@ -11,10 +11,10 @@ from test_definitions import LSTM
 from test_training import lorenz
 
 import relalign as ra
-from relalign.data import sample_windows
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS, compose, readout
 from relalign.models.recurrent import GRUEncoder, LatentGRU
+from relalign.systems import sample_windows
 
 SMALL = {"L": 8, "H": 6, "k": 8, "width": 8, "batch": 8, "steps_per_epoch": 4, "max_epochs": 2, "windows": 60}
 FORMAT_1 = Path(__file__).parent / "format1"

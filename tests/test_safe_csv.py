@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import relalign as ra
-from relalign.similarity.safe_csv import from_csv
 from relalign.study import Study
 from relalign.study.results import parse_table, table_bytes
+from relalign.toolkit.safe_csv import from_csv
 
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1+1", "\r=1+1", " =1+1", '=HYPERLINK("a","b")', "-"]
 LOOK_ESCAPED = ["'=1+1", "''-x", "'", "'plain", "'-0.5"]

@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 
 import relalign as ra
-from relalign.cli.merge_command import merge
+from relalign._runtime.cli.merge_command import merge
 from relalign.errors import InputError
 from relalign.study.results import Results, table_bytes, table_file
 

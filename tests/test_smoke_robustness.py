@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import relalign as ra
-from relalign.data import sample_windows
 from relalign.study import Study
 from relalign.study.controls import persistence_mse
+from relalign.systems import sample_windows
 
 RUN = ["system", "model", "seed"]
 MODELS, SEEDS = 4, 2  # one model of each family

@@ -9,7 +9,7 @@ from torch import nn
 
 import relalign as ra
 from relalign import training
-from relalign.fast import make_trainer
+from relalign._runtime.fast import make_trainer
 from relalign.models import BUILT_IN, PAPER_MODELS, Config, Forecaster, compose, readout
 from relalign.models.mlp import MLPDecoder, MLPEncoder
 from relalign.models.propagators import Koopman

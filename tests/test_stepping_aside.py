@@ -17,13 +17,13 @@ from test_repeatable import Small
 from test_training import assert_same, job, lorenz
 from torch import nn
 
-from relalign.data import sample_windows
-from relalign.engine.keys import job_keys
+from relalign._runtime.engine.keys import job_keys
+from relalign._runtime.fast.cache import keep_on_disk
+from relalign._runtime.pairs import PACKAGE
 from relalign.errors import InputError
-from relalign.fast.cache import keep_on_disk
 from relalign.grid import train
 from relalign.models import BUILT_IN, PAPER_MODELS
-from relalign.pairs import PACKAGE
+from relalign.systems import sample_windows
 from relalign.training import Trainer, mse
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from relalign.data import make_dataset, sample_windows
-from relalign.engine.grid import train
+from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config
 from relalign.relative import PAPER
+from relalign.systems import make_dataset, sample_windows
 from relalign.training import Job
 
 

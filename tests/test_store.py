@@ -10,8 +10,9 @@ import safetensors.torch
 import torch
 from test_training import assert_same, job
 
-from relalign.engine import grid, store
-from relalign.engine.keys import job_keys
+from relalign import grid
+from relalign._runtime.engine import store
+from relalign._runtime.engine.keys import job_keys
 from relalign.errors import Interrupted, ResourceError
 from relalign.grid import Run, train
 from relalign.study.latents import Latents

@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from relalign.cli.runner import figure_cells
+from relalign._runtime.cli.runner import figure_cells
+from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError
-from relalign.fingerprint import digest
 from relalign.study import plots
 from relalign.study.results import Results, published, sha256
 from relalign.study.verdicts import Claim, Part, draw_verdicts, judge, match_evidence, verdicts
@@ -83,9 +83,9 @@ def test_stored_evidence_of_an_edited_statistic_is_refused(lab):
 
 def test_two_statistics_with_one_hash_are_never_taken_for_each_other():
     first, second = (lambda e: e.runs.a), (lambda e: e.runs.b)
-    assert digest(first) == digest(second)
+    assert fingerprint(first, through_lib=False) == fingerprint(second, through_lib=False)
     recorded = pd.DataFrame({"claim": "mine", "part": [0, 1], "estimate": [1.0, 2.0]})
-    recorded = recorded.assign(version=digest(first), system="lorenz")
+    recorded = recorded.assign(version=fingerprint(first, through_lib=False), system="lorenz")
     claim = Claim("", [Part("a", first), Part("b", second)])
     assert list(match_evidence({"mine": claim}, recorded).estimate) == [1, 2]
     assert list(match_evidence({"mine": claim}, recorded[:1]).part) == [0]

@@ -13,7 +13,7 @@ import torch
 from scipy import stats
 
 import relalign as ra
-from relalign.cli.merge_command import merge
+from relalign._runtime.cli.merge_command import merge
 from relalign.errors import InputError
 from relalign.relative import PAPER, Scorer
 from relalign.study import Study, define, survey

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import relalign as ra
-from relalign.data import dynamics, make_dataset, sample_windows, sources, systems, wake
 from relalign.errors import InputError
+from relalign.systems import equations, make_dataset, registry, sample_windows, wake
+from relalign.toolkit import sources
 
 
 def raw(data, split="train"):
@@ -42,17 +43,17 @@ def test_logistic_map_obeys_its_equation():
 
 def test_lorenz_exponent_is_near_the_known_value(notebook):
     start = np.random.default_rng(0).uniform(-20, 20, (3, 40))
-    assert notebook("01").lyapunov(dynamics.lorenz, start).mean() == pytest.approx(0.91, abs=0.04)
+    assert notebook("01").lyapunov(equations.lorenz, start).mean() == pytest.approx(0.91, abs=0.04)
 
 
 @pytest.mark.parametrize("reach", [np.radians(20), np.pi])
 def test_pendulum_keeps_its_energy(notebook, reach):
     start = np.random.default_rng(0).uniform(-reach, reach, (4, 60))
-    states = dynamics.integrate(dynamics.double_pendulum, start, 500, 0.01)
+    states = equations.integrate(equations.double_pendulum, start, 500, 0.01)
     assert notebook("01").energy_drift(states).max() < 1e-6
 
 
-@pytest.mark.parametrize(("name", "d"), list(zip(systems.BUILT_IN, [3, 4, 6, 3, 2, 2, 1, 4], strict=True)))
+@pytest.mark.parametrize(("name", "d"), list(zip(registry.BUILT_IN, [3, 4, 6, 3, 2, 2, 1, 4], strict=True)))
 def test_splits_are_disjoint_and_scaled_by_the_training_part(name, d):
     data = ra.load_system(name)
     splits = [data.train, data.val, data.test]
@@ -73,7 +74,7 @@ def test_one_seed_gives_one_data_set():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_skew_product_is_driven_one_way_by_another_founder(seed):
-    field, state = dynamics.draw_skew_product(np.random.default_rng(seed))
+    field, state = equations.draw_skew_product(np.random.default_rng(seed))
     drive, _, response = field.__doc__.split()
     assert drive != response
 
@@ -92,7 +93,7 @@ def test_a_still_skew_trajectory_is_resampled_once_then_refused():
         return np.zeros(6)
 
     with pytest.raises(InputError, match="twice"):
-        systems.skew_trajectory(systems.SYSTEMS["skew_product"], still, np.ones(6), np.random.default_rng(0))
+        registry.skew_trajectory(registry.SYSTEMS["skew_product"], still, np.ones(6), np.random.default_rng(0))
     assert len(starts) == 2
 
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import relalign as ra
-from relalign.data import draw_anchors, make_dataset, sample_windows
-from relalign.engine.grid import train
-from relalign.engine.workers import train_slice
+from relalign._runtime.engine.workers import train_slice
+from relalign.grid import train
 from relalign.models import BUILT_IN, Config
 from relalign.study.controls import PENALTIES, linear_mse, persistence_mse, ridge_predict
+from relalign.systems import draw_anchors, make_dataset, sample_windows
 from relalign.training import Job, Trainer
 
 lorenz = functools.cache(lambda: ra.load_system("lorenz"))

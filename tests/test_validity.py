@@ -6,7 +6,7 @@ import pytest
 from scipy.signal import lfilter
 
 from relalign import compare
-from relalign.similarity.comparison import compare_keeping_invalid
+from relalign.toolkit.similarity.comparison import compare_keeping_invalid
 
 T, TRIALS = np.linspace(0, 1, 300)[:, None], np.arange(300) // 30
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from relalign.fingerprint import digest
+from relalign._runtime.fingerprint import fingerprint
 from relalign.models import FAMILIES, family
 from relalign.relative import PAPER, Scorer
 from relalign.study.latents import Latents
@@ -51,7 +51,15 @@ def judged(claims, only=None, **systems):
     for (system, e), (name, claim) in product(systems.items(), claims.items()):
         for i, part in enumerate(claim.parts):
             if found := estimate(part.values(e)):
-                measured = [found.value, found.variance**0.5, 0, found.df, 0, digest(part.values), 0]
+                measured = [
+                    found.value,
+                    found.variance**0.5,
+                    0,
+                    found.df,
+                    0,
+                    fingerprint(part.values, through_lib=False),
+                    0,
+                ]
                 rows.append([name, i, *measured, system])
     return verdicts(judge(claims, pd.DataFrame(rows, columns=[*WEIGHED, "system"]))).set_index("claim")
 

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from relalign.data.readers import read
-    from relalign.data.systems import add_flow, add_map, load_system
-    from relalign.engine.run import load, pretrained
-    from relalign.engine.single import train
+    from relalign._runtime.engine.run import load, pretrained
     from relalign.models import add_model, make_model
     from relalign.relative import add_method, alignment_score, relative_embedding, score
-    from relalign.similarity.activations import layers
-    from relalign.similarity.comparison import compare
+    from relalign.systems.registry import add_flow, add_map, load_system
+    from relalign.toolkit.activations import layers
+    from relalign.toolkit.one_model import train
+    from relalign.toolkit.readers import read
+    from relalign.toolkit.similarity.comparison import compare
     from relalign.training import add_loss
 
 __all__ = [
@@ -19,14 +19,14 @@ __all__ = [
     "load_system", "make_model", "pretrained", "read", "relative_embedding", "score", "train",
 ]  # fmt: skip
 _HOMES = {
-    "data.readers": ("read",),
-    "data.systems": ("add_flow", "add_map", "load_system"),
-    "engine.run": ("load", "pretrained"),
-    "engine.single": ("train",),
+    "_runtime.engine.run": ("load", "pretrained"),
     "models": ("add_model", "make_model"),
     "relative": ("add_method", "alignment_score", "relative_embedding", "score"),
-    "similarity.activations": ("layers",),
-    "similarity.comparison": ("compare",),
+    "systems.registry": ("add_flow", "add_map", "load_system"),
+    "toolkit.activations": ("layers",),
+    "toolkit.one_model": ("train",),
+    "toolkit.readers": ("read",),
+    "toolkit.similarity.comparison": ("compare",),
     "training": ("add_loss",),
 }
 

@@ -1,4 +1,4 @@
-from relalign.cli import main
+from relalign._runtime.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

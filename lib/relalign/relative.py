@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relalign.data import draw_anchors
+from relalign._runtime.seeds import seeded
 from relalign.errors import InputError, blame, check_choice, check_new_name
-from relalign.seeds import seeded
+from relalign.systems import draw_anchors
 
 
 def zscore(z: Tensor) -> Tensor:

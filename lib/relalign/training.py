@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from relalign.data import Dataset, sample_windows, window_starts
+from relalign._runtime.limits import check_size
+from relalign._runtime.seeds import seed_all
 from relalign.errors import InputError, blame, check_choice, check_new_name
-from relalign.limits import check_size
 from relalign.models import MODELS, Builder, Config, Forecaster, build, own_defaults
 from relalign.models.memory import share_memory, unsaved_state
-from relalign.seeds import seed_all
+from relalign.systems import Dataset, sample_windows, window_starts
 
 State = dict[str, Tensor]
 Loss = Callable[[Any, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B, H, d) -> one number

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from relalign._runtime.limits import check_number, check_size
+from relalign._runtime.seeds import seeded
 from relalign.errors import InputError, blame, check_choice, check_new_name, enough_memory
-from relalign.limits import check_number, check_size
 from relalign.models.base import Config, Forecaster
 from relalign.models.esn import ESN
 from relalign.models.mlp import MLPDecoder, MLPEncoder
@@ -21,7 +22,6 @@ from relalign.models.options import names_read, refuse_unread
 from relalign.models.propagators import SOLVERS, Identity, Koopman, NeuralODE
 from relalign.models.recurrent import GRUDecoder, GRUEncoder, LatentGRU, ar_gru
 from relalign.models.transformer import TransformerEncoder, latent_transformer, transformer_decoder
-from relalign.seeds import seeded
 
 Builder = Callable[[Config], Any]  # makes a torch module: a whole model, or one part
 

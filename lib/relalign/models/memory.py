@@ -9,7 +9,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from relalign.fingerprint import fingerprint
+from relalign._runtime.fingerprint import fingerprint
 
 # Where torch lists a module's tensors. Those are looked at one by one.
 TENSOR_LISTS = ("_parameters", "_buffers", "_flat_weights", "_flat_weight_refs")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from relalign.data import Dataset, Windows, sample_windows
+from relalign.systems import Dataset, Windows, sample_windows
 
 PENALTIES = 10.0 ** np.arange(-8, 2)  # of ridge regression, per sample, on z-scored inputs
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from relalign.data import Dataset
-from relalign.data.sources import load_source, source_name, split_options
-from relalign.data.systems import SYSTEMS
 from relalign.errors import InputError
 from relalign.study import define
 from relalign.study.settings import Settings
+from relalign.systems import Dataset
+from relalign.systems.registry import SYSTEMS
+from relalign.toolkit.sources import load_source, source_name, split_options
 
 
 @dataclass(eq=False, repr=False)

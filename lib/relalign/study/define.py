@@ -16,15 +16,15 @@ import numpy as np
 import torch
 
 import relalign
-from relalign import pairs
-from relalign.data.sources import is_system, split_list, split_options
-from relalign.data.systems import CHAOTIC, PAPER_SYSTEMS, PENDULUM, SYSTEMS, find_system
-from relalign.engine.devices import choose_device
+from relalign._runtime import pairs
+from relalign._runtime.engine.devices import choose_device
+from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError, blame, check_choice, check_new_name
-from relalign.fingerprint import fingerprint
 from relalign.models import BUILT_IN, FAMILIES, MODELS, PAPER_MODELS, SEARCHES, SOLVERS, Builder
 from relalign.relative import METHODS, PAPER, Method, make_method
 from relalign.study.settings import PROFILES, Settings, check_changes
+from relalign.systems.registry import CHAOTIC, PAPER_SYSTEMS, PENDULUM, SYSTEMS, find_system
+from relalign.toolkit.sources import is_system, split_list, split_options
 from relalign.training import LOSSES, Loss, mse
 
 

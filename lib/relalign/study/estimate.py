@@ -3,10 +3,10 @@
 import time
 from dataclasses import replace
 
-from relalign.engine.devices import count_devices, gpus_in_use
-from relalign.engine.workers import one_thread
-from relalign.fast import make_trainer
-from relalign.seeds import seeded
+from relalign._runtime.engine.devices import count_devices, gpus_in_use
+from relalign._runtime.engine.workers import one_thread
+from relalign._runtime.fast import make_trainer
+from relalign._runtime.seeds import seeded
 from relalign.study.settings import Settings
 from relalign.training import Job
 

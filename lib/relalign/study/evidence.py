@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from relalign.data import Dataset, sample_windows
-from relalign.data.systems import CHAOTIC, PENDULUM, load_system
 from relalign.relative import zscore
 from relalign.study import define
 from relalign.study.controls import linear_mse, persistence_mse, r_squared
 from relalign.study.latents import Latents
 from relalign.study.search import best_choices
 from relalign.study.study import Study
+from relalign.systems import Dataset, sample_windows
+from relalign.systems.registry import CHAOTIC, PENDULUM, load_system
 from relalign.training import Job
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from relalign.data import Windows, in_batches, sample_windows
-from relalign.engine.run import Run
+from relalign._runtime.fast import make_trainer
 from relalign.errors import InputError
-from relalign.fast import make_trainer
+from relalign.grid import Run
+from relalign.systems import Windows, in_batches, sample_windows
 from relalign.training import part
 
 FORMAT = 2

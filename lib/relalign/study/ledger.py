@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from relalign import pairs
+from relalign._runtime import pairs
+from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError
-from relalign.fingerprint import digest
 from relalign.study import define
 from relalign.study.provenance import scoring_changes, training_changes
 from relalign.study.results import RUNS, SURVEY, SWEEP, Results, code_record, dependents, of_training, remake, sha256
@@ -109,7 +109,7 @@ class Ledger:
 
 def enter(record: dict, basis: dict) -> dict:
     """Add a basis to a record, and give what a file's entry says of it."""
-    record["bases"][name := digest(basis)] = basis
+    record["bases"][name := fingerprint(basis, through_lib=False)] = basis
     return {"basis": name, "commit": code_record()["commit"]}
 
 

@@ -13,17 +13,17 @@ from typing import Any
 import psutil
 
 from relalign import relative
-from relalign.data import systems
-from relalign.data.readers import split_source
-from relalign.data.sources import is_system, split_options
-from relalign.engine.devices import count_devices, gpus_in_use
-from relalign.engine.single import choose_method
-from relalign.fingerprint import digest
+from relalign._runtime.engine.devices import count_devices, gpus_in_use
+from relalign._runtime.fingerprint import fingerprint
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS, family
 from relalign.study import define
 from relalign.study.results import code_record
 from relalign.study.search import search_space
 from relalign.study.settings import GRID, MACHINE, SCORING, Settings
+from relalign.systems import registry
+from relalign.toolkit.one_model import choose_method
+from relalign.toolkit.readers import split_source
+from relalign.toolkit.sources import is_system, split_options
 from relalign.training import LOSSES, Trainer, mse
 
 LIBRARIES = ("relalign", "torch", "torchdiffeq", "numpy", "scipy", "pandas", "matplotlib", "distributed")
@@ -33,25 +33,37 @@ def make_basis(profile: str, s: Settings, locate: Callable[[str], str]) -> dict:
     """A definition that nobody edited is "default". One that this process does not know is left out."""
     definitions = {f"system {source}": _system(source, locate) for source in s.systems}
     for name in filter(MODELS.__contains__, s.models):
-        definitions[f"model {name}"] = "default" if MODELS[name] is PAPER_MODELS.get(name) else digest(MODELS[name])
-        definitions[f"search for {name}"] = digest(search_space(name, s.width))
+        definitions[f"model {name}"] = (
+            "default" if MODELS[name] is PAPER_MODELS.get(name) else fingerprint(MODELS[name], through_lib=False)
+        )
+        definitions[f"search for {name}"] = fingerprint(search_space(name, s.width), through_lib=False)
     if s.loss in LOSSES:
-        definitions["loss"] = "default" if LOSSES[s.loss] is mse else digest(LOSSES[s.loss])
-    built_in = [f"system {name}" for name in systems.BUILT_IN] + [f"model {name}" for name in BUILT_IN]
+        definitions["loss"] = "default" if LOSSES[s.loss] is mse else fingerprint(LOSSES[s.loss], through_lib=False)
+    built_in = [f"system {name}" for name in registry.BUILT_IN] + [f"model {name}" for name in BUILT_IN]
     edited = [name.partition(" ")[2] for name in built_in if definitions.get(name) not in (None, "default")]
 
     method = choose_method(s.method, s.reference)
     parts = {name: part for name, part in vars(method).items() if name != "reference"}
     changed = {name: part for name, part in parts.items() if part is not getattr(relative.PAPER, name)}
-    reference = method.reference if isinstance(method.reference, str) else digest(method.reference)
+    reference = (
+        method.reference if isinstance(method.reference, str) else fingerprint(method.reference, through_lib=False)
+    )
     values = {k: v for k, v in vars(s).items() if k not in (*MACHINE, *GRID, *SCORING, "loss")}
     return {
         "settings": {"profile": profile} | values,
         "definitions": {name: value for name, value in definitions.items() if value},
-        "scoring": {"method": digest(parts) if changed else "default", "reference": reference, "anchors": s.anchors},
+        "scoring": {
+            "method": fingerprint(parts, through_lib=False) if changed else "default",
+            "reference": reference,
+            "anchors": s.anchors,
+        },
         "labels": {
             "loss": loss_name(s),
-            "method": s.method if s.method != "default" else _edited(changed, digest(parts)) if changed else "cosine",
+            "method": s.method
+            if s.method != "default"
+            else _edited(changed, fingerprint(parts, through_lib=False))
+            if changed
+            else "cosine",
             "reference": reference if isinstance(method.reference, str) else "edited",
             "edited": edited,
         },
@@ -79,17 +91,17 @@ def loss_name(s: Settings) -> str:
 def _system(source: str, locate: Callable[[str], str]) -> str | None:
     (name, options), defined = split_options(source), define.options(source)
     if name.startswith("dysts:"):
-        return digest(defined) if defined else "default"
+        return fingerprint(defined, through_lib=False) if defined else "default"
     if is_system(name):
-        system = systems.find_system(name, **defined | options)
-        if name in systems.BUILT_IN and system.options == systems.find_system(name, **options).options:
+        system = registry.find_system(name, **defined | options)
+        if name in registry.BUILT_IN and system.options == registry.find_system(name, **options).options:
             return "default"
-        return digest([system.sample, system.equations, system.options])
+        return fingerprint([system.sample, system.equations, system.options], through_lib=False)
     if not (path := split_source(locate(name))[0]).exists():
         return None
     files = sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != ".") if path.is_dir() else [path]
     contents = [_contents(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files]
-    return digest([*contents, *sorted((defined | options).items())])
+    return fingerprint([*contents, *sorted((defined | options).items())], through_lib=False)
 
 
 @cache
@@ -100,7 +112,9 @@ def _contents(file: Path, *version: int) -> str:
 
 @cache
 def _library() -> str:
-    return digest([Trainer, PAPER_MODELS, relative.Scorer, [systems.SYSTEMS[n] for n in systems.BUILT_IN]], own=True)
+    return fingerprint(
+        [Trainer, PAPER_MODELS, relative.Scorer, [registry.SYSTEMS[n] for n in registry.BUILT_IN]], through_lib=True
+    )
 
 
 def training_changes(old: dict, new: dict) -> list[str]:
@@ -108,7 +122,7 @@ def training_changes(old: dict, new: dict) -> list[str]:
     found = [f"{k} {v}, not {new['settings'][k]}" for k, v in old["settings"].items() if new["settings"].get(k, v) != v]
     for name, was in old["definitions"].items():
         now = new["definitions"].get(name, was)
-        built_in = name == "loss" or name.partition(" ")[2] in (*BUILT_IN, *systems.BUILT_IN)
+        built_in = name == "loss" or name.partition(" ")[2] in (*BUILT_IN, *registry.BUILT_IN)
         if now != was and (was != "format 1" or built_in and now != "default"):  # format 1 kept no added definitions
             found.append(f"another definition of the {name}")
     return found + ["a training that did not finish"] * bool(old.get("unfinished"))

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from relalign.engine import store
-from relalign.engine.run import score_epochs
+from relalign._runtime.engine import store
+from relalign._runtime.engine.run import score_epochs
 from relalign.errors import InputError
 from relalign.relative import Method, Scorer
 from relalign.study.latents import Latents

@@ -19,12 +19,12 @@ from urllib.parse import quote
 import pandas as pd
 from filelock import FileLock
 
-from relalign import pairs
-from relalign.atomic import write_atomic, writing
+from relalign._runtime import pairs
+from relalign._runtime.atomic import write_atomic, writing
 from relalign.errors import InputError
-from relalign.similarity import safe_csv
 from relalign.study import format1
 from relalign.study.file_names import path_in
+from relalign.toolkit import safe_csv
 
 FORMAT = 2
 KINDS = ("tables", "latents", "figures", "notebooks")

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from relalign._runtime.limits import check_size
 from relalign.errors import InputError, check_choice
-from relalign.limits import check_size
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from relalign import pairs
-from relalign.data import Dataset, window_starts
-from relalign.data.catalogue import select_flows
-from relalign.engine.checks import check_jobs
-from relalign.engine.grid import train
-from relalign.engine.keys import takes_loss
-from relalign.engine.options import check_search, options_read_in_search
-from relalign.engine.run import Run
-from relalign.engine.single import TRAINING, check_reference, choose_method, make_job
+from relalign._runtime import pairs
+from relalign._runtime.engine.checks import check_jobs
+from relalign._runtime.engine.keys import takes_loss
+from relalign._runtime.engine.options import check_search, options_read_in_search
+from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError, check_choice
-from relalign.fingerprint import digest
+from relalign.grid import Run, train
 from relalign.models import FAMILIES, MODELS, OPTIONS, SEARCHES, Config
 from relalign.relative import METHODS, PAPER, Method, Scorer
 from relalign.study import define, plots, provenance
@@ -43,6 +39,9 @@ from relalign.study.results import (
 )
 from relalign.study.search import best_choices, search_space
 from relalign.study.settings import MACHINE, Settings
+from relalign.systems import Dataset, window_starts
+from relalign.systems.catalogue import select_flows
+from relalign.toolkit.one_model import TRAINING, check_reference, choose_method, make_job
 from relalign.training import LOSSES, Job
 
 
@@ -57,7 +56,7 @@ class Study:
         self, profile: str | None = None, out: Any = None, changes: Mapping | None = None, *, fresh: bool = False
     ) -> None:
         home, place = pairs.CHECKOUT or Path(), Path(out or f"runs/{profile}")
-        in_lab = Path.cwd() == pairs.NOTEBOOKS and place.parts[:1] == ("runs",) and not place.exists()
+        in_lab = Path.cwd().is_relative_to(pairs.NOTEBOOKS) and place.parts[:1] == ("runs",) and not place.exists()
         folder = Results(home / place if in_lab or not out else place)  # JupyterLab works in notebooks/
         record = folder.provenance() if profile or out else {"files": {}}
         trained = bool({SWEEP, SURVEY} & record["files"].keys()) and profile in (None, record.get("profile"))
@@ -260,7 +259,7 @@ class Study:
         """What other notebooks will get from the definition cells, and so what this one must train with."""
         found = {"loss": LOSSES["default"], "method": METHODS["default"], "search space": define.current.search}
         models = {f"model {name}": MODELS[name] for name in define.current.models + define.current.added_models}
-        return {name: digest(value) for name, value in (found | models).items()}
+        return {name: fingerprint(value, through_lib=False) for name, value in (found | models).items()}
 
     def _basis(self) -> dict:
         return provenance.make_basis(self.profile, self.settings, self._locate)

@@ -9,17 +9,17 @@ import pandas as pd
 from scipy.special import stdtrit
 
 import relalign as ra
-from relalign.data import Dataset, make_dataset
-from relalign.data.catalogue import Flow, Unusable, flow_names
-from relalign.engine.run import Run
-from relalign.engine.workers import one_thread
+from relalign._runtime.engine.workers import one_thread
 from relalign.errors import InputError
+from relalign.grid import Run
 from relalign.relative import Method
 from relalign.study.measures import recorded_chance
 from relalign.study.results import table_file
 from relalign.study.settings import MACHINE
 from relalign.study.study import Study
 from relalign.study.verdicts import Part
+from relalign.systems import Dataset, make_dataset
+from relalign.systems.catalogue import Flow, Unusable, flow_names
 from relalign.training import Job
 
 STEPS = 50  # to a Lyapunov time

@@ -14,13 +14,13 @@ import pandas as pd
 from matplotlib.collections import LineCollection, PolyCollection
 from torch import Tensor
 
-from relalign.data import Dataset, Windows, in_batches, sample_windows
-from relalign.engine.run import Run
 from relalign.errors import InputError
+from relalign.grid import Run
 from relalign.relative import Scorer
 from relalign.study import plots
 from relalign.study.controls import interval_text, persistence_mse, ridge_predict, seed_interval, verdict
 from relalign.study.study import Study
+from relalign.systems import Dataset, Windows, in_batches, sample_windows
 from relalign.training import Job
 
 BASELINES = (plots.key("persistence", "--"), plots.key("linear forecast", "-."))

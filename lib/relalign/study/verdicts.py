@@ -15,14 +15,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from relalign.data.systems import BUILT_IN, PAPER_SYSTEMS
-from relalign.engine.workers import one_thread
+from relalign._runtime.engine.workers import one_thread
+from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError
-from relalign.fingerprint import digest
 from relalign.relative import Method, Scorer
 from relalign.study import plots
 from relalign.study.latents import Latents
 from relalign.study.measures import Evidence, chance_level, gather, random_half
+from relalign.systems.registry import BUILT_IN, PAPER_SYSTEMS
 
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
 NO_VERDICT = "no verdict"  # the rule is in units of alignment, and the method's chance level is unknown or near 1
@@ -176,7 +176,7 @@ def weigh(
                 "se_test": test_variance**0.5,
                 "df": joint_df((over_seeds.variance, over_seeds.df), (test_variance, test_df)),
                 "untrained": _mean(part, untrained),
-                "version": digest(part.values),
+                "version": fingerprint(part.values, through_lib=False),
                 "chance_level": chance,
             }
             rows.append(row)
@@ -217,11 +217,11 @@ def match_evidence(claims: Mapping[str, Claim], recorded: pd.DataFrame) -> pd.Da
     parts = [(name, index, part) for name, claim in claims.items() for index, part in enumerate(claim.parts)]
     statistics: dict[str, list] = {}  # by hash; two lambdas on one line of source can share one
     for _, _, part in parts:
-        statistics.setdefault(digest(part.values), []).append(part.values)
+        statistics.setdefault(fingerprint(part.values, through_lib=False), []).append(part.values)
 
     matched = [recorded[:0]]
     for name, index, part in parts:
-        version = digest(part.values)
+        version = fingerprint(part.values, through_lib=False)
         rows = recorded[recorded.version == version]
         if any(other is not part.values for other in statistics[version]):  # only their names tell these apart
             rows = rows[(rows.claim == name) & (rows.part == index)]

@@ -1,0 +1,25 @@
+"""For the tests and the doctests alike."""
+
+from collections.abc import Iterator
+
+import matplotlib.pyplot as plt
+import pytest
+
+from relalign import models, relative, training
+from relalign._runtime import notices
+from relalign.study import define
+from relalign.systems import registry
+
+
+@pytest.fixture(autouse=True)
+def registries() -> Iterator[None]:
+    """Whatever a test defines ends with it."""
+    tables = [models.MODELS, models.SEARCHES, models.FAMILIES, training.LOSSES, relative.METHODS, registry.SYSTEMS]
+    tables.append(vars(define.current))
+    before = [dict(table) for table in tables]
+    yield
+    for table, entries in zip(tables, before, strict=True):
+        table.clear()
+        table.update(entries)
+    notices.ALREADY_SAID.clear()
+    plt.close("all")

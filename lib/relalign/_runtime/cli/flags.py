@@ -1,0 +1,83 @@
+"""The flags of the `relalign` command. Nothing here loads a large library, so help and refusals come at once."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import NoReturn
+
+from relalign._runtime import pairs
+from relalign.errors import InputError
+from relalign.study.settings import check_changes
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="relalign", description="Compare latent spaces through relative embeddings.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    add = commands.add_parser(
+        "run", help="run the study's notebooks and draw its figures", allow_abbrev=False
+    ).add_argument
+    add("--profile", metavar="P", help="smoke, quick (the default) or paper")
+    add("--out", type=Path, metavar="DIR", help="where to write (default: runs/PROFILE)")
+    add("--only", metavar="05,07", help="run these notebooks alone; 08 includes 08b and its other letters")
+    add("--all", action="store_true", help="also run the notebooks after 07")
+    add("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set systems, models, loss, ...")
+    add("--scheduler", metavar="ADDRESS", help="train on the workers of this Dask scheduler")
+    add("--time-limit", type=duration, metavar="T", help="stop cleanly after T: 90 (seconds), 45m, 2h or 1:30:00")
+    add("--publish", action="store_true", help="copy the results to figures/ and refresh the notebooks")
+    add("--publish-from", type=Path, metavar="DIR", help="publish a finished run, without running it again")
+    add("--redraw", action="store_true", help="draw the published figures, or those of the study in --out, again")
+    add("--refresh", action="store_true", help="execute the committed notebooks again, and save their outputs")
+    add("--lab", action="store_true", help="open the notebooks in JupyterLab; takes its flags, such as --port")
+
+    add = commands.add_parser("merge", help="join studies of different systems").add_argument
+    add("folders", nargs="+", type=Path, metavar="DIR", help="two or more studies with the same settings")
+    add("--out", type=Path, metavar="DIR", required=True, help="a new folder for the joined study")
+
+    add = commands.add_parser("compare", help="score the alignment of saved latents").add_argument
+    add("files", nargs="+", metavar="FILE", help="two or more tables of latents; FILE:KEY picks an array")
+    add("--groups", metavar="FILE", help="each row's trial (default: the files' trial column, if any)")
+    add("--out", metavar="DIR", default="runs/compare", help="where the results go (default: %(default)s)")
+    six = "cosine,rank,top1,cka,rsa,procrustes"
+    add("--metrics", metavar="A,B", default=six, help="default: %(default)s; also knn and dsa")
+    add("--anchors", metavar="M", type=int, default=80, help="the number of anchors (default: %(default)s)")
+    add("--whiten", action="store_true", help="make the scores invariant to invertible linear maps")
+    add(
+        "--resamples", metavar="N", type=int, default=199, help="draws from the null (default: 199); 0 for scores alone"
+    )
+    add("--seed", metavar="N", type=int, default=0, help="fixes anchors, subsamples and the null (default: 0)")
+    return parser
+
+
+def parse() -> argparse.Namespace:
+    """The command line. Beside --lab, the flags that relalign does not know are JupyterLab's, in `lab_flags`."""
+    args, others = (parser := make_parser()).parse_known_args()
+    if not getattr(args, "lab", False):
+        return parser.parse_args()
+    if args != parser.parse_args(["run", "--lab"]):
+        raise InputError("--lab takes only JupyterLab's flags; set profile and changes in a notebook's first code cell")
+    args.lab_flags = others
+    return args
+
+
+def check_run(args: argparse.Namespace) -> None:
+    """Adds `changes` and `notebooks` to the flags of `relalign run`."""
+    args.changes = dict(args.p) | ({"scheduler": args.scheduler} if args.scheduler else {})
+    check_changes(args.profile or "quick", args.changes)
+    args.notebooks = pairs.select(args.only, args.all or args.refresh)
+    sets_up = args.changes or args.profile or args.publish or args.only and not args.refresh
+    if (args.redraw or args.publish_from or args.refresh) and sets_up:
+        raise InputError("--redraw, --refresh and --publish-from use finished results; leave out the flags of a run")
+
+
+def duration(text: str) -> float:
+    if match := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
+        return 3600 * int(match[1]) + 60 * int(match[2]) + int(match[3])
+    if match := re.fullmatch(r"(\d+\.?\d*)([smh]?)", text):
+        return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+    raise argparse.ArgumentTypeError(f"{text!r} is no duration; write 90, 45m, 2h or 1:30:00")

@@ -1,0 +1,1 @@
+"""For users' own data and models: reading files, comparing latent spaces, and taking a model's layers."""

@@ -1,0 +1,340 @@
+# ---
+# jupyter:
+#   jupytext:
+#     cell_metadata_filter: tags,-all
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 8e. Calibration
+#
+# **Can the p-values and the intervals of `compare` be trusted?**
+#
+# `ra.compare` ([notebook 11](../your_work/11_your_latents.ipynb)) draws its intervals and p-values from trajectories
+# and seeds, as [docs/statistics.md](../../docs/statistics.md) describes. Here they are checked where the truth is
+# known. This notebook needs no trained model, and follows no definition cell.
+#
+# `compare` *marks* a pair of spaces whose data break the assumptions of its test, and gives NaN for that pair's p-value
+# and interval. To see what those numbers would have been, this notebook calls `compare_keeping_invalid`. That is
+# `compare` without the last step, so a marked pair keeps its numbers.
+
+# %% tags=["parameters"]
+profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
+out = None  # where your own study is kept; None means runs/<profile>
+changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+
+# %% tags=["setup"]
+from itertools import product
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+import relalign as ra
+from relalign.study import Study, plots
+from relalign.toolkit.similarity.comparison import compare_keeping_invalid, point_scores
+from relalign.toolkit.similarity.metrics import METRICS
+
+study = Study(profile, out, changes)
+print(study)
+FALSE_ALARMS, DETECTED, COVERED = 0.08, 0.95, 0.88  # the most, the least and the least that is accepted
+
+# %% [markdown]
+# ## Spaces with a known answer
+#
+# Space $a$ is noise with a memory $\phi = 0.8$, as the latents along a trajectory have:
+#
+# $$a_t = \phi\,a_{t-1} + \sqrt{1 - \phi^2}\,\varepsilon_t .$$
+#
+# Space $b$ is either *independent* noise of that kind, or a *copy*: a linear map of $a$ plus such noise.
+
+# %%
+ROWS, ANCHORS = 200, 16
+MIX = np.random.default_rng(0).normal(size=(5, 8)) / 5**0.5
+
+
+def two_spaces(seed: int, G: int, T: int, copy: bool, memory: float = 0.8) -> dict[str, np.ndarray]:
+    """G trajectories of T steps, end to end. Each has had 30 steps to forget its start."""
+    x = np.sqrt(1 - memory**2) * np.random.default_rng([seed, G, copy]).normal(size=(G, T + 30, 13))
+    for t in range(1, T + 30):
+        x[:, t] += memory * x[:, t - 1]
+    a, noise = np.split(x[:, 30:].reshape(G * T, -1), [5], axis=1)
+    return {"a": a, "b": a @ MIX + 0.5 * noise if copy else noise}
+
+
+# %% [markdown]
+# A small case shows why the null matters. Of 20 independent pairs, about one should have $p < 0.05$. Declaring every
+# row a trajectory of its own makes `compare` shuffle the rows, which ignores their order in time. For one series it
+# shifts them instead.
+
+
+# %%
+def false_alarms(G: int, groups: np.ndarray | None, memory: float = 0.8) -> int:
+    """How many of 20 pairs of independent spaces have p < 0.05, marked or not."""
+    count = 0
+    for seed in range(20):
+        spaces = two_spaces(seed, G, ROWS // G, copy=False, memory=memory)
+        result = compare_keeping_invalid(spaces, groups=groups, metrics="cka", resamples=39)
+        count += result.table.p_value.item() < 0.05
+    return count
+
+
+shuffled, shifted = false_alarms(1, np.arange(ROWS)), false_alarms(1, None)
+print(f"false alarms in 20 pairs: {shuffled} with the rows shuffled, {shifted} with the series shifted")
+assert shuffled >= 15 and shifted <= 3
+
+# %% [markdown]
+# ## Every metric, in four scenarios
+#
+# The spaces are independent or copies, and come as 20 trajectories or as one series. An interval should cover the
+# large-sample value: for independent spaces 0 (for `top1`, one in $m$), and for copies the mean score of large samples.
+
+
+# %%
+def calibrate(trials: int) -> pd.DataFrame:
+    """How often p < 0.05, and how often the interval covers the large-sample value, for each metric."""
+    large_samples = []
+    for seed in range(1 + trials // 15):
+        spaces = two_spaces(seed, 5000, 1, copy=True)
+        large_samples.append(point_scores(spaces, anchors=ANCHORS, seed=seed))
+    value_for_copies = pd.concat(large_samples).groupby("metric").score.mean()
+    value_for_independent = {metric: 1 / ANCHORS if metric == "top1" else 0 for metric in METRICS}
+
+    tables = []
+    for G, copy, seed in product((20, 1), (False, True), range(trials)):
+        spaces = two_spaces(seed, G, ROWS // G, copy)
+        groups = np.arange(ROWS) // (ROWS // G)
+        table = compare_keeping_invalid(spaces, groups=groups, anchors=ANCHORS, resamples=99, seed=seed).table
+        true_value = table.metric.map(value_for_copies if copy else value_for_independent)
+        table["significant"] = table.p_value < 0.05
+        table["covered"] = true_value.between(table.low, table.high)
+        tables.append(table.assign(trajectories=G, spaces="copy" if copy else "independent"))
+    scenarios = pd.concat(tables).groupby(["spaces", "trajectories", "metric"], sort=False)
+    return scenarios[["significant", "covered", "score"]].mean().assign(trials=trials).reset_index()
+
+
+if study.live:
+    study.save_table("calibration", calibrate(4 if study.profile == "smoke" else 400))
+
+# %% [markdown]
+# These four scenarios are sound, so a mark here is a mistake, and it costs the user a p-value and an interval. The
+# check behind the marks is itself a test, so that happens now and then. How often?
+
+
+# %%
+def marked_share(G: int, copy: bool, trials: int) -> float:
+    """The share of pairs for which `compare` gives no p-value. All metrics share a mark, so one metric is enough."""
+    groups = np.arange(ROWS) // (ROWS // G)
+    marked = []
+    for seed in range(trials):
+        spaces = two_spaces(seed, G, ROWS // G, copy)
+        result = ra.compare(spaces, groups=groups, metrics="cka", resamples=1, seed=seed)
+        marked.append(np.isnan(result.table.p_value.item()))
+    return float(np.mean(marked))
+
+
+for G, layout in {20: "20 trajectories", 1: "one series"}.items():
+    print(f"marked, of 20 pairs of copies as {layout}: {marked_share(G, copy=True, trials=20):.0%}")
+
+# %% [markdown]
+# With `trials=400`, which are the pairs of the published study, it marks one pair of copies in each layout, and no
+# independent pair.
+
+# %% [markdown]
+# ## Where a null may fail
+#
+# Two spaces can be independent and still beat every reordering: both drift, or both cycle at one period. No test can
+# tell that from alignment, so `compare` must mark it. What counts is a small p-value *without* the mark, since only
+# that reaches a user. Each space has 300 rows. The last three scenarios are sound, and should seldom be marked.
+
+# %%
+TIME, TRIALS = np.linspace(0, 1, 300)[:, None], np.arange(300) // 30
+WALKS = np.repeat(range(12), [10, 14, 17, 19, 22, 24, 26, 28, 29, 30, 32, 49])
+
+
+def noise(rng: np.random.Generator, k: int = 8, memory: float = 0) -> np.ndarray:
+    return lfilter([1], [1, -memory], rng.normal(size=(400, k)), axis=0)[100:]
+
+
+def cycle(rng: np.random.Generator) -> np.ndarray:
+    return np.sin(2 * np.pi * 300 * TIME / 70 + rng.uniform(0, 2 * np.pi, 8)) + 0.3 * noise(rng)
+
+
+def walks(rng: np.random.Generator) -> np.ndarray:
+    return pd.DataFrame(noise(rng)).groupby(WALKS).cumsum().to_numpy()
+
+
+SCENARIOS = {  # a space, and its groups
+    "drift across 10 trials": (lambda rng: noise(rng) + 0.2 * noise(rng).cumsum(0), TRIALS),
+    "faint drift across trials": (lambda rng: noise(rng) + 0.03 * noise(rng).cumsum(0), TRIALS),
+    "trend": (lambda rng: noise(rng) + 3 * TIME * rng.normal(size=8), None),
+    "faint trend": (lambda rng: noise(rng) + 0.5 * TIME * rng.normal(size=8), None),
+    "transient": (lambda rng: noise(rng) + 5 * np.exp(-TIME / 0.02) * rng.normal(size=8), None),
+    "one random walk": (lambda rng: noise(rng).cumsum(0), None),
+    "one period": (cycle, None),
+    "memory, 200 features": (lambda rng: noise(rng, 200, 0.8), None),
+    "12 random walks": (walks, WALKS),
+    "memory, 10 trials": (lambda rng: np.vstack([noise(rng, 8, 0.8)[:30] for _ in range(10)]), TRIALS),
+    "memory, one series": (lambda rng: noise(rng, 8, 0.8), None),
+}
+
+
+# %%
+def strain_nulls(trials: int) -> pd.DataFrame:
+    """For each scenario and metric: how often p <= 0.05, a pair is marked, and p <= 0.05 without a mark."""
+    options = {"metrics": [*METRICS, "knn"], "anchors": ANCHORS, "resamples": 39}
+    tables = []
+    for number, (scenario, (draw, groups)) in enumerate(SCENARIOS.items()):
+        for seed in range(trials):
+            rng = np.random.default_rng([number, seed])
+            spaces = {"a": draw(rng), "b": draw(rng)}
+            result = compare_keeping_invalid(spaces, groups=groups, seed=seed, **options)
+            tables.append(result.table.assign(scenario=scenario))
+
+    rows = pd.concat(tables, ignore_index=True)
+    rows["significant"] = rows.p_value <= 0.05
+    rows["marked"] = rows["null"].str.contains("invalid")
+    rows["unmarked"] = rows.significant & ~rows.marked
+    rows["reaches_zero"] = rows.low <= 0
+    scenarios = rows.groupby(["scenario", "metric"], sort=False)
+    return scenarios[["significant", "marked", "unmarked", "reaches_zero"]].mean().assign(trials=trials).reset_index()
+
+
+if study.live:
+    study.save_table("calibration_nulls", strain_nulls(1 if study.profile == "smoke" else 300))
+
+# %% [markdown]
+# ## Paired differences
+#
+# Three models each copy one state, with noise whose size differs from seed to seed. If $b$ and $c$ are drawn alike,
+# `closer("a", "b", than="c")` has 0 to cover, and every small p-value is a false alarm. In the last scenario $c$ is
+# twice as noisy, which should be found.
+
+
+# %%
+def noisy_models(seed: int, G: int, seed_count: int, noise_ratio: float) -> list[dict[int, np.ndarray]]:
+    """The seeds of three models that copy one state. The third has `noise_ratio` times the noise of the others."""
+    rng = np.random.default_rng([G, seed_count, seed])
+    state = two_spaces(seed, G, ROWS // G, copy=False)["a"] @ MIX
+    spread_between_seeds = 0.2 if seed_count > 1 else 0
+    noise_sizes = 0.7 * rng.lognormal(0, spread_between_seeds, (3, seed_count))
+    noise_sizes[2] *= noise_ratio
+
+    def noisy_copy(noise_size: float) -> np.ndarray:
+        return state + noise_size * two_spaces(rng.integers(2**31), G, ROWS // G, copy=False)["b"]
+
+    return [dict(enumerate(map(noisy_copy, sizes))) for sizes in noise_sizes]
+
+
+def pair_up(trials: int) -> pd.DataFrame:
+    """How often `closer` has p < 0.05, and how often its interval covers 0, for each scenario and metric."""
+    scenarios = [(20, 1, 1), (1, 1, 1), (20, 2, 1), (1, 3, 1), (20, 5, 1), (20, 5, 2)]
+    options = {"metrics": [*METRICS, "knn"], "anchors": ANCHORS, "resamples": 1}
+    tables = []
+    for (G, seed_count, noise_ratio), seed in product(scenarios, range(trials)):
+        a, b, c = noisy_models(seed, G, seed_count, noise_ratio)
+        groups = np.arange(ROWS) // (ROWS // G)
+        result = compare_keeping_invalid({"a": a}, against={"b": b, "c": c}, groups=groups, seed=seed, **options)
+        table = result.closer("a", "b", than="c")
+        table["significant"] = table.p_value < 0.05
+        table["covered"] = (table.low <= 0) & (table.high >= 0)
+        tables.append(table.assign(trajectories=G, seeds=seed_count, equal=noise_ratio == 1))
+    shares = pd.concat(tables).groupby(["equal", "trajectories", "seeds", "metric"], sort=False)
+    return shares[["significant", "covered"]].mean().assign(trials=trials).reset_index()
+
+
+if study.live:
+    study.save_table("calibration_closer", pair_up(1 if study.profile == "smoke" else 400))
+
+
+# %% tags=["figure"]
+def draw_calibration(calibration: pd.DataFrame) -> plt.Figure:
+    fig, axes = plots.panels(4, 4, size=(2.3, 2.2), sharey=True)
+    panels = product([("significant", "p < 0.05"), ("covered", "interval covers")], ["independent", "copy"])
+    limits = [FALSE_ALARMS, DETECTED, COVERED, COVERED]
+    for ax, ((column, title), kind), limit in zip(axes, panels, limits, strict=True):
+        for i, (G, rows) in enumerate(calibration[calibration.spaces == kind].groupby("trajectories")):
+            y = rows.metric.map(METRICS.index) + 0.3 * i - 0.15
+            ax.plot(100 * rows[column], y, "os"[i], color=f"C{i}", label=f"{G} trajectories" if G > 1 else "one series")
+        ax.axvline(100 * limit, color="0.3", ls=":", label="limit")
+        ax.set(title=f"{kind}:\n{title}", xlabel="% of trials", ylim=(len(METRICS) - 0.5, -0.5))
+        ax.set_yticks(range(len(METRICS)), METRICS)
+        ax.margins(x=0.15)
+    axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return fig
+
+
+calibration = study.table("calibration")
+note = f"{calibration.profile[0]} profile · simulated spaces, {calibration.trials[0]} trials per scenario"
+study.save_figure(draw_calibration(calibration), "calibration", None, note)
+
+
+# %% tags=["figure"]
+def draw_strains(nulls: pd.DataFrame, alike: pd.DataFrame) -> plt.Figure:
+    fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.4))
+    left.plot(100 * nulls.significant, nulls.scenario, "o", color="0.75", label="all")
+    left.plot(100 * nulls.unmarked, nulls.scenario, "|", color="C0", ms=9, mew=1.5, label="without the mark")
+    left.set(title="independent spaces", xlabel="% with p ≤ 0.05, a point for each metric")
+    left.legend(loc="lower right")
+    layouts = alike.trajectories.map({1: "one series", 20: "20 trajectories"}) + ", seeds: " + alike.seeds.astype(str)
+    right.plot(100 * alike.significant, layouts, "|", color="C0", ms=9, mew=1.5)
+    right.set(title="closer, for equal models", xlabel="% with p < 0.05, a point for each metric")
+    for ax in (left, right):
+        ax.axvline(100 * FALSE_ALARMS, color="0.3", ls=":")
+        ax.invert_yaxis()
+    return fig
+
+
+if study.has("tables/calibration_closer.csv"):  # a study of format 1 lacks it
+    nulls, pairs = study.table("calibration_nulls"), study.table("calibration_closer")
+    note = f"simulated spaces, {nulls.trials[0]} and {pairs.trials[0]} trials per scenario"
+    study.save_figure(draw_strains(nulls, alike := pairs[pairs.equal]), "calibration_nulls", None, note)
+
+# %% [markdown]
+# ## What it shows
+
+# %%
+false, true = (calibration.significant[calibration.spaces == kind] for kind in ("independent", "copy"))
+print(f"At worst, over all metrics and scenarios, in {calibration.trials[0]} trials of {ROWS} rows each:")
+print(f"  {false.max():.1%} of independent pairs have p < 0.05, where at most {FALSE_ALARMS:.0%} may;")
+print(f"  {true.min():.1%} of copies do, where at least {DETECTED:.0%} must;")
+print(f"  {calibration.covered.min():.1%} of the 95% intervals cover, where at least {COVERED:.0%} must.")
+walked = nulls.query("scenario == '12 random walks' and metric in ['cka', 'procrustes']").reaches_zero.min()
+print(
+    f"Where a null may fail, up to {nulls.significant.max():.0%} are false alarms, {nulls.unmarked.max():.1%} unmarked."
+)
+print(f"For 12 random walks, {walked:.1%} of the intervals of cka and procrustes reach 0.")
+print(f"closer: at worst {alike.significant.max():.1%} false alarms, and {alike.covered.min():.1%} of intervals cover;")
+print(f"  with five seeds it finds twice the noise in {pairs[~pairs.equal].significant.min():.0%} or more.")
+if calibration.trials[0] >= 100:
+    assert max(false.max(), nulls.unmarked.max(), alike.significant.max()) <= FALSE_ALARMS
+    assert true.min() >= DETECTED and min(calibration.covered.min(), walked, alike.covered.min()) >= COVERED
+else:
+    print("These are too few trials to judge by.")
+
+# %% [markdown]
+# The limits leave room for the chance error of a few hundred trials. Meeting them shows that `compare` is calibrated
+# for series that forget their past well within their length, and that it marks these kinds of series that do not. Other
+# kinds may escape the marks. Except for the unmarked false alarms, these rates count marked pairs too. From `compare`
+# itself a user gets no more false alarms than these, and misses the few copies that are marked.
+#
+# ## Your turn: a longer memory
+#
+# With $\phi$ near 1 a series drifts, and no shift of it looks like an independent draw. Separate trajectories can
+# still be swapped. The count includes marked pairs, for which `compare` would give NaN. Try other values, or put a
+# process like your own data into `two_spaces`.
+
+# %%
+for G in (1, 20):
+    count = false_alarms(G, np.arange(ROWS) // (ROWS // G), memory=0.999)
+    print(f"false alarms in 20 pairs, as {'one series' if G == 1 else f'{G} trajectories'}: {count}")

@@ -1,0 +1,167 @@
+# ---
+# jupyter:
+#   jupytext:
+#     cell_metadata_filter: tags,-all
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 11. Your own latents
+#
+# **How aligned are my models, and is one closer than another?**
+#
+# All that is needed is one array per model, with a row for each sample, in the same order. Put your files into `files`
+# below and run all: the notebook ends in a figure and a table for a paper. It takes a list, `["a.npy", "b.csv"]`, or a
+# pattern, `"latents/*.npy"`, or names with a file or with seeds: `{"gru": "gru_*.npy", "mlp": ["m0.csv", "m1.csv"]}`.
+# Paths start in this notebook's folder. Trials come from a column, or from the first axis of an (n, T, k) array
+# ([the manual](../../docs/your-work.md)).
+
+# %% tags=["parameters"]
+profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
+out = None  # where your own study is kept; None means runs/<profile>
+changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+files = []  # two or more of your own; none compares the example
+
+# %% tags=["setup"]
+from glob import glob
+from os.path import expanduser
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import relalign as ra
+from relalign.study import plots
+from relalign.toolkit.sources import read_spaces
+
+plots.use_style()
+METRICS = ["cosine", "cka", "knn"]  # or any of rank, top1, rsa, procrustes and dsa
+
+# %% [markdown]
+# ## Latents from every layer
+#
+# `ra.layers(model, x)` gives the output of each layer of any torch module, with a row for each input. Here two
+# published forecasters see the same 400 windows of Lorenz, 20 from each of 20 trajectories.
+
+# %%
+mlp, gru = (ra.pretrained("lorenz", name) for name in ("mlp", "gru"))
+lorenz, L = ra.load_system("lorenz"), mlp.job.config.L
+past, unrelated = (x.unfold(1, L, 15)[:, :20].flatten(0, 1).mT.double() for x in (lorenz.test, lorenz.val))
+trials = np.repeat(np.arange(20), 20)
+
+of_mlp, of_gru = (ra.layers(run.model().double(), past) for run in (mlp, gru))
+assert torch.allclose(of_mlp["propagator"], mlp.model().double().encode(past))
+print(f"{len(of_mlp)} layers of the MLP and {len(of_gru)} calls in the GRU:", *list(of_gru)[:5], "...")
+
+# %% [markdown]
+# `against=` scores only the pairs across two sets, and `resamples=0` skips the intervals and p-values. The GRU's cell
+# is called once for each step of the forecast; a few of its calls are enough. The MLP's layers run down, the GRU's
+# across.
+
+# %%
+some = {name: z for name, z in of_gru.items() if "#" not in name or name.endswith("0")}
+by_layer = ra.compare(of_mlp, against=some, metrics=["cosine", "cka"], resamples=0)
+by_layer.plot()
+
+# %% [markdown]
+# ## The spaces
+#
+# A space is an array or a file, or a dict of them for several seeds of one model. In the example, three untrained
+# encoders with five seeds each stand in for yours. A control comes from other trajectories, and so has nothing to do
+# with them.
+
+
+# %%
+def read_all(given: str | list) -> dict:
+    """The files of a list, or those that match a pattern, by their names."""
+    return dict(read_spaces(given if isinstance(given, list | tuple) else sorted(glob(expanduser(given))) or [given]))
+
+
+@torch.no_grad()
+def seeds(name: str, x: torch.Tensor) -> dict:
+    sizes = {"L": L} if name == "gru" else {"L": L, "width": 16}  # a GRU is as wide as its latent
+    return {seed: ra.make_model(name, 3, seed=seed, **sizes).double().eval().encode(x) for seed in range(5)}
+
+
+if files:
+    spaces = {name: read_all(own) for name, own in files.items()} if isinstance(files, dict) else read_all(files)
+else:
+    spaces = {name: seeds(name, past) for name in ("mlp", "gru", "transformer")} | {"control": seeds("mlp", unrelated)}
+print(*spaces, sep=", ")
+
+# %% [markdown]
+# ## Scores, intervals and p-values
+#
+# Rows of one trajectory resemble each other, so they are not independent samples. `groups` tells `compare` which rows
+# belong together. It then leaves out whole trajectories for the interval, and swaps whole trajectories for the p-value,
+# the share of reorderings that score at least as high as the true order:
+#
+# $$p = \frac{1 + \#\{\text{reorderings that reach the score}\}}{1 + \#\{\text{reorderings}\}} .$$
+#
+# Where your data allow no valid test, as when both spaces drift, the p-value and the interval are NaN. The column
+# `null` names the reason, and the notes say what to do about it.
+
+# %%
+result = ra.compare(spaces, groups=None if files else trials, metrics=METRICS)
+result
+
+# %% [markdown]
+# Networks that were never trained can align well, because all are smooth functions of the same input: compare your
+# trained models with their untrained selves. And unrelated spaces need not score 0, so read the interval too.
+# [The page on statistics](../../docs/statistics.md) defines the metrics and says what each null assumes.
+#
+# ## Is one closer than another?
+#
+# That p only says that two spaces are related, which models of the same data always are. And two intervals may overlap
+# although one score is the higher on every trajectory. `closer` takes the difference within each fold of trajectories
+# and each seed,
+#
+# $$\Delta = \text{score}(a, b) - \text{score}(a, c),$$
+#
+# and its p-value is small if $\Delta$ is clearly above 0, and near 1 if it is clearly below. Put your own three
+# names into the cell, and choose them before you see the scores.
+
+# %%
+if len(spaces) > 2:
+    a, b, c = list(spaces)[:3]
+    print(f"Is {a} closer to {b} than to {c}?")
+    print(result.closer(a, b, than=c).round(3).to_string(index=False))
+
+# %% [markdown]
+# ## Your turn: the same information in another basis
+#
+# An invertible linear map loses nothing, yet it lowers the score. If you care about what a space contains and not
+# about its geometry, set `whiten=True`, here or above.
+
+# %%
+mixed = {"states": past[:, -1], "mixed": past[:, -1] @ torch.tensor([[1, 1, 1], [0, 0.1, 0], [0, 0, 0.1]]).double()}
+for whiten in (False, True):
+    score = ra.compare(mixed, metrics="cosine", whiten=whiten, resamples=0).table.score.item()
+    print(f"{'whitened' if whiten else 'as given'}: {score:.2f}")
+    assert (score > 0.999) == whiten
+
+# %% [markdown]
+# ## For the paper
+#
+# A vector figure, and a table for LaTeX's `booktabs` (and `longtable`, if it is long). With your own files both are
+# saved, as `relalign compare a.npy b.csv` would save them.
+
+# %%
+figure, table = result.plot(), result.to_latex(METRICS[:1])
+if files:
+    folder = Path(out or ("../../runs" if Path.cwd().name == "your_work" else "runs"), "compare")
+    folder.mkdir(parents=True, exist_ok=True)
+    figure.savefig(folder / "alignment.pdf", bbox_inches="tight")
+    (folder / "alignment.tex").write_text(table, encoding="utf-8")
+    print(f"Wrote alignment.pdf and alignment.tex to {folder}")
+print(table)
+figure
