@@ -3,8 +3,10 @@
 import os
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+from torch.nn.functional import mse_loss
 from tqdm import tqdm
 
 from relalign._runtime.engine import store
@@ -13,9 +15,11 @@ from relalign._runtime.engine.device_checks import check_jobs_on
 from relalign._runtime.engine.devices import count_devices
 from relalign._runtime.engine.keys import job_keys, job_settings
 from relalign._runtime.engine.run import Run
-from relalign._runtime.engine.workers import CannotTravel, connect, train_all
+from relalign._runtime.engine.workers import CannotTravel, connect, one_thread, train_all
+from relalign._runtime.fast import make_trainer
 from relalign.errors import InputError, Interrupted, TimeLimit, enough_memory
 from relalign.relative import METHODS, Method
+from relalign.systems import in_batches, sample_windows
 from relalign.training import Job, State
 
 BAR = "{desc}: {n}/{total} runs |{bar:25}| {elapsed} spent, {remaining} left"
@@ -79,6 +83,14 @@ def train(
     if left():
         raise TimeLimit(f"{label}: {len(by_key) - len(left())} of {len(by_key)} runs are finished")
     return [Run(job, states[key] or {}, scoring, key) for key, job in zip(keys, jobs, strict=True)]
+
+
+def untrained_mse(job: Job) -> float:
+    """The test MSE of a job's model before any training, on the job's evaluation windows."""
+    windows = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
+    model = make_trainer(replace(job, windows=2)).model.eval()
+    with one_thread():
+        return mse_loss(in_batches(model, windows.past), windows.future).item()
 
 
 def _save(folder: Path, run: Run) -> None:

@@ -6,13 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from relalign._runtime.fast import make_trainer
 from relalign.errors import InputError
 from relalign.grid import Run
-from relalign.systems import Windows, in_batches, sample_windows
-from relalign.training import part
+from relalign.systems import sample_windows
 
 FORMAT = 2
 ByRun = dict[tuple[str, int], np.ndarray]  # (model, seed) -> (N, k)
@@ -50,7 +47,7 @@ class Latents:
         past, trial, time, anchors = (x.numpy() for x in (w.past, w.trial, w.time, runs[0].scorer.anchors))
         trained = {(run.job.model, run.job.seed): run.latents.numpy() for run in runs if not run.diverged}
         untrained = {(run.job.model, run.job.seed): run.untrained.numpy() for run in runs}
-        errors = {(run.job.model, run.job.seed): window_errors(run, w) for run in runs if not run.diverged}
+        errors = {(run.job.model, run.job.seed): run.window_errors() for run in runs if not run.diverged}
         training, future = job.data.train.numpy(), w.future.numpy()
         return cls(
             past,
@@ -96,14 +93,3 @@ class Latents:
                 arrays[name] = value
         (np.savez_compressed if compressed else np.savez)(buffer := io.BytesIO(), allow_pickle=False, **arrays)
         return buffer.getvalue()
-
-
-@torch.no_grad()
-def window_errors(run: Run, w: Windows) -> np.ndarray:
-    """(N,). A job's own measure of error gives one number, so there the windows of a trajectory share theirs."""
-    model = make_trainer(replace(run.job, windows=2)).model.eval()
-    model.load_state_dict(part(run.state, "best."))
-    if not run.job.error:
-        return (in_batches(model, w.past) - w.future).square().mean((1, 2)).float().numpy()
-    chunks = [(w.past[w.trial == i], w.future[w.trial == i]) for i in w.trial.unique()]
-    return torch.cat([run.job.error(model, past, future).expand(len(past)) for past, future in chunks]).numpy()

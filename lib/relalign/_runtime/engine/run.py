@@ -17,12 +17,13 @@ from relalign._runtime import pairs
 from relalign._runtime.engine import store
 from relalign._runtime.engine.keys import job_settings
 from relalign._runtime.engine.workers import one_thread
+from relalign._runtime.fast import make_trainer
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.seeds import seeded
 from relalign.errors import InputError, blame, check_choice, check_count
 from relalign.models import MODELS, OPTIONS, ORIGINS, PAPER_MODELS, Config
 from relalign.relative import METHODS, Method, Scorer
-from relalign.systems import Dataset, sample_windows
+from relalign.systems import Dataset, in_batches, sample_windows
 from relalign.training import HISTORY, Job, State, best_epoch, part
 
 
@@ -102,6 +103,21 @@ class Run:
         model = self.job.untrained_model()
         model.load_state_dict(part(self.state, "best."))
         return model.eval()
+
+    @torch.no_grad()
+    def window_errors(self) -> np.ndarray:
+        """(N,): the error of the forecast from each evaluation window."""
+        job = self.job
+        windows = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
+        model = make_trainer(replace(job, windows=2)).model.eval()
+        model.load_state_dict(part(self.state, "best."))
+        if job.error is None:
+            return (in_batches(model, windows.past) - windows.future).square().mean((1, 2)).float().numpy()
+        errors = []
+        for trial in windows.trial.unique():
+            rows = windows.trial == trial
+            errors.append(job.error(model, windows.past[rows], windows.future[rows]).expand(int(rows.sum())))
+        return torch.cat(errors).numpy()
 
     def encode(self, past: Any) -> Any:
         """(B, L, d) in the data's own units -> (B, k): a tensor for a tensor, otherwise a NumPy array.
