@@ -14,8 +14,9 @@ from test_training import lorenz
 import relalign as ra
 from relalign._runtime import limits
 from relalign._runtime.seeds import seeded
+from relalign._runtime.unread_options import use_once
 from relalign.errors import InputError
-from relalign.models import BUILT_IN, MODELS, Config, build, use_once
+from relalign.models import BUILT_IN, MODELS, Config, build
 from relalign.models.mlp import MLPEncoder
 from relalign.study import Study
 from relalign.study.controls import persistence_mse

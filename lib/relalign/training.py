@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from relalign._runtime.limits import check_size
+from relalign._runtime.model_state import share_memory, unsaved_state
 from relalign._runtime.seeds import seed_all
 from relalign.errors import InputError, blame, check_choice, check_new_name
 from relalign.models import MODELS, Builder, Config, Forecaster, build, own_defaults
-from relalign.models.memory import share_memory, unsaved_state
 from relalign.systems import Dataset, sample_windows, window_starts
 
 State = dict[str, Tensor]

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from relalign._runtime.limits import check_number, check_size
 from relalign._runtime.seeds import seeded
+from relalign._runtime.unread_options import names_read, refuse_unread, use_once
 from relalign.errors import InputError, blame, check_choice, check_new_name, enough_memory
 from relalign.models.base import Config, Forecaster
 from relalign.models.esn import ESN
 from relalign.models.mlp import MLPDecoder, MLPEncoder
-from relalign.models.options import names_read, refuse_unread
 from relalign.models.propagators import SOLVERS, Identity, Koopman, NeuralODE
 from relalign.models.recurrent import GRUDecoder, GRUEncoder, LatentGRU, ar_gru
+from relalign.models.shapes import check_shapes as check_shapes
 from relalign.models.transformer import TransformerEncoder, latent_transformer, transformer_decoder
 
 Builder = Callable[[Config], Any]  # makes a torch module: a whole model, or one part
@@ -104,27 +105,6 @@ def build(name: str, builder: Builder, config: Config, seed: int) -> Any:
     """The name joins the seed: a family would otherwise start from one encoder, and align for that reason."""
     with seeded(zlib.crc32(f"{name} {seed}".encode())):
         return builder(config)
-
-
-def use_once(model: Any, past: Tensor, future: Tensor, loss: Callable | None = None) -> list[Tensor]:
-    """Call all that training would call, with a fixed seed. Gives the loss, if any, the latents and the forecast."""
-    outputs = []
-    with seeded(0):
-        with torch.no_grad():
-            model.eval()(past)  # a run starts with an evaluation, in which lazy layers make their weights
-        model.train()
-        if hasattr(model, "fit"):
-            model.fit(past, future)
-        elif hasattr(model, "loss"):
-            outputs.append(model.loss(past, future).detach())
-        elif loss is not None:
-            outputs.append(loss(model, past, future).detach())
-        else:
-            model(past)
-        model.eval()
-        with torch.no_grad():
-            outputs += [model.encode(past), model(past)]
-    return outputs
 
 
 def make_model(name: str, d: int, L: int = 144, H: int = 50, seed: int = 0, **options: Any) -> Any:

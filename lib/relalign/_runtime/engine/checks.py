@@ -2,20 +2,17 @@
 
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from relalign._runtime.engine.keys import job_settings
 from relalign._runtime.engine.repeatable import check_repeatable, trial_windows
 from relalign._runtime.limits import check_epoch, check_number, check_size
 from relalign._runtime.seeds import seeded
 from relalign.errors import InputError, blame, enough_memory
-from relalign.models import PAPER_MODELS, Forecaster, check_config
+from relalign.models import PAPER_MODELS, check_config, check_shapes
 from relalign.systems import draw_anchors, sample_windows, window_starts
 from relalign.training import Job, mse
 
-PARTS = 'parts map (B, L, d) -> (B, k) -> (B, H, k) -> (B, H, d), and only like="mlp" has H = 1 inside'
-WHOLE = "encode maps (B, L, d) to (B, k), and forward maps it to (B, H, d)"
 LOSS = "it must return one number as a tensor, such as (model(past) - future).abs().mean()"
 
 
@@ -55,36 +52,18 @@ def check_job(job: Job) -> None:
     if c.d != job.data.d:
         raise InputError(f"the config has d = {c.d}, but {job.data.name} has {job.data.d} channels; make them equal")
     batch = sample_windows(job.data.train, c.L, c.H, job.batch)
-    past, future, B = batch.past, batch.future, len(batch.past)
+    past, future = batch.past, batch.future
     with blame(f"{name}: building it from the config", "its class takes one argument, the config c"):
         model = job.untrained_model()
-    if not isinstance(model, nn.Module) or not callable(getattr(model, "encode", None)):
-        raise InputError(f"{name}: a model is a torch module with the methods encode and forward; {WHOLE}")
 
     with seeded(0):
-        with torch.no_grad():
-            x = past
-            for role, shape in {"encoder": (B, -1), "propagator": None, "decoder": future.shape}.items():
-                if type(model) is Forecaster:
-                    x = _call(f"{name}: the {role}", getattr(model.eval(), role), x, shape, PARTS)
-            _call(f"{name}: encode", model.eval().encode, past, (B, -1), WHOLE)
-            _call(f"{name}: forward", model, past, future.shape, WHOLE)
+        check_shapes(name, model, past, future)
         if hasattr(model, "fit"):
             fitted = trial_windows(job)
             with blame(f"{name}: fit(past, future)"):
                 model.fit(fitted.past, fitted.future)
         else:
             _check_loss(job, model.train(), past, future)
-
-
-def _call(what: str, function: Any, x: Tensor, shape: tuple[int, ...] | None, advice: str) -> Tensor:
-    with blame(f"{what}, given {tuple(x.shape)},", advice):
-        y = function(x)
-    found = tuple(y.shape) if isinstance(y, Tensor) else f"a {type(y).__name__}"
-    if not isinstance(y, Tensor) or shape and found != (shape[0], *(y.shape[-1:] if shape[1] < 0 else shape[1:])):
-        wanted = str(tuple(shape)).replace("-1", "k") if shape else "a tensor"
-        raise InputError(f"{what} returns {found}, not {wanted}; {advice}")
-    return y
 
 
 def _check_loss(job: Job, model: Any, past: Tensor, future: Tensor) -> None:

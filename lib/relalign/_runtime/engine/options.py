@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from relalign._runtime.engine.repeatable import trial_windows
+from relalign._runtime.unread_options import names_read, refuse_unread, use_once
 from relalign.errors import InputError, blame
-from relalign.models import OPTIONS, SEARCHES, Config, build, use_once
-from relalign.models.options import names_read, refuse_unread
+from relalign.models import OPTIONS, SEARCHES, Config, build
 from relalign.training import LOSSES, Job, mse
 
 

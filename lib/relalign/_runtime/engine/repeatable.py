@@ -8,8 +8,8 @@ from torch.nn.parameter import is_lazy
 
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.seeds import seeded
+from relalign._runtime.unread_options import use_once
 from relalign.errors import InputError, blame
-from relalign.models import use_once
 from relalign.systems import Windows, sample_windows
 from relalign.training import KEEP_IN_BUFFERS, Job
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from relalign._runtime.fast.lanes import Array, Result, axpy, empty, linear, multiply, over_steps, transposed, zeros
+from relalign._runtime.fast.lanes import Array, Result, empty, multiply, over_steps, transposed, zeros
+from relalign._runtime.fast.products import axpy, linear
 from relalign._runtime.fast.replay import computed
 from relalign._runtime.fast.simd import LANES, at, exp, inner, kernel, sqrt
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from relalign._runtime.fast import blocks, lanes, loops
+from relalign._runtime.fast import blocks, lanes, loops, products
 from relalign._runtime.fast.guard import HEADS, ODE_STEPS, Paths, first_order, step_aside
 from relalign._runtime.fast.lanes import Array, Result, pack, unpack, zeros
 from relalign._runtime.fast.replay import computed
@@ -19,7 +19,7 @@ from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
 from relalign.models.transformer import CausalTransformer, TransformerEncoder
 
-Path = Callable[..., Array]  # (tape, module, input) -> result
+KernelForward = Callable[..., Array]  # (tape, module, input) -> result
 # The textbook lays out their (B, T, k) results step by step in memory. `.view` and dropout masks depend on that.
 TIME_FIRST = (NeuralODE, nn.GRU)
 
@@ -38,7 +38,7 @@ class Tape:
         return y
 
     def linear(self, layer: Any, x: Array) -> Array:
-        return self(lanes.linear, x, layer.weight, layer.bias)
+        return self(products.linear, x, layer.weight, layer.bias)
 
     def norm(self, layer: Any, x: Array) -> Array:
         return self(blocks.layer_norm, x, layer.weight, layer.bias, layer.eps)
@@ -49,10 +49,14 @@ class Tape:
         constant = not readout and not (x is self.x and self.wants_dx)
         return self(loops.gru, h, x, V, a, W, b, R, c, last, self.training, constant)
 
-    @np.errstate(all="ignore")  # as in torch, a run diverges without warnings
-    def run(self, path: Path, m: nn.Module, x: Tensor, ndim: int) -> Tensor:
+    def start(self, x: Tensor) -> Array:
+        """Lay out the input in lanes, and give that array."""
         self.x, self.wants_dx = pack(x), x.requires_grad
-        y = unpack(path(self, m, self.x), len(x))
+        return self.x
+
+    @np.errstate(all="ignore")  # as in torch, a run diverges without warnings
+    def run(self, path: KernelForward, m: nn.Module, x: Tensor, ndim: int) -> Tensor:
+        y = unpack(path(self, m, self.start(x)), len(x))
         return y if ndim == 3 else y.squeeze_(1)
 
     @np.errstate(all="ignore")
@@ -100,7 +104,7 @@ def gru_decoder(run: Tape, m: Any, path: Array) -> Array:
 def transformer(run: Tape, m: Any, x: Array, last_only: bool = False) -> Array:
     if x.shape[1] == 1:
         x = run(lanes.repeat, x, len(m.position))
-    x = run(lanes.linear, x, m.embed.weight, m.embed.bias, m.position)
+    x = run(products.linear, x, m.embed.weight, m.embed.bias, m.position)
     for depth, block in enumerate(m.blocks, 1):
         h, kv = run.norm(block.norm, x), block.key_value
         if last_only and depth == len(m.blocks):
@@ -120,7 +124,7 @@ class Part(torch.autograd.Function):
     """A backward pass that kernels cannot serve, such as one towards second derivatives, goes through the textbook."""
 
     @staticmethod
-    def forward(ctx: Any, path: Path, m: nn.Module, ndim: int, x: Tensor, *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, path: KernelForward, m: nn.Module, ndim: int, x: Tensor, *weights: Tensor) -> Tensor:
         ctx.tape, ctx.m, ctx.ids = Tape(training=True), m, list(map(id, weights))
         ctx.save_for_backward(x, *weights)
         return ctx.tape.run(path, m, x, ndim)
@@ -149,7 +153,7 @@ def textbook_gradients(m: nn.Module, inputs: tuple[Tensor, ...], dy: Tensor) -> 
         return list(torch.autograd.grad(states_of(y), views, dy, create_graph=again))
 
 
-def serve(path: Path, axes: tuple[int, ...], m: Any, x: Tensor, *more: Any, **options: Any) -> Any:
+def serve(path: KernelForward, axes: tuple[int, ...], m: Any, x: Tensor, *more: Any, **options: Any) -> Any:
     """Kernels check no sizes, so the textbook sees each new shape first, and raises its error if it does not fit."""
     if more or options or x.ndim not in axes or x.dtype is not torch.float32:
         return NotImplemented
@@ -192,7 +196,7 @@ def esn_fits(m: Any, x: Tensor) -> bool:
     return sized and not x.requires_grad and all(t.dtype is torch.float64 and not t.requires_grad for t in tensors)
 
 
-PARTS: dict[type, tuple[Path, tuple[int, ...]]] = {  # the path, and how many axes its input may have
+PARTS: dict[type, tuple[KernelForward, tuple[int, ...]]] = {  # the path, and how many axes its input may have
     Koopman: (lambda run, m, z: run(loops.koopman, z, m.A, m.H), (2,)),
     NeuralODE: (neural_ode, (2,)),
     GRUEncoder: (lambda run, m, x: gru_from_rest(run, m.gru, x, last=1), (3,)),

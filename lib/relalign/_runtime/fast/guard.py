@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from relalign._runtime.fast import pins
+from relalign._runtime.model_state import SpeedUp
 from relalign._runtime.notices import held_back, say_once
 from relalign.models.esn import ESN
-from relalign.models.memory import SpeedUp
 from relalign.models.mlp import MLPDecoder, MLPEncoder
 from relalign.models.propagators import Identity, Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU

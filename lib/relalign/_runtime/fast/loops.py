@@ -7,16 +7,14 @@ import numpy as np
 from relalign._runtime.fast.lanes import (
     Array,
     Result,
-    affine,
     aligned,
-    axpy,
     empty,
     over_steps,
     repeat,
     transposed,
-    weight_gradients,
     zeros,
 )  # fmt: skip
+from relalign._runtime.fast.products import affine, axpy, weight_gradients
 from relalign._runtime.fast.replay import computed, do
 from relalign._runtime.fast.simd import at, exp, inner, kernel
 

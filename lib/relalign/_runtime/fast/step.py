@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from relalign._runtime.fast import blocks, cpu, guard, lanes, pins
+from relalign._runtime.fast import blocks, cpu, guard, lanes, pins, products
 from relalign._runtime.fast.adam import FusedTrainer
 from relalign._runtime.fast.cpu import Tape
 from relalign._runtime.fast.lanes import Array, Result, empty, pack, unpack
@@ -19,8 +19,8 @@ from relalign.training import Job, mse
 
 
 def dense(x: Array, W: Array, b: Array) -> Result:
-    """`lanes.linear` for a single step, where each weight meets too few values to pay for a kernel's tiles."""
-    y = lanes.linear(x, W, b)[0]
+    """`products.linear` for a single step, where each weight meets too few values to pay for a kernel's tiles."""
+    y = products.linear(x, W, b)[0]
 
     def pullback(dy: Array) -> tuple:
         dx, dW = empty(*x.shape[:3]), torch.empty(W.shape)
@@ -44,7 +44,7 @@ def mlp(run: Tape, m: Any, x: Array) -> Array:
     return run(dense, x, last.weight, last.bias)
 
 
-PATHS: dict[type, cpu.Path] = {cls: path for cls, (path, _) in cpu.PARTS.items()} | {
+PATHS: dict[type, cpu.KernelForward] = {cls: path for cls, (path, _) in cpu.PARTS.items()} | {
     MLPEncoder: mlp,
     MLPDecoder: lambda run, m, path: run(reshape, mlp(run, m, path), m.H),
     Identity: lambda run, m, z: z,
@@ -105,8 +105,7 @@ class ReplayingTrainer(FusedTrainer):
         windows, batch = self.rows.unfold(0, c.L + c.H, 1).mT.numpy(), self.batch.numpy()
         past, future = computed(lambda: windows[batch, : c.L]), computed(lambda: windows[batch, c.L :])
         run = Tape(training=True)
-        run.x, run.wants_dx = pack(torch.from_numpy(past)), False
-        x = PATHS[type(model.encoder)](run, model.encoder, run.x)
+        x = PATHS[type(model.encoder)](run, model.encoder, run.start(torch.from_numpy(past)))
         if model.dropout.p:
             mask = computed(lambda k: model.dropout(torch.ones(B, k)).numpy(), x.shape[2])
             x = run(lanes.multiply, x, pack(torch.from_numpy(mask)))
