@@ -14,7 +14,7 @@ from relalign.grid import train
 from relalign.models import Config
 from relalign.relative import PAPER, Method, Scorer
 from relalign.study import Study, forcing, measures
-from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs, probe
+from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs
 from relalign.study.latents import Latents
 from relalign.systems import make_dataset
 from relalign.training import Job
@@ -94,13 +94,6 @@ def test_anchor_effects_follow_appendix_c(similarity):
     assert effects["miss"][0, 1] == pytest.approx(abs(few - every), abs=1e-5)
     disjoint = mean_cosine(described(x, order[:10]), described(y, order[10:20]))
     assert effects["disjoint"][0, 1] == pytest.approx(disjoint, abs=1e-5)
-
-
-@pytest.mark.parametrize("trial", [np.zeros(200), np.arange(200) // 10])
-def test_the_probe_tells_lost_from_rearranged_and_cannot_memorise(trial):
-    assert probe(CLOUD @ (np.eye(3) + 3), CLOUD, trial) > 0.99
-    assert probe(CLOUD[:, :2], CLOUD, trial) == pytest.approx(2 / 3, abs=0.06)
-    assert probe(np.random.default_rng(1).normal(size=(200, 100)), CLOUD, trial) < 0
 
 
 @pytest.mark.parametrize("name", forcing.FORCIBLE)

@@ -9,8 +9,8 @@ from relalign._runtime.engine.keys import job_keys
 from relalign.grid import train
 from relalign.models import Config
 from relalign.relative import PAPER, Scorer, alignment
+from relalign.stats import interval_text, verdict
 from relalign.study import variants
-from relalign.study.controls import interval_text, verdict
 from relalign.systems import make_dataset, sample_windows
 from relalign.training import Job
 

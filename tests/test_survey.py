@@ -23,13 +23,6 @@ def table(smoke, name):
     return pd.read_csv(smoke / "tables" / f"{name}.csv")
 
 
-def test_the_interval_over_flows_is_students_with_bonferronis_correction():
-    values = np.random.default_rng(0).normal(size=12)
-    expected = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / 9)
-    assert survey.mean_over_flows([*values, np.nan], tests=9) == pytest.approx((values.mean(), *expected))
-    assert survey.mean_over_flows([1.0]) == (1, -np.inf, np.inf)
-
-
 def test_only_a_group_of_flows_is_in_memory():
     class Data:
         name = "flow"

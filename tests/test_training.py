@@ -10,7 +10,7 @@ import relalign as ra
 from relalign._runtime.engine.workers import train_slice
 from relalign.grid import train
 from relalign.models import BUILT_IN, Config
-from relalign.study.controls import PENALTIES, linear_mse, persistence_mse, ridge_predict
+from relalign.study.controls import linear_mse, persistence_mse
 from relalign.systems import draw_anchors, make_dataset, sample_windows
 from relalign.training import Job, Trainer
 
@@ -101,19 +101,6 @@ def test_under_another_loss_the_mse_columns_still_hold_the_mse():
     best, seen = run.history.iloc[run.summary()["best_epoch"]], sample_windows(lorenz().train, 8, 6, 30)
     assert best.train_loss > 100 and best.epoch > 0
     assert best.train_mse == pytest.approx((run.model()(seen.past) - seen.future).square().mean().item(), rel=1e-4)
-
-
-def test_the_linear_control_is_the_same_with_more_features_than_samples():
-    from sklearn.linear_model import Ridge
-
-    rng = np.random.default_rng(0)
-    for features in (10, 80):
-        x, W = rng.normal(size=(90, features)), rng.normal(size=(features, 2))
-        y, z = x @ W + 3 * rng.normal(size=(90, 2)), (x - x[:40].mean(0)) / x[:40].std(0)
-        fits = [Ridge(40 * penalty).fit(z[:40], y[:40]) for penalty in PENALTIES]
-        best = min(fits, key=lambda fit: np.square(fit.predict(z[40:70]) - y[40:70]).mean())
-        ours = ridge_predict((x[:40], y[:40]), (x[40:70], y[40:70]), x[70:])
-        np.testing.assert_allclose(ours, best.predict(z[70:]), atol=1e-5)
 
 
 def test_the_linear_control_needs_memory_linear_in_the_channels():

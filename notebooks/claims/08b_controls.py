@@ -43,8 +43,9 @@ import pandas as pd
 import relalign as ra
 from relalign._runtime.engine.workers import one_thread
 from relalign.relative import Scorer
+from relalign.stats import probe
 from relalign.study import Study, plots
-from relalign.study.evidence import all_systems, probe
+from relalign.study.evidence import all_systems
 from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)

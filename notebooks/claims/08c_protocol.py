@@ -44,9 +44,9 @@ from relalign._runtime.engine.workers import one_thread
 from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, Config, build, family
 from relalign.relative import PAPER, Scorer
+from relalign.stats import interval_text, probe, verdict
 from relalign.study import Study, plots
-from relalign.study.controls import interval_text, verdict
-from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs, probe
+from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs
 from relalign.study.forcing import Forced, forced_mse, twins
 from relalign.study.latents import Latents
 from relalign.systems import in_batches, sample_windows

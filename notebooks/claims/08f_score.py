@@ -34,6 +34,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 # %% tags=["setup"]
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -45,6 +46,7 @@ import relalign as ra
 from relalign._runtime.engine.workers import one_thread
 from relalign.grid import Run
 from relalign.relative import PAPER, Scorer, reference, zscore
+from relalign.stats import Ridge, whiten
 from relalign.study import Study, plots
 from relalign.study.evidence import final_jobs
 from relalign.study.latents import Latents
@@ -72,7 +74,7 @@ Fold = tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]  # a map an
 
 
 def regress(x: Tensor, y: Tensor, penalty: float = 1e-4) -> Tensor:
-    return torch.linalg.solve(x.T @ x / len(x) + penalty * torch.eye(x.shape[1]), x.T @ y / len(x))
+    return Ridge(x, y).weights(penalty)
 
 
 def stretch(z: Tensor, y: Tensor, s: float = 30) -> Tensor:  # (N, k), (N, j) -> (k, k)
@@ -99,18 +101,14 @@ def folds(z: Tensor, true: Tensor) -> dict[str, Fold]:
 
 
 # %%
-def whiten(z: Tensor) -> Tensor:
-    U, sigma, _ = torch.linalg.svd(zscore(z), full_matrices=False)
-    return U[:, sigma > 1e-10 * sigma[0]] * len(z) ** 0.5
-
-
 def fold_table(run: Run, scorer: Scorer, data: Dataset) -> pd.DataFrame:
     """Each fold's alignment on the test windows, and the largest change that it makes to a forecast."""
     model, c = run.model().double(), run.job.config
     val = sample_windows(data.val, c.L, c.H, run.job.windows // 2)
     true = reference(val.past, val.future, scorer.method.reference).double()
     z, rows = in_batches(model.encode, scorer.past.double()), []
-    whitened = replace(scorer.method, normalize=whiten, reference=lambda past, future: scorer.true)
+    whiten_all = partial(whiten, tolerance=1e-10)  # these latents are float64, so faint directions are real
+    whitened = replace(scorer.method, normalize=whiten_all, reference=lambda past, future: scorer.true)
     white = Scorer(whitened, scorer.past, None, scorer.anchors)
     decode = getattr(model, "decode", lambda z: z * np.nan)  # a whole model need not be cut at its latent
     for name, (there, back) in folds(in_batches(model.encode, val.past.double()), true).items():

@@ -42,8 +42,9 @@ from torch import Tensor
 import relalign as ra
 from relalign.grid import Run
 from relalign.relative import PAPER, Method, Scorer
+from relalign.stats import interval_text, r_squared, ridge_predict, verdict
 from relalign.study import Study, plots, variants
-from relalign.study.controls import interval_text, linear_mse, persistence_mse, r_squared, ridge_predict, verdict
+from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.plots import key
 from relalign.study.variants import converged, diverged_note, draw_means, say, windows_of
 from relalign.systems import Dataset, Windows, in_batches, sample_windows

@@ -44,8 +44,8 @@ import relalign as ra
 from relalign.grid import Run
 from relalign.models import family
 from relalign.relative import PAPER, Scorer, alignment, embed, zscore
+from relalign.stats import interval_text, r_squared, ridge_predict, verdict
 from relalign.study import Study, plots, variants
-from relalign.study.controls import interval_text, r_squared, ridge_predict, verdict
 from relalign.study.variants import converged, diverged_note, draw_means, say
 from relalign.systems import in_batches, sample_windows
 

@@ -42,8 +42,8 @@ from torch import Tensor
 import relalign as ra
 from relalign.grid import Run
 from relalign.relative import PAPER, Scorer, alignment
+from relalign.stats import interval_text, verdict
 from relalign.study import Study, plots, variants
-from relalign.study.controls import interval_text, verdict
 from relalign.study.plots import key
 from relalign.study.variants import diverged_note, draw_means, say
 from relalign.systems import sample_windows

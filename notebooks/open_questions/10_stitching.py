@@ -48,8 +48,9 @@ import relalign as ra
 from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, Builder, Config
 from relalign.relative import alignment, unit
+from relalign.stats import PENALTIES, Ridge, interval_text, ridge_predict, verdict
 from relalign.study import Study, plots, variants
-from relalign.study.controls import PENALTIES, interval_text, linear_mse, persistence_mse, ridge_predict, verdict
+from relalign.study.controls import linear_mse, persistence_mse
 from relalign.systems import in_batches, sample_windows
 from relalign.training import Job
 
@@ -102,7 +103,7 @@ def linear_map(source: Tensor, target: Tensor, z: Tensor) -> Tensor:
         return (residual @ y / residual.diag()[:, None]).square().mean()
 
     penalty = min(torch.from_numpy(PENALTIES) * variances.mean().clamp_min(1e-30), key=left_out_error)
-    return ((z - centre) @ (x.T @ (U / (variances + penalty)) @ U.T @ y) + y.mean(0)).to(target.dtype)
+    return Ridge(source, target).predict(z, float(penalty) / len(source)).to(target.dtype)  # its penalty is per sample
 
 
 at_a, at_b = (in_batches(model.encode, anchor_windows(small[0])) for model in (a, b))
@@ -149,9 +150,8 @@ class RelativeESN(Relative):
     def fit(self, past: Tensor, future: Tensor) -> None:
         self.base.fit(past, future)
         r, z = self.encode(past).detach(), self.base.encode(past).detach()
-        x = r - r.mean(0)
-        W = torch.linalg.solve(x.T @ x / len(r) + self.ridge * torch.eye(r.shape[1]).to(r), x.T @ z / len(r))
-        self.lift.load_state_dict({"weight": W.T, "bias": z.mean(0) - r.mean(0) @ W})
+        lift = Ridge(r, z)
+        self.lift.load_state_dict({"weight": lift.weights(self.ridge).T, "bias": lift.bias(self.ridge)})
 
 
 def relative_job(job: Job) -> Job:

@@ -34,8 +34,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from relalign.stats import interval_text, verdict
 from relalign.study import Study, plots
-from relalign.study.controls import interval_text, verdict
 from relalign.study.variants import BASELINES, diverged_note, say
 
 study = Study(profile, out, changes)

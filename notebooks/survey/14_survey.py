@@ -47,12 +47,12 @@ from torch import Tensor
 
 from relalign.errors import InputError
 from relalign.grid import Run
-from relalign.relative import Method, Scorer, zscore
+from relalign.relative import Method, Scorer
+from relalign.stats import mean_interval, probe, whiten
 from relalign.study import Study, define, plots, survey
 from relalign.study.controls import linear_mse, persistence_mse
-from relalign.study.evidence import probe
 from relalign.study.measures import Evidence, chance_level, embeds_like_the_paper
-from relalign.study.survey import mean_over_flows, ruled
+from relalign.study.survey import ruled
 from relalign.study.variants import choose, diverged_note, say
 from relalign.study.verdicts import ALIGNMENT_GAP, Claim, Part, estimate, tally, verdicts
 from relalign.systems import Dataset, Windows, sample_windows
@@ -141,11 +141,6 @@ if running := survey.must_run(study, "survey", changes):
 # %% tags=["setup"]
 MEASURES = {"alignment": "the study's score", "whitened": "whitened", "knn": "mutual neighbours"}
 TARGETS = {"models": "other models", "true": "the state", "future": "the future"}
-
-
-def whiten(z: Tensor) -> Tensor:
-    U, sigma, _ = torch.linalg.svd(zscore(z), full_matrices=False)
-    return U[:, : max(1, (sigma > 1e-6 * sigma[0]).sum())]  # fainter directions are float32's rounding
 
 
 def score_spaces(
@@ -295,7 +290,7 @@ def gains(means: pd.DataFrame, control: str, method: Method) -> pd.DataFrame:
         baseline = means[f"{measure}_{target}_{control}"]
         levels = {"trained": trained.mean(), control: baseline.mean(), "flows above": (trained > baseline).sum()}
         rule = higher.at_chance(survey.mean_chance(means, measure, method))
-        rows[MEASURES[measure], TARGETS[target]] = levels | ruled(rule, mean_over_flows(trained - baseline, tests=9))
+        rows[MEASURES[measure], TARGETS[target]] = levels | ruled(rule, mean_interval(trained - baseline, tests=9))
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
@@ -324,7 +319,7 @@ top.colorbar(colours, ax=ax, label="trained minus untrained", **bar).ax.set_xlim
 for ax, (measure, title), letter in zip(axes, MEASURES.items(), "bcd", strict=True):
     for y, target in enumerate(TARGETS):
         values = means[f"{measure}_{target}"] - means[f"{measure}_{target}_untrained"]
-        mean, low, high = mean_over_flows(values, tests=9)
+        mean, low, high = mean_interval(values, tests=9)
         ax.plot(values, y + np.linspace(-0.25, 0.25, len(values)), ".", color="0.65", ms=3)
         ax.plot([low, high], [y, y], "k", mean, y, "ko", ms=4, scalex=False)
     ax.axvline(0, color="0.3", lw=0.6)
@@ -434,8 +429,8 @@ def carried_over(claims: dict[str, Claim], runs: pd.DataFrame, pairs: pd.DataFra
                 continue
             rule = part.at_chance(chance)
             about = {"claim": name, "of_the_paper": claim.of_the_paper, "statistic": part.statistic, "rule": rule.rule}
-            control, _, _ = mean_over_flows(values_by_flow(part, untrained))
-            outcome = ruled(rule, mean_over_flows(values))
+            control, _, _ = mean_interval(values_by_flow(part, untrained))
+            outcome = ruled(rule, mean_interval(values))
             rows.append(about | {"flows": np.isfinite(values).sum()} | outcome | {"untrained": control})
     if not rows:
         return pd.DataFrame(columns=["of_the_paper", "verdict"]).astype({"of_the_paper": bool})

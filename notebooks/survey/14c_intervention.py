@@ -35,15 +35,15 @@ from itertools import product
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 import relalign as ra
 from relalign.errors import InputError
 from relalign.grid import Run
+from relalign.stats import mean_interval, soft_whiten
 from relalign.study import Study, survey
-from relalign.study.survey import mean_over_flows, ruled
+from relalign.study.survey import ruled
 from relalign.study.variants import diverged_note, say
 from relalign.study.verdicts import FAILS, HOLDS, UNDECIDED, Part
 from relalign.systems import Dataset
@@ -61,14 +61,7 @@ print(study)
 #
 # $$z \mapsto z\,(\operatorname{cov} z + \varepsilon I)^{-1/2}.$$
 
-
 # %%
-def soft_whiten(z: Tensor, epsilon: float = 0.1) -> Tensor:  # (N, k) -> (N, k), up to a rotation
-    z = (z - z.mean(0)) / (z.var(0, correction=0) + 1e-12).sqrt()
-    root, _ = torch.linalg.cholesky_ex(z.T @ z / len(z) + epsilon * torch.eye(z.shape[1], device=z.device))
-    return torch.linalg.solve_triangular(root, z.T, upper=False).T
-
-
 METHODS = {"plain": ra.add_method("pushed"), "whitened": ra.add_method("pushed_white", normalize=soft_whiten)}
 
 # %% [markdown]
@@ -170,7 +163,7 @@ def effects(table: pd.DataFrame) -> pd.DataFrame:
             contrasts[f"log2 error, against {name}"] = "error", against, Part("", len, **{down: 0}, margin=margin), 8
         for name, (column, against, part, tests) in contrasts.items():
             values = paired(table, column, f"{term}_{score}", against).groupby("system").mean()
-            rows[score, term, name] = {"rule": part.rule} | ruled(part, mean_over_flows(values, tests))
+            rows[score, term, name] = {"rule": part.rule} | ruled(part, mean_interval(values, tests=tests))
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
@@ -182,7 +175,7 @@ fig, axes = plt.subplots(1, 2, figsize=(9.5, 4), sharey=True)
 for ax, (score, title), letter in zip(axes, SCORES.items(), "ab", strict=True):
     for term, (shape, ink) in STYLES.items():
         x, y = (paired(table, column, f"{term}_{score}").groupby("system").mean() for column in (score, "error"))
-        (mid_x, *span_x), (mid_y, *span_y) = mean_over_flows(x, 4), 2 ** np.array(mean_over_flows(y, 8))
+        (mid_x, *span_x), (mid_y, *span_y) = mean_interval(x, tests=4), 2 ** np.array(mean_interval(y, tests=8))
         ax.plot(x, 2**y, shape, color=ink, ms=4, mew=0, alpha=0.5)
         ax.plot(mid_x, mid_y, shape, color=ink, ms=9, mec="k", label=term if letter == "a" else None, zorder=3)
         for line in [(span_x, [mid_y] * 2), ([mid_x] * 2, span_y)] * (len(x) >= 5):  # else they fill the panel
@@ -226,7 +219,7 @@ found.round(2)
 # %%
 for score, name in SCORES.items():
     values = paired(table, "error", f"shuffled_{score}").groupby("system").mean()
-    print("With {}, log2 of the error changes by {:.2f} [{:.2f}, {:.2f}].".format(name, *mean_over_flows(values)))
+    print("With {}, log2 of the error changes by {:.2f} [{:.2f}, {:.2f}].".format(name, *mean_interval(values)))
 
 # %% [markdown]
 # A control that leaves the latent nearly where it was does not show what a strong constraint of any kind would cost. So

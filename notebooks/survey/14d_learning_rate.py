@@ -40,9 +40,10 @@ from torch import Tensor
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Method, Scorer
+from relalign.stats import mean_interval
 from relalign.study import Study, survey
 from relalign.study.measures import chance_level
-from relalign.study.survey import mean_over_flows, ruled
+from relalign.study.survey import ruled
 from relalign.study.variants import diverged_note, say
 from relalign.study.verdicts import ALIGNMENT_GAP, Part
 from relalign.systems import Dataset, sample_windows
@@ -125,7 +126,7 @@ wide, x = by_rate(table), 1 / np.array(DIVISORS)
 fig, axes = plt.subplots(1, 3, figsize=(10, 3.4), sharex=True)
 for ax, (name, title), letter in zip(axes, (MEASURES | {"error": "the test error"}).items(), "abc", strict=True):
     values, shown = wide[name][list(DIVISORS)], np.exp2 if name == "error" else np.asarray
-    mean, low, high = shown(np.array([mean_over_flows(values[divisor], tests=8) for divisor in DIVISORS]).T)
+    mean, low, high = shown(np.array([mean_interval(values[divisor], tests=8) for divisor in DIVISORS]).T)
     ax.plot(x, shown(values.to_numpy().T), color="0.75", lw=0.7)
     ax.plot(x, mean, "ko-", ms=4)
     ax.plot([x, x], [low, high], "k", lw=1.2, scaley=False)
@@ -153,7 +154,7 @@ def gains_by_rate(table: pd.DataFrame, method: Method) -> pd.DataFrame:
         gain = wide[measure, divisor]
         about = {"error factor": 2 ** wide["error", divisor].mean(), "flows above": (gain > 0).sum()}
         rule = higher.at_chance(survey.mean_chance(table, measure, method))
-        rows[MEASURES[measure], divisor] = about | ruled(rule, mean_over_flows(gain, tests=8))
+        rows[MEASURES[measure], divisor] = about | ruled(rule, mean_interval(gain, tests=8))
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["score", "divisor"])
 
 

@@ -1,12 +1,10 @@
-"""What notebooks 08 to 08d share: the study's final runs together with the chaotic pendulum's, and the ridge probe."""
+"""What notebooks 08 to 08d share: the study's final runs together with the chaotic pendulum's."""
 
 import numpy as np
 import pandas as pd
-import torch
 
-from relalign.relative import zscore
 from relalign.study import define
-from relalign.study.controls import linear_mse, persistence_mse, r_squared
+from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.latents import Latents
 from relalign.study.search import best_choices
 from relalign.study.study import Study
@@ -52,16 +50,3 @@ def _retune_esn(study: Study, data: Dataset) -> dict:
     candidates = [best_choices(row, PENDULUM, "esn") for _, row in sweep.groupby("trial")]
     tried = study.train([study.job(data, "esn", 1000, **choices) for choices in candidates], "ESN candidates")
     return candidates[np.argmin([run.summary()["val_mse"] for run in tried])]
-
-
-def probe(z: np.ndarray, target: np.ndarray, trial: np.ndarray, penalty: float = 1e-4) -> float:
-    """R² of the (N, d) target from the (N, k) latents, cross-validated over five folds."""
-    names, codes = np.unique(trial, return_inverse=True)
-    folds = codes % 5 if len(names) >= 5 else 5 * np.arange(len(z)) // len(z)
-    z, predicted = zscore(torch.as_tensor(z).double()).numpy(), np.empty(target.shape)
-    for held in (folds == fold for fold in np.unique(folds)):
-        centre, y = z[~held].mean(0), target[~held]
-        x = z[~held] - centre
-        W = np.linalg.solve(x.T @ x + penalty * len(x) * np.eye(x.shape[1]), x.T @ y)
-        predicted[held] = (z[held] - centre) @ W + y.mean(0)
-    return r_squared(predicted, target)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 import relalign as ra
 from relalign._runtime.engine.workers import one_thread
@@ -122,13 +121,6 @@ def describe_survey(table: pd.DataFrame) -> str:
     first, counts = table.iloc[0], table[["system", "model", "seed"]].nunique()
     size = "{system} flows x {model} models x {seed} seeds".format(**counts).replace(" 1 seeds", " 1 seed")
     return f"{size}, at L = {first.L:g} with {first.max_steps:,g} batches of {first.batch:g} ({first.profile} profile)"
-
-
-def mean_over_flows(values: Sequence[float] | pd.Series, tests: int = 1) -> tuple[float, float, float]:
-    """Of one value per flow, with Student's interval. The intervals of that many `tests` hold together at 95%."""
-    known = pd.Series(values, dtype=float).replace([np.inf, -np.inf], np.nan).dropna()
-    half = stdtrit(len(known) - 1, 1 - 0.025 / tests) * known.sem() if len(known) > 1 else np.inf
-    return known.mean(), known.mean() - half, known.mean() + half
 
 
 def mean_chance(table: pd.DataFrame, measure: str, method: Method) -> float:

@@ -17,8 +17,9 @@ from torch import Tensor
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Scorer
+from relalign.stats import interval_text, mean_interval, ridge_predict, verdict
 from relalign.study import plots
-from relalign.study.controls import interval_text, persistence_mse, ridge_predict, seed_interval, verdict
+from relalign.study.controls import persistence_mse
 from relalign.study.study import Study
 from relalign.systems import Dataset, Windows, in_batches, sample_windows
 from relalign.training import Job
@@ -103,7 +104,7 @@ def draw_means(
 ) -> None:
     """Means over seeds at each x. The intervals are bars or a band, and may run off the axes. No model is black."""
     groups = (np.log(values) if log else values).groupby(np.broadcast_to(x, len(values)))
-    summary = np.array([seed_interval(group.dropna()) for _, group in groups])
+    summary = np.array([mean_interval(group) for _, group in groups])
     colour, marker = (plots.colour(model), plots.marker(model)) if model else ("k", "o")
     (mean, low, high), at = (np.exp(summary) if log else summary).T, list(groups.groups)
     ax.plot(at, mean, **{"color": colour, "marker": marker, "ms": 4} | style)

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from relalign._runtime.engine.workers import one_thread
 from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError
 from relalign.relative import Method, Scorer
+from relalign.stats import half_width
 from relalign.study import plots
 from relalign.study.latents import Latents
 from relalign.study.measures import Evidence, chance_level, gather, random_half
@@ -281,11 +281,9 @@ def _measured_parts(name: str, claim: Claim, weighed: pd.DataFrame) -> dict[str,
 
 
 def _judge_part(part: Part, row: dict, level: float) -> dict[str, Any]:
-    half_width = stdtrit(row["df"], (1 + level) / 2) * row["variance"] ** 0.5
-    if np.isnan(half_width):  # one seed has no variance
-        half_width = np.inf
-    low = row["estimate"] - half_width
-    high = row["estimate"] + half_width
+    margin = half_width(row["variance"] ** 0.5, row["df"], level)
+    low = row["estimate"] - margin
+    high = row["estimate"] + margin
     part = part.at_chance(row["chance_level"])
     return {
         "estimate": row["estimate"],
@@ -399,11 +397,11 @@ def _draw_cell(ax: Any, x: float, y: float, row: dict, marker: str, framed: bool
     ax.text(x, y - 0.3, row["verdict"], fontsize=8, **centred)
     ax.text(x, y - 0.08, marker + row["unit"], fontsize=6.5, color="0.3", **centred)
     if pd.notna(row["estimate"]):
-        half_width = (row["high"] - row["low"]) / 2
-        digits = 3 if half_width < 0.05 else 2
+        margin = (row["high"] - row["low"]) / 2
+        digits = 3 if margin < 0.05 else 2
         number = f"{row['estimate']:z.{digits}f}"
-        if np.isfinite(half_width):
-            number += f" ± {half_width:.{digits}f}"
+        if np.isfinite(margin):
+            number += f" ± {margin:.{digits}f}"
         ax.text(x, y + 0.12, number, fontsize=7, **centred)
     if pd.notna(row["untrained"]):
         ax.text(x, y + 0.32, f"untrained {row['untrained']:z.2f}", fontsize=6.5, color="0.3", **centred)
