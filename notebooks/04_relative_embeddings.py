@@ -39,7 +39,7 @@ import pandas as pd
 import torch
 
 import relalign as ra
-from relalign.relative import PAPER, Method, Scorer, alignment, embed
+from relalign.relative import PAPER_METHOD, Method, Scorer, alignment, embed
 from relalign.study import Study, plots
 
 study = Study(profile, out, changes)
@@ -137,7 +137,7 @@ def try_out(**methods: Method) -> pd.DataFrame:
     return pd.DataFrame(scores).round(2)
 
 
-try_out(paper=PAPER, defined=method)
+try_out(paper=PAPER_METHOD, defined=method)
 
 # %% [markdown]
 # For the paper's method, two rows are warnings. Cosines ignore rotations, but the z-scoring before them does not:
@@ -241,7 +241,7 @@ def kmeans(past: Tensor, m: int) -> Tensor:
 
 mine = ra.add_method("rbf", similarity=rbf, anchors=kmeans)
 draw_pair(first, second, m, mine)
-try_out(paper=PAPER, rbf=mine)
+try_out(paper=PAPER_METHOD, rbf=mine)
 
 # %% [markdown]
 # A kernel is never negative, so even unrelated spaces score well above 0. Read its scores against that floor.

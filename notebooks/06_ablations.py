@@ -37,7 +37,7 @@ import pandas as pd
 from torch import Tensor
 
 import relalign as ra
-from relalign.relative import PAPER, Scorer, alignment, zscore
+from relalign.relative import PAPER_METHOD, Scorer, alignment, zscore
 from relalign.study import Study, plots
 from relalign.study.measures import describer
 
@@ -61,7 +61,7 @@ scorer, N = study.scorer(latents), len(latents.past)
 # %%
 def standardised(z: np.ndarray, anchors: np.ndarray) -> Tensor:  # (N or more, k) -> (N, m)
     """Further rows take the z-scoring of the first N. Any other normalisation has to see them along with those."""
-    if anchors.max() >= N and scorer.method.normalize is PAPER.normalize:
+    if anchors.max() >= N and scorer.method.normalize is PAPER_METHOD.normalize:
         z = (z - z[:N].mean(0, dtype=float)) / np.where(np.ptp(z[:N], axis=0) > 0, z[:N].std(0, dtype=float), np.inf)
         return zscore(as_it_is.embed(z, anchors)[:N])
     return zscore(scorer.embed(z if anchors.max() >= N else z[:N], anchors)[:N])
@@ -75,7 +75,7 @@ z1, z2 = spaces[a], spaces[b]
 
 with_it = alignment(standardised(z1, latents.anchors), standardised(z2, latents.anchors))
 print(f"{a} and {b}: {with_it:.3f} with Appendix C's standardisation, {scorer(z1[:N], z2[:N]):.3f} without")
-if study.method == PAPER:
+if study.method == PAPER_METHOD:
     assert np.isclose(with_it, ra.alignment_score(z1[:N], z2[:N], latents.anchors, standardize=True))
 
 # %% [markdown]
@@ -102,7 +102,7 @@ def ablate(z1: np.ndarray, z2: np.ndarray, draws: int = 30) -> pd.DataFrame:
             for kind, own in {"shared": anchors, "disjoint": disjoint_anchors(anchors, len(z2), rng)}.items():
                 if len(own):
                     rows.append([m, draw, kind, float(alignment(r1, standardised(z2, own)))])
-        if study.method.anchors is not PAPER.anchors and 2 <= m <= N // 2:
+        if study.method.anchors is not PAPER_METHOD.anchors and 2 <= m <= N // 2:
             chosen = scorer.choose(m).numpy()
             rows.append([m, 0, "chosen", float(alignment(standardised(z1, chosen), standardised(z2, chosen)))])
     return pd.DataFrame(rows, columns=["K", "draw", "anchors", "score"])

@@ -39,7 +39,7 @@ from matplotlib.patches import ConnectionPatch
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
 from relalign.models import family
-from relalign.relative import PAPER, alignment
+from relalign.relative import PAPER_METHOD, alignment
 from relalign.study import Study, plots
 from relalign.study.plots import colour, key, label, marker, principal_plane
 
@@ -288,7 +288,7 @@ for ax, system in zip(axes, others, strict=True):
         path(ax, xy := np.c_[x.ffill().mean(axis=1), np.exp(y.ffill().mean(axis=1))], leaders[name], lw=1.6)
         errors["esn" if name == "esn" else "main"] += list(xy[:, 1])
     plots.broken_log(ax, errors["main"], [*errors["esn"], baselines(ax, system)])
-    parity = system == "logistic_map" and study.method == PAPER
+    parity = system == "logistic_map" and study.method == PAPER_METHOD
     ax.set(title=label(system), xlabel="alignment with the parity" if parity else named(system), ylabel="test MSE")
     ax.xaxis.set_major_locator(MaxNLocator(4))
 names = [

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from relalign.relative import PAPER, Method, Scorer, unit
+from relalign.relative import PAPER_METHOD, Method, Scorer, unit
 from relalign.study.latents import Latents
 from relalign.study.measures import chance_level, recorded_chance
 from relalign.study.verdicts import ALIGNMENT, ALIGNMENT_GAP, Part, judge, verdicts, weigh
@@ -49,7 +49,7 @@ def judge_rnns(claims, method, noise_after, noise_before):
     return verdicts(judge(chosen, evidence.assign(system="lorenz"))).set_index("claim")
 
 
-@pytest.mark.parametrize("similarity", [PAPER.similarity, *SIMILARITIES])
+@pytest.mark.parametrize("similarity", [PAPER_METHOD.similarity, *SIMILARITIES])
 def test_noise_is_not_well_aligned_and_copies_are_by_any_method(notebook, similarity):
     claims, method = notebook("08").CLAIMS, Method(similarity=similarity)
     assert list(judge_rnns(claims, method, noise_after=100, noise_before=0.02).verdict) == ["does not hold"] * 2
@@ -71,7 +71,7 @@ def test_the_chance_level_is_the_score_between_unrelated_spaces_of_the_same_kind
 
 
 def test_the_papers_method_keeps_its_rules_whatever_its_anchors_and_reference(notebook):
-    method = replace(PAPER, anchors=lambda past, m: np.arange(m), reference="delay:1")
+    method = replace(PAPER_METHOD, anchors=lambda past, m: np.arange(m), reference="delay:1")
     assert chance_level(Scorer(method, STATES[:, None], None, 40), [np.exp(STATES)]) == 0
     parts = [part for claim in notebook("08").CLAIMS.values() for part in claim.parts]
     assert [part.at_chance(0) for part in parts] == parts
@@ -93,7 +93,7 @@ def test_a_method_that_scores_everything_alike_gives_no_verdict(notebook):
 
 def test_a_table_without_a_chance_level_has_one_only_for_the_papers_method():
     table = pd.DataFrame({"estimate": [0.9]})
-    assert recorded_chance(table, "chance_level", PAPER).item() == 0
+    assert recorded_chance(table, "chance_level", PAPER_METHOD).item() == 0
     assert np.isnan(recorded_chance(table, "chance_level", Method(similarity=rbf)).item())
 
 
@@ -112,7 +112,7 @@ def survey_runs(gain):
 @pytest.mark.parametrize(
     ("method", "recorded", "verdict", "rnns_stay"),
     [
-        (PAPER, {}, "does not hold", "holds"),
+        (PAPER_METHOD, {}, "does not hold", "holds"),
         (Method(similarity=rbf), {"alignment_chance": 0.86, "whitened_chance": 0.86}, "undecided", "undecided"),
         (Method(similarity=rbf), {}, "no verdict", "no verdict"),
     ],
@@ -131,7 +131,7 @@ def test_the_survey_calls_a_change_negligible_only_on_the_methods_scale(notebook
 
 def test_the_survey_measures_a_level_for_each_score_of_another_method(notebook):
     levels = notebook("14").chance_levels
-    papers, other = (Scorer(method, STATES[:, None], None, 40) for method in (PAPER, Method(similarity=rbf)))
+    papers, other = (Scorer(method, STATES[:, None], None, 40) for method in (PAPER_METHOD, Method(similarity=rbf)))
     assert levels([STATES], papers, None) == {"alignment_chance": 0, "whitened_chance": 0}
     measured = levels([STATES], other, None)
     assert 0.5 < measured["alignment_chance"] < measured["whitened_chance"] < 1

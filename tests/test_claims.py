@@ -12,7 +12,7 @@ import relalign as ra
 from relalign._runtime.engine import store
 from relalign.grid import train
 from relalign.models import Config
-from relalign.relative import PAPER, Method, Scorer
+from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.study import Study, forcing, measures
 from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs
 from relalign.study.latents import Latents
@@ -23,7 +23,7 @@ NUMBERS = ("alignment_true", "alignment_untrained", "test_mse", "persistence_mse
 CLOUD = np.random.default_rng(0).normal(size=(200, 3))
 
 
-def scorer(anchors, x=CLOUD, method=PAPER):
+def scorer(anchors, x=CLOUD, method=PAPER_METHOD):
     return Scorer(method, x[:, None], None, anchors)
 
 
@@ -79,7 +79,7 @@ def test_absolute_latents_lose_nothing_to_width_order_or_sign():
     assert unrelated == pytest.approx(dict.fromkeys(copy, 0.5), abs=0.06)
 
 
-@pytest.mark.parametrize("similarity", [PAPER.similarity, rbf])
+@pytest.mark.parametrize("similarity", [PAPER_METHOD.similarity, rbf])
 def test_anchor_effects_follow_appendix_c(similarity):
     def described(z, anchors):
         z = torch.tensor((z - z.mean(0)) / z.std(0))
@@ -87,7 +87,7 @@ def test_anchor_effects_follow_appendix_c(similarity):
         return (r - r.mean(0)) / r.std(0)
 
     x, y, order = CLOUD[:40], np.exp(CLOUD[:40]), np.random.default_rng(0).permutation(40)
-    own = scorer(10, x, replace(PAPER, similarity=similarity))
+    own = scorer(10, x, replace(PAPER_METHOD, similarity=similarity))
     effects = measures.anchor_effects([x, y], own, [order], seed=0, draws=1)
     assert effects["chance"][0, 1] == pytest.approx(mean_cosine(*(described(z, own.anchors) for z in (x, y[order]))))
     few, every = (mean_cosine(described(x, a), described(y, a)) for a in (order[:16], order))

@@ -10,7 +10,7 @@ import torch
 import relalign as ra
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS, family
-from relalign.relative import PAPER
+from relalign.relative import PAPER_METHOD
 from relalign.study import Study, plots
 from relalign.training import LOSSES, mse
 
@@ -37,7 +37,7 @@ def table(lab, name):
 def test_the_cells_restate_the_library_so_a_script_gets_the_same_study():
     study = Study("quick", "unused")
     assert study.settings.models == BUILT_IN and len(study.settings.systems) == 7
-    assert MODELS == PAPER_MODELS and LOSSES["default"] is mse and study.method == PAPER
+    assert MODELS == PAPER_MODELS and LOSSES["default"] is mse and study.method == PAPER_METHOD
     assert "edited" not in repr(study)
 
 

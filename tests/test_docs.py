@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from relalign.models import family
-from relalign.relative import PAPER
+from relalign.relative import PAPER_METHOD
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "figures" / "data"
@@ -448,7 +448,7 @@ def survey_quotes(notebook):
         quotes.append("{:.2f}, {:.2f} and {:.2f}".format(*rows.estimate))
 
     claims = notebook("08").CLAIMS
-    carried = survey.carried_over(claims, runs, table("survey_pairs"), PAPER)
+    carried = survey.carried_over(claims, runs, table("survey_pairs"), PAPER_METHOD)
     theirs, ours = carried[carried.of_the_paper], carried[~carried.of_the_paper]
     held = theirs[theirs.verdict == "holds"]
     before = [claims[name].parts[0].decide(value, value) for name, value in held.untrained.items()]

@@ -91,5 +91,5 @@ def test_units_that_differ_only_in_their_last_bit_count_as_constant():
     rng = np.random.default_rng(0)
     z = rng.normal(size=(100, 3))
     a, b = (np.c_[z, 1 - 2.0**-24 * rng.integers(2, size=(100, 8))].astype(np.float32) for _ in range(2))
-    scorer = ra.relative.Scorer(ra.relative.PAPER, z[:, None], None, 10)
+    scorer = ra.relative.Scorer(ra.relative.PAPER_METHOD, z[:, None], None, 10)
     assert [ra.alignment_score(a, b, range(10)), scorer(a, b), scorer(a)] == pytest.approx([1, 1, 1])

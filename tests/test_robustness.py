@@ -8,14 +8,14 @@ import torch
 from relalign._runtime.engine.keys import job_keys
 from relalign.grid import train
 from relalign.models import Config
-from relalign.relative import PAPER, Scorer, alignment
+from relalign.relative import PAPER_METHOD, Scorer, alignment
 from relalign.stats import interval_text, verdict
 from relalign.study import variants
 from relalign.systems import make_dataset, sample_windows
 from relalign.training import Job
 
 RBF = replace(
-    PAPER, similarity=lambda z, a: torch.exp(-torch.cdist(z, a).square() / z.var(0).sum()), reference="future"
+    PAPER_METHOD, similarity=lambda z, a: torch.exp(-torch.cdist(z, a).square() / z.var(0).sum()), reference="future"
 )
 
 
@@ -59,9 +59,11 @@ def test_noisy_runs_are_scored_against_the_clean_state(notebook, waves):
 
 def test_lengths_share_their_targets_and_must_fit(notebook, waves, capsys):
     nb = notebook("09c")
-    assert nb.lengths_that_fit(waves, (5, 40, 85, 200), H=4, anchors=10, method=PAPER) == [5, 40]
+    assert nb.lengths_that_fit(waves, (5, 40, 85, 200), H=4, anchors=10, method=PAPER_METHOD) == [5, 40]
     assert capsys.readouterr().out.count("is left out") == 2
-    assert nb.lengths_that_fit(waves, (5, 40), H=4, anchors=10, method=replace(PAPER, reference="delay:8")) == [40]
+    assert nb.lengths_that_fit(waves, (5, 40), H=4, anchors=10, method=replace(PAPER_METHOD, reference="delay:8")) == [
+        40
+    ]
     short, long = (sample_windows(nb.crop(waves, 40 - L).test, L, 4, 50) for L in (5, 40))
     assert torch.equal(short.future, long.future)
     assert torch.equal(short.past, long.past[:, -5:])
@@ -69,9 +71,9 @@ def test_lengths_share_their_targets_and_must_fit(notebook, waves, capsys):
 
 def test_delays_recover_a_hidden_channel_unless_it_is_independent(notebook, waves):
     nb, job = notebook("09b"), esn_job(waves)
-    assert nb.delay_recovery(variants.windows_of(waves, job), PAPER, 10)["ridge_r2"] > 0.99
+    assert nb.delay_recovery(variants.windows_of(waves, job), PAPER_METHOD, 10)["ridge_r2"] > 0.99
     noise = notebook("09").add_noise(variants.with_splits(waves, lambda x: 0 * x), 1)
-    assert nb.delay_recovery(variants.windows_of(noise, job), PAPER, 10)["ridge_r2"] < 0.1
+    assert nb.delay_recovery(variants.windows_of(noise, job), PAPER_METHOD, 10)["ridge_r2"] < 0.1
 
 
 @pytest.mark.parametrize("lag", [0, 3, 11])
@@ -85,7 +87,7 @@ def test_memory_measures_find_a_known_lag(notebook, lag):
     expected = np.eye(12)[lag]
     np.testing.assert_allclose(nb.probe_lags([encode(past) for past in pasts], pasts), expected, atol=0.06)
     np.testing.assert_allclose(nb.sensitivity(encode, pasts[0]), expected)
-    for method in (PAPER, RBF):
+    for method in (PAPER_METHOD, RBF):
         scorer = Scorer(method, pasts[0], pasts[0], 10)
         torch.testing.assert_close(nb.stand_in(expected, scorer), scorer.embed(pasts[0][:, -1 - lag]))
 
@@ -131,7 +133,7 @@ def test_a_whole_model_is_scored_by_the_method_of_its_run(notebook, waves):
     test = sample_windows(waves.test, 8, 4, 100)
     scorer = Scorer(RBF, test.past, test.future, 10)
     expected = scorer(test.past[:, -3:])
-    assert expected != pytest.approx(Scorer(PAPER, test.past, test.future, 10)(test.past[:, -3:]))
+    assert expected != pytest.approx(Scorer(PAPER_METHOD, test.past, test.future, 10)(test.past[:, -3:]))
     assert variants.score_runs(noisy, waves).alignment_true[0] == pytest.approx(scorer(noisy[0].latents))
 
     nb = notebook("09b")

@@ -6,7 +6,7 @@ import torch
 
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config
-from relalign.relative import PAPER
+from relalign.relative import PAPER_METHOD
 from relalign.systems import make_dataset, sample_windows
 from relalign.training import Job
 
@@ -70,7 +70,7 @@ def test_a_relative_forecast_does_not_depend_on_its_batch(runs):
 
 
 def test_plain_pairs_are_scored_by_the_method_of_their_runs(nb, runs):
-    method = replace(PAPER, similarity=lambda z, a: torch.exp(-torch.cdist(z, a)))
+    method = replace(PAPER_METHOD, similarity=lambda z, a: torch.exp(-torch.cdist(z, a)))
     plain, relative = ([replace(run, method=method) for run in half[:2]] for half in runs)
     found = nb.stitch_all(plain, relative).query("pair == 'across seeds' and method == 'raw'").alignment
     np.testing.assert_allclose(found, plain[0].scorer(plain[0].latents, plain[1].latents), atol=1e-5)

@@ -15,7 +15,7 @@ from scipy import stats
 import relalign as ra
 from relalign._runtime.cli.merge_command import merge
 from relalign.errors import InputError
-from relalign.relative import PAPER, Scorer
+from relalign.relative import PAPER_METHOD, Scorer
 from relalign.study import Study, define, survey
 
 
@@ -51,7 +51,7 @@ def test_the_scores_of_known_spaces(notebook):
     past, future, noise = (torch.randn(200, *shape, generator=generator) for shape in [(4, 3), (5, 3), (3,)])
     sheared = past[:, -1] @ torch.tensor([[1, 1, 1], [0, 0.2, 0], [0, 0, 0.2]])
     latents, models = [past[:, -1], sheared, future.flatten(1), noise], ["mlp", "mlp", "gru", "esn"]
-    scorer = Scorer(PAPER, past, future, 50)
+    scorer = Scorer(PAPER_METHOD, past, future, 50)
     found, between = notebook("14").score_spaces(latents, models, scorer, future, torch.arange(200) // 10)
     for measure in ("alignment", "whitened", "knn"):
         assert [found[f"{measure}_true"][0], found[f"{measure}_future"][2]] == pytest.approx([1, 1])
@@ -61,7 +61,7 @@ def test_the_scores_of_known_spaces(notebook):
 
 def test_a_constant_latent_has_no_neighbours_and_stops_nothing(notebook):
     past, future = torch.randn(100, 6, 2, generator=torch.Generator().manual_seed(0)).split(3, 1)
-    latents, scorer = [torch.ones(100, 4), past[:, -1]], Scorer(PAPER, past, future, 20)
+    latents, scorer = [torch.ones(100, 4), past[:, -1]], Scorer(PAPER_METHOD, past, future, 20)
     found, _ = notebook("14").score_spaces(latents, ["mlp", "gru"], scorer, future, torch.arange(100) // 10)
     assert found["knn_true"] == pytest.approx([np.nan, 1], nan_ok=True) and found["rank"] == [1, 2]
     assert found["alignment_true"] == pytest.approx([0, 1]) and found["probe"] == pytest.approx([0, 1], abs=0.1)
@@ -92,7 +92,7 @@ def test_claims_are_judged_over_flows(notebook):
     pairs = pairs.merge(pairs, on="system").set_axis(["system", "a", "b"], axis=1).query("a <= b")
     pairs["alignment_untrained"] = rng.normal(0.8, 0.01, len(pairs))
     pairs["alignment"] = pairs.alignment_untrained + 0.1 * ((pairs.a == "mlp") & (pairs.b == "mlp"))
-    found = notebook("14").carried_over(define.current.claims, runs, pairs, PAPER)
+    found = notebook("14").carried_over(define.current.claims, runs, pairs, PAPER_METHOD)
     assert found.estimate[["mlps_rise", "rnns_stay"]].tolist() == pytest.approx([0.1, -0.2])
     assert (found.verdict[["mlps_rise", "mlps_cluster"]] == "holds").all() and abs(found.untrained.mlps_cluster) < 0.02
     assert (found.verdict[["rnns_stay", "transformers_lower", "rnns_cluster"]] == "does not hold").all()
@@ -145,7 +145,7 @@ def test_the_terms_are_those_of_the_equation(notebook):
     past, future = torch.randn(32, 12, 3, generator=torch.Generator().manual_seed(0)).split([8, 4], 1)
     error, z = (model(past) - future).square().mean().item(), model.encode(past).detach()
     own, other = (ra.alignment_score(z, state, range(32)) for state in (past[:, -1], past[:, -1].roll(1, 0)))
-    losses = [nb.pushed(model, past, future, term=term, method=PAPER).item() for term in nb.TERMS]
+    losses = [nb.pushed(model, past, future, term=term, method=PAPER_METHOD).item() for term in nb.TERMS]
     assert losses == pytest.approx([error * (2 - own), error * (1 + own), error * (2 - other)], rel=1e-4)
     white = nb.soft_whiten(z[:, :5].double(), epsilon=0)
     np.testing.assert_allclose(white.T @ white / 32, np.eye(5), atol=1e-5)
@@ -180,7 +180,7 @@ def test_a_rate_is_judged_within_flows_whose_runs_all_converged(notebook):
         runs[f"{name}_models_untrained"] = rng.uniform(0.3, 0.8, len(runs))
         runs[f"{name}_models"] = runs[f"{name}_models_untrained"] + gain + rng.normal(0, 0.005, len(runs))
     runs.loc[0, ["diverged", "test_mse", "alignment_models"]] = True, 1e9, -1
-    found = nb.gains_by_rate(runs, PAPER)
+    found = nb.gains_by_rate(runs, PAPER_METHOD)
     score = found.loc["the study's score"]
     assert score["error factor"].tolist() == pytest.approx(nb.DIVISORS) and score["flows above"].tolist() == [
         9,
@@ -194,7 +194,7 @@ def test_a_rate_is_judged_within_flows_whose_runs_all_converged(notebook):
 
 def test_a_latent_is_scored_against_the_others_and_never_itself(notebook):
     past = torch.randn(200, 2, 3, generator=torch.Generator().manual_seed(0))
-    (a, b), scorer, trial = past.unbind(1), Scorer(PAPER, past, None, 50), torch.arange(200) // 10
+    (a, b), scorer, trial = past.unbind(1), Scorer(PAPER_METHOD, past, None, 50), torch.arange(200) // 10
     apart = notebook("14d").with_the_others([a, b], scorer, trial).iloc[0]
     found = notebook("14d").with_the_others([a, 2 * a, b], scorer, trial)
     np.testing.assert_allclose(found, [(1 + apart) / 2, (1 + apart) / 2, apart], atol=1e-5)

@@ -9,7 +9,7 @@ from scipy import stats
 
 from relalign._runtime.fingerprint import fingerprint
 from relalign.models import FAMILIES, family
-from relalign.relative import PAPER, Scorer
+from relalign.relative import PAPER_METHOD, Scorer
 from relalign.study.latents import Latents
 from relalign.study.measures import OF_THE_METHOD, Evidence, exchanged, gather
 from relalign.study.verdicts import WEIGHED, Claim, Part, estimate, judge, verdicts, weigh
@@ -186,13 +186,16 @@ def simulate(seed, models=("mlp",), view=lambda x, rng: np.tanh(2 * x + 1), seed
     latents = Latents(x[:, None], trial, time, anchors, x[None], trained, dict.fromkeys(names, x), errors=errors)
     runs = pd.DataFrame(names, columns=["model", "seed"]).assign(test_mse=np.nan, diverged=False)
     sweep = pd.DataFrame(columns=["model", "trial", "diverged", "alignment_true", "alignment_untrained", "val_mse"])
-    return latents, PAPER, (runs, runs.assign(epoch=0, test_mse=7.0), sweep)
+    return latents, PAPER_METHOD, (runs, runs.assign(epoch=0, test_mse=7.0), sweep)
 
 
 @pytest.mark.parametrize("column, untrained", [("alignment_true", 1), ("error", 7)])
 def test_random_halves_give_the_spread_over_new_test_sets_where_seeds_show_none(column, untrained):
     mine = {"mine": Claim("", [Part("", lambda e: e.runs.groupby("seed")[column].mean())])}
-    new = [gather(latents, PAPER, t[0], t[2], full=False).runs[column][0] for latents, _, t in map(simulate, range(40))]
+    new = [
+        gather(latents, PAPER_METHOD, t[0], t[2], full=False).runs[column][0]
+        for latents, _, t in map(simulate, range(40))
+    ]
     weighed = pd.concat(weigh(mine, *simulate(seed), halves=10) for seed in range(6))
     assert (weighed.se_seeds == 0).all() and weighed.untrained.to_list() == pytest.approx([untrained] * 6)
     assert 0.65 < np.square(weighed.se_test).mean() ** 0.5 / np.std(new) < 1.5
@@ -201,7 +204,7 @@ def test_random_halves_give_the_spread_over_new_test_sets_where_seeds_show_none(
 def test_noise_does_not_pass_the_claims_on_anchors_and_a_shared_course_raises_chance(claims):
     def value(claim, **options):
         latents, _, (runs, _, sweep) = simulate(0, ["mlp", "gru"], seeds=1, **options)
-        return claims[claim].parts[0].values(gather(latents, PAPER, runs, sweep)).item()
+        return claims[claim].parts[0].values(gather(latents, PAPER_METHOD, runs, sweep)).item()
 
     assert value("anchors_settle", view=lambda x, rng: rng.normal(size=x.shape)) > 0.2 > 0.05 > value("anchors_settle")
     assert value("disjoint_is_chance", course=5) > 0.5
@@ -216,7 +219,9 @@ def test_windows_are_exchanged_for_those_of_another_trajectory_at_the_same_time(
 def test_diverged_runs_are_left_out():
     latents, _, (runs, _, sweep) = simulate(0, ["mlp", "gru"])
     del latents.trained["gru", 1]
-    e = gather(latents, PAPER, runs.assign(diverged=[False, False, False, True]), sweep, full=False)
+    e = gather(latents, PAPER_METHOD, runs.assign(diverged=[False, False, False, True]), sweep, full=False)
     assert e.runs.iloc[3][["alignment_true", "alignment_untrained", "error"]].isna().all()
-    assert e.runs.alignment_true[0] == Scorer(PAPER, latents.past, None, latents.anchors)(latents.trained["mlp", 0])
+    assert e.runs.alignment_true[0] == Scorer(PAPER_METHOD, latents.past, None, latents.anchors)(
+        latents.trained["mlp", 0]
+    )
     assert list(e.pairs.alignment.isna()) == [False, True]

@@ -67,11 +67,11 @@ class Method:
         return replace(self, reference=f"delay:{delays}") if self.reference == "state" and delays > 1 else self
 
 
-PAPER = Method()
-METHODS = {"default": PAPER, "cosine": PAPER}  # notebook 04 sets the default
+PAPER_METHOD = Method()
+METHODS = {"default": PAPER_METHOD, "cosine": PAPER_METHOD}  # notebook 04 sets the default
 
 
-def embed(z: Tensor, anchors: Any, method: Method = PAPER, standardize: bool = False) -> Tensor:
+def embed(z: Tensor, anchors: Any, method: Method = PAPER_METHOD, standardize: bool = False) -> Tensor:
     """(N, k) -> (N, m): the similarity of each normalised latent to each anchor, given as a row index."""
     z = torch.as_tensor(method.normalize(z))
     r = torch.as_tensor(method.similarity(z, z[anchors]))
@@ -87,7 +87,7 @@ def alignment(r1: Tensor, r2: Tensor, *, by_row: bool = False) -> Tensor:
     return (u * v).sum(-1) if by_row else torch.tensordot(u, v, ([-2, -1], [-2, -1])) / u.shape[-2]
 
 
-def score(z1: Tensor, z2: Tensor, anchors: Any = None, method: Method = PAPER) -> Tensor:
+def score(z1: Tensor, z2: Tensor, anchors: Any = None, method: Method = PAPER_METHOD) -> Tensor:
     """The alignment of two (N, ...) tensors, with a gradient, for use in a loss. By default every row is an anchor."""
     if not isinstance(method, Method):
         raise InputError(f"method is {method!r}; give what add_method returned, so that it travels with the loss")
@@ -180,7 +180,7 @@ def relative_embedding(z: Any, anchors: Any, *, standardize: bool = False) -> An
     NumPy array. `standardize` also z-scores each anchor's column, as in the paper's Appendix C.
     """
     latents = _as_latents(z, "z")
-    r = embed(latents, _as_anchors(anchors, len(latents)).to(latents.device), PAPER, standardize)
+    r = embed(latents, _as_anchors(anchors, len(latents)).to(latents.device), PAPER_METHOD, standardize)
     return r if isinstance(z, Tensor) else r.numpy()
 
 

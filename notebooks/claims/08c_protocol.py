@@ -43,7 +43,7 @@ import relalign as ra
 from relalign._runtime.engine.workers import one_thread
 from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, Config, build, family
-from relalign.relative import PAPER, Scorer
+from relalign.relative import PAPER_METHOD, Scorer
 from relalign.stats import interval_text, probe, verdict
 from relalign.study import Study, plots
 from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs
@@ -84,7 +84,7 @@ def free_mse(run: Run) -> float:
 
 config = Config(d=3, L=8, H=20, k=16, width=16)
 _, job = twins(Job(ra.load_system("lorenz"), "transformer", config, batch=16, max_epochs=2, windows=200))
-[small] = train([job], label="one small model", method=PAPER)
+[small] = train([job], label="one small model", method=PAPER_METHOD)
 assert 2 * small.summary()["test_mse"] < free_mse(small)
 
 # %% [markdown]

@@ -45,7 +45,7 @@ from torch import Tensor
 import relalign as ra
 from relalign._runtime.engine.workers import one_thread
 from relalign.grid import Run
-from relalign.relative import PAPER, Scorer, reference, zscore
+from relalign.relative import PAPER_METHOD, Scorer, reference, zscore
 from relalign.stats import Ridge, whiten
 from relalign.study import Study, plots
 from relalign.study.evidence import final_jobs
@@ -123,7 +123,7 @@ def fold_table(run: Run, scorer: Scorer, data: Dataset) -> pd.DataFrame:
 # %%
 mlp, lorenz = ra.pretrained("lorenz", "mlp"), ra.load_system("lorenz")
 windows = sample_windows(lorenz.test, mlp.job.config.L, mlp.job.config.H)
-small = fold_table(mlp, Scorer(PAPER, windows.past, windows.future, 80), lorenz).set_index("fold")
+small = fold_table(mlp, Scorer(PAPER_METHOD, windows.past, windows.future, 80), lorenz).set_index("fold")
 assert small.forecast_change.max() < 1e-9 and np.ptp(small.whitened[:3]) < 1e-6
 small[["alignment", "whitened"]].round(2)
 
@@ -224,6 +224,6 @@ for name, own in controls.groupby("spaces", sort=False):
 # The stretch $s$ above is 30. Here are milder ones, fitted and scored on the small case's windows.
 
 # %%
-z, scorer = zscore(mlp.latents.double()), Scorer(PAPER, windows.past, windows.future, 80)
+z, scorer = zscore(mlp.latents.double()), Scorer(PAPER_METHOD, windows.past, windows.future, 80)
 for s in (0, 1, 3, 10):
     print(f"s = {s}: alignment {scorer(z @ stretch(z, zscore(scorer.true.double()), s)):.2f}")

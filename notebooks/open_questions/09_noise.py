@@ -43,7 +43,7 @@ import torch
 import relalign as ra
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config
-from relalign.relative import PAPER
+from relalign.relative import PAPER_METHOD
 from relalign.study import Study, plots
 from relalign.study.controls import persistence_mse
 from relalign.study.variants import (
@@ -145,5 +145,5 @@ report_sweep(noise, "noise")
 # %%
 coarse = with_splits(lorenz, torch.round)
 job = Job(coarse, "mlp", Config(d=3, L=32, H=20), max_epochs=2, builder=PAPER_MODELS["mlp"], loss="mse")
-[mine] = score_runs(train([job], label="coarse sensor", method=PAPER), lorenz).itertuples()
+[mine] = score_runs(train([job], label="coarse sensor", method=PAPER_METHOD), lorenz).itertuples()
 assert mine.test_mse < mine.persistence_mse / 2

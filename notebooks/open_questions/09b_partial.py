@@ -41,7 +41,7 @@ from torch import Tensor
 
 import relalign as ra
 from relalign.grid import Run
-from relalign.relative import PAPER, Method, Scorer
+from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
 from relalign.study import Study, plots, variants
 from relalign.study.controls import linear_mse, persistence_mse
@@ -97,7 +97,10 @@ def recovery(spaces: list[Tensor], states: list[Tensor], scorer: Scorer) -> dict
 # %%
 lorenz = ra.load_system("lorenz")
 parts = [sample_windows(split, L=32, H=10) for split in (lorenz.train, lorenz.val, lorenz.test)]
-scorer, delays = Scorer(PAPER, parts[2].past, parts[2].future, 80), [delay_embedding(w.past, n=3, tau=4) for w in parts]
+scorer, delays = (
+    Scorer(PAPER_METHOD, parts[2].past, parts[2].future, 80),
+    [delay_embedding(w.past, n=3, tau=4) for w in parts],
+)
 of_y, of_z = (recovery(delays, [w.state[:, [0, channel]] for w in parts], scorer) for channel in (1, 2))
 for name, found in {"y": of_y, "z": of_z}.items():
     print(f"R² of {name}: ridge {found['ridge_r2']:z.1f}, neighbours {found['neighbour_r2']:z.1f}")

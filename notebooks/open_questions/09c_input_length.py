@@ -38,7 +38,7 @@ import torch
 
 import relalign as ra
 from relalign.errors import InputError
-from relalign.relative import PAPER, Method, Scorer
+from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.study import Study
 from relalign.study.variants import (
     choose,
@@ -136,7 +136,9 @@ report_sweep(table, "L")
 # should do best at that memory's length. Try `"future"`.
 
 # %%
-scorers = {kind: Scorer(replace(PAPER, reference=kind), long.past, long.future, 80) for kind in ("state", "delay:32")}
+scorers = {
+    kind: Scorer(replace(PAPER_METHOD, reference=kind), long.past, long.future, 80) for kind in ("state", "delay:32")
+}
 raw = pd.DataFrame({kind: {L: scorer(long.past[:, -L:]) for L in LENGTHS} for kind, scorer in scorers.items()})
 raw.plot(marker="o", logx=True, xlabel="input length L", ylabel="alignment of the raw window", figsize=(5.5, 2.4))
 assert raw.idxmax().tolist() == [min(LENGTHS), 32]

@@ -43,7 +43,7 @@ from torch import Tensor
 import relalign as ra
 from relalign.grid import Run
 from relalign.models import family
-from relalign.relative import PAPER, Scorer, alignment, embed, zscore
+from relalign.relative import PAPER_METHOD, Scorer, alignment, embed, zscore
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
 from relalign.study import Study, plots, variants
 from relalign.study.variants import converged, diverged_note, draw_means, say
@@ -100,7 +100,7 @@ lorenz = ra.load_system("lorenz")
 pasts = [sample_windows(split, L=32, H=10).past for split in (lorenz.train, lorenz.val, lorenz.test)]
 P, S = probe_lags([lag_seven(past) for past in pasts], pasts), sensitivity(lag_seven, pasts[0])
 pd.DataFrame({"P": P, "S": S}).plot(marker=".", xlabel="lag", figsize=(5.5, 2))
-paper = Scorer(PAPER, pasts[2], None, 80)
+paper = Scorer(PAPER_METHOD, pasts[2], None, 80)
 assert P.argmax() == S.argmax() == 7
 assert torch.allclose(stand_in(S, paper), paper.embed(lag_seven(pasts[2])))
 

@@ -41,7 +41,7 @@ from torch import Tensor
 
 import relalign as ra
 from relalign.grid import Run
-from relalign.relative import PAPER, Scorer, alignment
+from relalign.relative import PAPER_METHOD, Scorer, alignment
 from relalign.stats import interval_text, verdict
 from relalign.study import Study, plots, variants
 from relalign.study.plots import key
@@ -72,7 +72,7 @@ def disagreement_of(r: Tensor, others: list[Tensor]) -> np.ndarray:  # (N, m) ea
 
 # %%
 test = sample_windows(ra.load_system("lorenz").test, L=32, H=10)
-paper, altered = Scorer(PAPER, test.past, test.future, 80), torch.cat([-test.state[:10], test.state[10:]])
+paper, altered = Scorer(PAPER_METHOD, test.past, test.future, 80), torch.cat([-test.state[:10], test.state[10:]])
 worst = np.sort(disagreement_of(paper.truth, [paper.embed(altered)]).argsort()[-10:])
 print("the ten highest disagreements are at windows", worst)
 assert worst.tolist() == list(range(10))

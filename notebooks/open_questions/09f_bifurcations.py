@@ -38,7 +38,7 @@ import pandas as pd
 import relalign as ra
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config
-from relalign.relative import PAPER
+from relalign.relative import PAPER_METHOD
 from relalign.study import Study, plots
 from relalign.study.variants import choose, converged, diverged_note, draw_scores, report_sweep, say, score_runs
 from relalign.systems import Dataset, equations
@@ -167,7 +167,8 @@ report_sweep(table, "rho", start=min(np.unique(table.rho)[-2:]))
 config, rates = Config(d=1, L=8, H=10, k=50), (3.2, 3.5, 3.6, 3.8, 3.99)
 maps = [ra.load_system("logistic_map", r=r, T=100) for r in rates]
 fitted = train(
-    [Job(data, "esn", config, windows=300, builder=PAPER_MODELS["esn"], loss="mse") for data in maps], method=PAPER
+    [Job(data, "esn", config, windows=300, builder=PAPER_MODELS["esn"], loss="mse") for data in maps],
+    method=PAPER_METHOD,
 )
 errors = pd.Series([run.summary()["test_mse"] for run in fitted], rates)
 errors.plot(marker="o", logy=True, xlabel="r", ylabel="test MSE", figsize=(5, 2.2))

@@ -21,7 +21,7 @@ from relalign._runtime.engine.devices import choose_device
 from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError, blame, check_choice, check_new_name
 from relalign.models import BUILT_IN, FAMILIES, MODELS, PAPER_MODELS, SEARCHES, SOLVERS, Builder
-from relalign.relative import METHODS, PAPER, Method, make_method
+from relalign.relative import METHODS, PAPER_METHOD, Method, make_method
 from relalign.study.settings import PROFILES, Settings, check_changes
 from relalign.systems.registry import CHAOTIC, PAPER_SYSTEMS, PENDULUM, SYSTEMS, find_system
 from relalign.toolkit.sources import is_system, split_list, split_options
@@ -83,7 +83,9 @@ def training(loss: Loss, search: Callable[[str, int], dict]) -> None:
 def method(normalize: Any = None, anchors: Any = None, similarity: Any = None, reference: Any = "state") -> Method:
     """Set the default method. `reference` is "state", "delay:N", "future", or a function of (past, future)."""
     parts = {"normalize": normalize, "anchors": anchors, "similarity": similarity, "reference": reference}
-    METHODS["default"] = make_method(**{name: _usual(part, getattr(PAPER, name)) for name, part in parts.items()})
+    METHODS["default"] = make_method(
+        **{name: _usual(part, getattr(PAPER_METHOD, name)) for name, part in parts.items()}
+    )
     _note_source("method")
     return METHODS["default"]
 

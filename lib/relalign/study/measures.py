@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from relalign.relative import PAPER, Method, Scorer, alignment, settled, zscore
+from relalign.relative import PAPER_METHOD, Method, Scorer, alignment, settled, zscore
 from relalign.study.latents import Latents
 
 MOST = 250  # windows that are scored by the measures whose cost is high
@@ -48,7 +48,7 @@ def gather(latents: Latents, method: Method, runs: pd.DataFrame, sweep: pd.DataF
 
 def embeds_like_the_paper(method: Method) -> bool:
     """Whether a method takes cosines of z-scored latents, whatever its anchors and its reference."""
-    return method.normalize is PAPER.normalize and method.similarity is PAPER.similarity
+    return method.normalize is PAPER_METHOD.normalize and method.similarity is PAPER_METHOD.similarity
 
 
 def chance_level(scorer: Scorer, spaces: Sequence[Any]) -> float:
@@ -101,7 +101,7 @@ def random_half(latents: Latents, method: Method, rng: np.random.Generator) -> L
     rows = np.flatnonzero(np.isin(units, rng.choice(names, len(names) // 2, replace=False)))
     m = min(len(latents.anchors), len(rows))
     half = latents.on(rows, anchors=rng.choice(len(rows), m, replace=False))
-    if method.anchors is not PAPER.anchors:
+    if method.anchors is not PAPER_METHOD.anchors:
         half.anchors = Scorer(method, half.past, half.future, m).anchors.numpy()
     return half
 
@@ -152,7 +152,7 @@ def describer(spaces: list[np.ndarray], scorer: Scorer) -> Callable[[np.ndarray]
     def anew(anchors: np.ndarray) -> Tensor:
         return torch.stack([scorer.embed(z, anchors, standardize=True)[thinned(everything)].float() for z in spaces])
 
-    if scorer.method.similarity is not PAPER.similarity:  # its columns may depend on the other anchors
+    if scorer.method.similarity is not PAPER_METHOD.similarity:  # its columns may depend on the other anchors
         return anew
     columns = anew(everything).permute(2, 0, 1).contiguous()
     return lambda anchors: columns[anchors].permute(1, 2, 0).contiguous()

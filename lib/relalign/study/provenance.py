@@ -44,7 +44,7 @@ def make_basis(profile: str, s: Settings, locate: Callable[[str], str]) -> dict:
 
     method = choose_method(s.method, s.reference)
     parts = {name: part for name, part in vars(method).items() if name != "reference"}
-    changed = {name: part for name, part in parts.items() if part is not getattr(relative.PAPER, name)}
+    changed = {name: part for name, part in parts.items() if part is not getattr(relative.PAPER_METHOD, name)}
     reference = (
         method.reference if isinstance(method.reference, str) else fingerprint(method.reference, through_lib=False)
     )

@@ -17,7 +17,7 @@ from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError, check_choice
 from relalign.grid import Run, train
 from relalign.models import FAMILIES, MODELS, OPTIONS, SEARCHES, Config
-from relalign.relative import METHODS, PAPER, Method, Scorer
+from relalign.relative import METHODS, PAPER_METHOD, Method, Scorer
 from relalign.study import define, plots, provenance
 from relalign.study.controls import caveats
 from relalign.study.datasets import Datasets
@@ -100,7 +100,7 @@ class Study:
     def method(self) -> Method:
         """How this study scores: by notebook 04's definition, or `-p method`. Published results keep theirs."""
         if not self.live and self._shown()["scoring"]["method"] == "default":
-            return replace(PAPER, reference=self._shown()["scoring"]["reference"])
+            return replace(PAPER_METHOD, reference=self._shown()["scoring"]["reference"])
         return choose_method(self.settings.method, self.settings.reference)
 
     @property
