@@ -1,68 +1,131 @@
-"""The GRU family."""
+"""The GRU family, whose parts carry a hidden state from one step to the next."""
 
 import torch
 from torch import Tensor, nn
 
-from relalign.models.base import Config, Forecaster
+from relalign.models.base import Forecaster
+from relalign.models.config import Config
 
 
 class GRUEncoder(nn.Module):
-    def __init__(self, c: Config) -> None:
-        super().__init__()
-        self.gru = nn.GRU(c.d, c.k, batch_first=True)
+    """Reads the window state by state. The latent is the last hidden state.
 
-    def forward(self, past: Tensor) -> Tensor:  # (B, L, d) -> (B, k)
-        return self.gru(past)[1][0]
+    Args:
+        config: gives d and k.
+
+    Example:
+        >>> GRUEncoder(Config(d=3, k=8))(torch.zeros(5, 10, 3)).shape
+        torch.Size([5, 8])
+    """
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.gru = nn.GRU(config.d, config.k, batch_first=True)
+
+    def forward(self, past: Tensor) -> Tensor:
+        """The latent of each window: (B, L, d) -> (B, k)."""
+        _, last_hidden = self.gru(past)  # (1, B, k), since the GRU has one layer
+        return last_hidden[0]
 
 
 class LatentGRU(nn.Module):
-    """z <- GRU(z), with no input."""
+    """A propagator that runs on with no input: z <- GRU(0, z), H times.
 
-    def __init__(self, c: Config) -> None:
+    Args:
+        config: gives k and H.
+
+    Example:
+        >>> LatentGRU(Config(d=3, H=4, k=8))(torch.zeros(5, 8)).shape
+        torch.Size([5, 4, 8])
+    """
+
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        self.cell, self.H = nn.GRUCell(1, c.k), c.H
+        self.cell = nn.GRUCell(1, config.k)
+        self.H = config.H
 
-    def forward(self, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
-        path, nothing = [], z.new_zeros(len(z), 1)
+    def forward(self, z: Tensor) -> Tensor:
+        """The path that starts from each latent: (B, k) -> (B, H, k)."""
+        no_input = z.new_zeros(len(z), 1)
+        path = []
         for _ in range(self.H):
-            z = self.cell(nothing, z)
+            z = self.cell(no_input, z)
             path.append(z)
-        return torch.stack(path, 1)
+        return torch.stack(path, dim=1)
 
 
 class AutoregressiveGRU(nn.Module):
-    """z <- GRU(readout(z), z): the input is the model's own decoded output."""
+    """A propagator whose input is the model's own forecast: z <- GRU(readout(z), z), H times.
 
-    def __init__(self, c: Config, readout: nn.Module) -> None:
+    Args:
+        config: gives d, k and H.
+        readout: maps a latent (B, k) to a state (B, d).
+
+    Example:
+        >>> AutoregressiveGRU(Config(d=3, H=4, k=8), nn.Linear(8, 3))(torch.zeros(5, 8)).shape
+        torch.Size([5, 4, 8])
+    """
+
+    def __init__(self, config: Config, readout: nn.Module) -> None:
         super().__init__()
-        self.cell, self.readout, self.H = nn.GRUCell(c.d, c.k), readout, c.H
+        self.cell = nn.GRUCell(config.d, config.k)
+        self.readout = readout
+        self.H = config.H
 
-    def forward(self, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
+    def forward(self, z: Tensor) -> Tensor:
+        """The path that starts from each latent: (B, k) -> (B, H, k)."""
         path = []
         for _ in range(self.H):
-            z = self.cell(self.readout(z), z)
+            state = self.readout(z)  # (B, d)
+            z = self.cell(state, z)
             path.append(z)
-        return torch.stack(path, 1)
+        return torch.stack(path, dim=1)
 
 
 class GRUDecoder(nn.Module):
-    """An autoregressive GRU that also reads one propagated latent at each step."""
+    """A decoder with a hidden state. At each step it reads one latent of the path, and its own last output.
 
-    def __init__(self, c: Config) -> None:
+    Args:
+        config: gives k, width and d.
+
+    Example:
+        >>> GRUDecoder(Config(d=3, k=8))(torch.zeros(5, 4, 8)).shape
+        torch.Size([5, 4, 3])
+    """
+
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        self.start, self.cell = nn.Linear(c.k, c.width), nn.GRUCell(c.k + c.d, c.width)
-        self.readout = nn.Linear(c.width, c.d)
+        self.start = nn.Linear(config.k, config.width)
+        self.cell = nn.GRUCell(config.k + config.d, config.width)
+        self.readout = nn.Linear(config.width, config.d)
 
-    def forward(self, path: Tensor) -> Tensor:  # (B, H, k) -> (B, H, d)
-        h = self.start(path[:, 0])
-        outputs = [self.readout(h)]
+    def forward(self, path: Tensor) -> Tensor:
+        """The forecast from each path: (B, H, k) -> (B, H, d)."""
+        hidden = self.start(path[:, 0])  # (B, width)
+        state = self.readout(hidden)  # (B, d); it only feeds the first step, and is no part of the forecast
+        forecast = []
         for z in path.unbind(1):
-            h = self.cell(torch.cat([z, outputs[-1]], 1), h)
-            outputs.append(self.readout(h))
-        return torch.stack(outputs[1:], 1)
+            hidden = self.cell(torch.cat([z, state], dim=1), hidden)
+            state = self.readout(hidden)
+            forecast.append(state)
+        return torch.stack(forecast, dim=1)
 
 
-def ar_gru(c: Config) -> Forecaster:
-    """Its propagator and its decoder share one read-out."""
-    readout = nn.Linear(c.k, c.d)
-    return Forecaster(GRUEncoder(c), AutoregressiveGRU(c, readout), readout, c.dropout)
+def ar_gru(config: Config) -> Forecaster:
+    """The autoregressive GRU. `compose` cannot make it, since its propagator and its decoder share one read-out.
+
+    Args:
+        config: gives d, k, H and dropout.
+
+    Returns:
+        The whole model.
+
+    Example:
+        >>> model = ar_gru(Config(d=3))
+        >>> model.propagator.readout is model.decoder
+        True
+    """
+    readout = nn.Linear(config.k, config.d)
+    encoder = GRUEncoder(config)
+    propagator = AutoregressiveGRU(config, readout)
+    return Forecaster(encoder, propagator, readout, config.dropout)

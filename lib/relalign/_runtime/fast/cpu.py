@@ -178,20 +178,20 @@ def esn_states(m: Any, x: Tensor, skip: int = 0) -> Any:  # (B, T, d) -> (B, T -
     if x.shape[2:] != m.W_in.shape[1:] or not 0 <= skip < x.shape[1] or not esn_fits(m, x):
         return NotImplemented
     inputs = pack(x.double())
-    return unpack(loops.reservoir(m, zeros(len(inputs), 1, m.c.k, dtype=float), inputs, x.shape[1] - skip), len(x))
+    return unpack(loops.reservoir(m, zeros(len(inputs), 1, m.config.k, dtype=float), inputs, x.shape[1] - skip), len(x))
 
 
 def esn_decode(m: Any, r: Tensor) -> Any:  # (B, k) -> (B, H, d)
-    if r.shape[1:] != (m.c.k,) or not esn_fits(m, r):
+    if r.shape[1:] != (m.config.k,) or not esn_fits(m, r):
         return NotImplemented
     start = pack(r.double())
-    loops.reservoir(m, start, x := lanes.empty(len(start), m.c.H, m.c.d, dtype=float), closed=True)
+    loops.reservoir(m, start, x := lanes.empty(len(start), m.config.H, m.config.d, dtype=float), closed=True)
     return unpack(x, len(r)).float()
 
 
 def esn_fits(m: Any, x: Tensor) -> bool:
     """Its kernel has no backward pass, and trusts the sizes."""
-    tensors, k, d = (m.W, m.W_in, m.bias, m.W_out, m.b_out), m.c.k, m.c.d
+    tensors, k, d = (m.W, m.W_in, m.bias, m.W_out, m.b_out), m.config.k, m.config.d
     sized = [t.shape for t in tensors] == [(k, k), (k, d), (k,), (d, k), (d,)]
     return sized and not x.requires_grad and all(t.dtype is torch.float64 and not t.requires_grad for t in tensors)
 

@@ -178,7 +178,7 @@ def reservoir(esn: Any, r: Array, x: Array, last: int = 0, closed: bool = False)
     rows, columns = W.nonzero()
     sparse = np.searchsorted(rows, np.arange(len(W) + 1)).astype(np.uint64), columns.astype(np.uint64), W[rows, columns]
     kept, work = zeros(len(x), last, len(W), dtype=float), empty(1, 1, len(W), dtype=float)
-    _reservoir(*sparse, float(esn.c.leak), V, a, R if closed else R[:0], c, x, r, kept, work)
+    _reservoir(*sparse, float(esn.config.leak), V, a, R if closed else R[:0], c, x, r, kept, work)
     return kept
 
 
