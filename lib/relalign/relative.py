@@ -1,44 +1,42 @@
-"""Relative embeddings and the one score. Shapes: N samples, k features, m anchors.
+"""The paper's method: relative embeddings, and the alignment between two of them.
 
-A `Method` says how latents are normalised, how anchors are chosen, what "similar" means, and what stands for the
-true system. `embed` applies it, and `alignment` scores the result: every table and figure goes through these two.
+Two models encode the same N windows, each into a latent space of its own, so their coordinates cannot be compared.
+Instead, m of the windows are chosen as anchors, and each latent z_i is described by its cosine similarity to the
+latents of the anchors a_1 ... a_m, after every feature has been z-scored. This is its relative embedding:
+
+    r_i = (cos(z_i, z_a1), ..., cos(z_i, z_am))                                `embed`
+
+Both models now describe each window by the same m numbers. Their alignment is the mean cosine between the two
+descriptions, r_i and r'_i:
+
+    alpha = (1 / N) sum_i cos(r_i, r'_i)                                       `alignment`
+
+Every table and figure of the study goes through these two functions. A `Method` holds the choices in them that a user
+may replace, and a `Scorer` applies a method to one set of windows.
+
+Shapes: N samples, k features, m anchors. A window has L past and H future steps of d channels.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from relalign._runtime.relative_checks import as_anchors, as_latents, check_chosen_anchors, check_embedding
 from relalign._runtime.seeds import seeded
 from relalign.errors import InputError, blame, check_choice, check_new_name
 from relalign.systems import draw_anchors
 
-
-def zscore(z: Tensor) -> Tensor:
-    """Give each column mean 0 and deviation 1. A constant column becomes 0."""
-    z = z - z[:1]  # makes a constant column exactly 0, whatever the rounding of its mean
-    largest = z.detach().abs().amax(0)
-    z = z / torch.where(largest > 0, largest, 1)  # so that no square overflows or vanishes
-    z = z - z.mean(0)
-    variance = z.square().mean(0)
-    return z / torch.where(variance > 0, variance, 1).sqrt()
+Array = Tensor | np.ndarray
+Rows = Array | Sequence[int]  # row indices
+Reference = str | Callable[[Tensor, Tensor], Tensor]  # a name, or a function of the past and future windows
 
 
-def settled(z: Tensor) -> Tensor:
-    """A float32 unit that varies only in its last bits, as a saturated one does, becomes constant."""
-    low, high = z.detach().aminmax(dim=0)
-    flat = (high - low <= 5e-7 * high.abs()) & (z.dtype == torch.float32)
-    return torch.where(flat, high, z) if flat.any() else z
-
-
-def unit(z: Tensor) -> Tensor:
-    """Scale each row to length 1. A zero row stays 0, so its cosine with anything is 0."""
-    length = z.norm(dim=-1, keepdim=True)
-    return z / torch.where(length > 0, length, 1)
+# The paper's three choices. Notebook 04 restates them in its definition cell, where they can be edited.
 
 
 def normalize(z: Tensor) -> Tensor:  # (N, k) -> (N, k)
@@ -55,176 +53,418 @@ def similarity(z: Tensor, a: Tensor) -> Tensor:  # (N, k), (m, k) -> (N, m)
 
 @dataclass(frozen=True)
 class Method:
-    """The defaults are the paper's."""
+    """The choices that define a relative embedding. The defaults are the paper's.
+
+    Args:
+        normalize: maps (N, k) latents to (N, k).
+        anchors: maps the (N, L, d) windows and a number m to m row indices.
+        similarity: maps (N, k) latents and the anchors' (m, k) latents to (N, m).
+        reference: what stands for the true system; see `reference`.
+
+    Example:
+        >>> by_distance = Method(similarity=lambda z, a: -torch.cdist(z, a))
+        >>> embed(torch.tensor([[0.0], [4.0]]), [0], by_distance)[1]
+        tensor([-2.])
+    """
 
     normalize: Callable[[Tensor], Tensor] = normalize
-    anchors: Callable[[Tensor, int], Any] = choose_anchors
+    anchors: Callable[[Tensor, int], Rows] = choose_anchors
     similarity: Callable[[Tensor, Tensor], Tensor] = similarity
-    reference: str | Callable[[Tensor, Tensor], Tensor] = "state"
+    reference: Reference = "state"
 
     def delayed(self, delays: int) -> "Method":
-        """For data of which one sample is no state, as in a recording of one channel, that many stand for it."""
-        return replace(self, reference=f"delay:{delays}") if self.reference == "state" and delays > 1 else self
+        """This method for data whose state is a run of `delays` samples, as in a recording of one channel."""
+        if self.reference == "state" and delays > 1:
+            return replace(self, reference=f"delay:{delays}")
+        return self
 
 
 PAPER_METHOD = Method()
-METHODS = {"default": PAPER_METHOD, "cosine": PAPER_METHOD}  # notebook 04 sets the default
+METHODS = {"default": PAPER_METHOD, "cosine": PAPER_METHOD}  # notebook 04 sets the default, and `add_method` adds more
 
 
-def embed(z: Tensor, anchors: Any, method: Method = PAPER_METHOD, standardize: bool = False) -> Tensor:
-    """(N, k) -> (N, m): the similarity of each normalised latent to each anchor, given as a row index."""
+# The two equations
+
+
+def embed(z: Tensor, anchors: Rows | slice, method: Method = PAPER_METHOD, standardize: bool = False) -> Tensor:
+    """The relative embedding: the similarity of each normalised latent to each anchor.
+
+    Args:
+        z: (N, k) latents.
+        anchors: m row indices of `z`.
+        method: how to normalise, and what "similar" means.
+        standardize: also z-score each anchor's column, as in the paper's Appendix C.
+
+    Returns:
+        (N, m).
+
+    Example:
+        >>> square = torch.tensor([[1.0, 1], [1, -1], [-1, -1], [-1, 1]])
+        >>> embed(square, [0]).flatten().round().int().tolist()
+        [1, 0, -1, 0]
+    """
     z = torch.as_tensor(method.normalize(z))
     r = torch.as_tensor(method.similarity(z, z[anchors]))
     return zscore(r) if standardize else r
 
 
 def alignment(r1: Tensor, r2: Tensor, *, by_row: bool = False) -> Tensor:
-    """The score: the cosine between two (N, m) descriptions of each sample, averaged over the samples.
+    """The alignment: the cosine between two relative embeddings of a sample, averaged over the samples.
 
-    Stacks (a, N, m) and (b, N, m) give all (a, b) scores. With `by_row`, two embeddings give their N cosines.
+    Args:
+        r1: an (N, m) embedding, or a stack of them, (a, N, m).
+        r2: another, or a stack (b, N, m).
+        by_row: give the cosine of each sample instead of their mean.
+
+    Returns:
+        A number between -1 and 1; for two stacks, all (a, b) of them. With `by_row`, the (N,) cosines.
+
+    Example:
+        >>> r1 = torch.tensor([[1.0, 0], [1, 0]])
+        >>> r2 = torch.tensor([[2.0, 0], [0, 3]])
+        >>> alignment(r1, r2, by_row=True), alignment(r1, r2)
+        (tensor([1., 0.]), tensor(0.5000))
     """
     u, v = unit(r1), unit(r2)
-    return (u * v).sum(-1) if by_row else torch.tensordot(u, v, ([-2, -1], [-2, -1])) / u.shape[-2]
+    if by_row:
+        return (u * v).sum(-1)
+    N = u.shape[-2]
+    return torch.tensordot(u, v, ([-2, -1], [-2, -1])) / N  # the sum of u * v over samples and anchors
 
 
-def score(z1: Tensor, z2: Tensor, anchors: Any = None, method: Method = PAPER_METHOD) -> Tensor:
-    """The alignment of two (N, ...) tensors, with a gradient, for use in a loss. By default every row is an anchor."""
-    if not isinstance(method, Method):
-        raise InputError(f"method is {method!r}; give what add_method returned, so that it travels with the loss")
-    rows = slice(None) if anchors is None else anchors
-    return alignment(*(embed(z.flatten(1), rows, method) for z in (z1, z2)))
+# The steps that they are made of
 
 
-def reference(past: Tensor, future: Any, kind: str | Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """(N, k): what stands for the true system. It is embedded like any latent."""
+def zscore(z: Tensor) -> Tensor:
+    """Give each column mean 0 and standard deviation 1.
+
+    Args:
+        z: (N, ...) samples.
+
+    Returns:
+        The same shape. A constant column becomes 0.
+
+    Example:
+        >>> zscore(torch.tensor([[1.0, 7], [5, 7]])).tolist()
+        [[-1.0, 0.0], [1.0, 0.0]]
+    """
+    z = z - z[:1]  # makes a constant column exactly 0, whatever the rounding of its mean
+    largest = z.detach().abs().amax(0)
+    z = z / torch.where(largest > 0, largest, 1)  # so that no square overflows or vanishes
+    z = z - z.mean(0)
+    variance = z.square().mean(0)
+    return z / torch.where(variance > 0, variance, 1).sqrt()
+
+
+def unit(z: Tensor) -> Tensor:
+    """Scale each row to length 1, so that the product of two rows is their cosine.
+
+    Args:
+        z: (..., k) vectors.
+
+    Returns:
+        The same shape. A row of zeros stays so, and its cosine with anything is 0.
+
+    Example:
+        >>> unit(torch.tensor([3.0, 4]))
+        tensor([0.6000, 0.8000])
+    """
+    length = z.norm(dim=-1, keepdim=True)
+    return z / torch.where(length > 0, length, 1)
+
+
+def settled(z: Tensor) -> Tensor:
+    """Make constant each float32 feature that varies only in its last bits, as a saturated unit does.
+
+    Z-scoring would otherwise magnify that rounding noise until it counted as much as a real feature.
+
+    Args:
+        z: (N, k) latents.
+
+    Returns:
+        (N, k). Latents of another precision are left as they are.
+
+    Example:
+        >>> settled(torch.tensor([[1.0], [0.99999994]])).tolist()
+        [[1.0], [1.0]]
+    """
+    if z.dtype != torch.float32:
+        return z
+    low, high = z.detach().aminmax(dim=0)
+    saturated = high - low <= 5e-7 * high.abs()
+    return torch.where(saturated, high, z) if saturated.any() else z
+
+
+def view(r: Tensor, metric: str) -> Tensor:
+    """Transform a relative embedding so that `alignment` of two such views is another of the paper's metrics.
+
+    Args:
+        r: (..., N, m) embeddings.
+        metric: "cosine" keeps `r`. "rank" keeps the order of the anchors, which gives Spearman's correlation. "top1"
+            keeps the most similar anchor, which gives the share of samples on which two models agree about it.
+
+    Returns:
+        The same shape.
+
+    Example:
+        >>> r = torch.tensor([[0.9, -0.5, 0.1]])
+        >>> view(r, "rank").tolist(), view(r, "top1").tolist()
+        ([[2.0, -2.0, 0.0]], [[1.0, 0.0, 0.0]])
+    """
+    if metric not in ("rank", "top1"):
+        return r
+    m = r.shape[-1]
+    r = r.round(decimals=12)  # so that rounding errors do not break ties
+    if metric == "top1":
+        return torch.nn.functional.one_hot(r.argmax(-1), m).to(r)
+    ordered = r.sort().values
+    anchors_below = torch.searchsorted(ordered, r)
+    anchors_above = m - torch.searchsorted(ordered, r, right=True)
+    return (anchors_below - anchors_above).to(r)  # twice the centred rank, which tied anchors share
+
+
+# Scoring against the true system
+
+
+def reference(past: Tensor, future: Tensor | None, kind: Reference) -> Tensor:
+    """What stands for the true system. It is embedded like any latent.
+
+    Args:
+        past: (N, L, d) windows.
+        future: the (N, H, d) states that follow them, if they are known.
+        kind: "state" for a window's last state, "delay:8" for its last eight, "future" for the states that follow
+            it, or a function of `past` and `future`.
+
+    Returns:
+        (N, k), with a row for each window.
+
+    Example:
+        >>> past = torch.tensor([[[1], [2], [3]]])
+        >>> reference(past, None, "state"), reference(past, None, "delay:2")
+        (tensor([[3]]), tensor([[2, 3]]))
+    """
     if callable(kind):
-        return torch.as_tensor(kind(past, future)).reshape(len(past), -1)
+        values = kind(past, future)  # type: ignore[arg-type]  # a function that ignores `future` works without it
+        return torch.as_tensor(values).reshape(len(past), -1)
     if kind == "future":
         if future is None:
-            raise InputError("latents of format 1 lack the future windows; run notebook 03 with a profile")
+            raise InputError("these latents hold no future windows; run notebook 03 with a profile")
         return future.flatten(1)
-    if not (match := re.fullmatch(r"state|delay:(\d+)", str(kind))):
+
+    name = re.fullmatch(r"state|delay:(?P<steps>\d+)", str(kind))
+    if name is None:
         raise InputError(f"unknown reference {kind!r}; choose from state, delay:N (the last N states), future")
-    if not 1 <= (steps := int(match[1] or 1)) <= past.shape[1]:
-        raise InputError(f"the reference {kind} does not fit the window; choose from 1 to L = {past.shape[1]} states")
+    steps = 1 if kind == "state" else int(name["steps"])
+    L = past.shape[1]
+    if not 1 <= steps <= L:
+        raise InputError(f"the reference {kind} does not fit the window; choose from 1 to L = {L} states")
     return past[:, -steps:].flatten(1)
 
 
 class Scorer:
-    """A method on one set of N windows: its m anchors, its true system, and scores in float64."""
+    """A method applied to one set of N windows, so that every model is scored with the same anchors, in float64.
 
-    def __init__(self, method: Method, past: Any, future: Any, anchors: Any) -> None:
-        """`anchors` is their number, or their rows if they are already chosen."""
-        self.method, self.past = method, torch.as_tensor(past)
-        self.anchors = self.choose(anchors) if np.ndim(anchors) == 0 else torch.as_tensor(anchors)
-        future = None if future is None else torch.as_tensor(future)
+    The parts of the method may be a user's. So they run with seeded generators, and their results are checked.
+
+    Args:
+        method: how to embed.
+        past: (N, L, d) windows.
+        future: the (N, H, d) states that follow them, or None if the method's reference does not need them.
+        anchors: their number, or their row indices if they are already chosen.
+
+    Attributes:
+        anchors: (m,) row indices.
+        true: (N, k), the reference, which stands for the true system.
+        truth: (N, m), its relative embedding.
+
+    Example:
+        >>> past = torch.randn(100, 4, 3, generator=torch.Generator().manual_seed(0))
+        >>> scorer = Scorer(PAPER_METHOD, past, None, anchors=10)
+        >>> round(scorer(5 * past[:, -1] + 1), 6)  # the last state, in other units
+        1.0
+    """
+
+    def __init__(self, method: Method, past: Array, future: Array | None, anchors: int | Rows) -> None:
+        self.method = method
+        self.past = torch.as_tensor(past)
+        if isinstance(anchors, int | np.integer):
+            self.anchors = self.choose(anchors)
+        else:
+            self.anchors = torch.as_tensor(anchors)
+        if future is not None:
+            future = torch.as_tensor(future)
         with blame("the reference", "it maps past (N, L, d) and future (N, H, d) to (N, k)"), seeded(0):
             self.true = reference(self.past, future, method.reference)
         self.truth = self.embed(self.true)
 
+    def __call__(self, z1: Array, z2: Array | None = None) -> float:
+        """The alignment of two latent spaces, or of one with the true system."""
+        r1 = self.embed(z1)
+        r2 = self.truth if z2 is None else self.embed(z2)
+        return float(alignment(r1, r2))
+
+    def matrix(self, spaces: Iterable[Array]) -> np.ndarray:
+        """The (n, n) alignments between every two of n latent spaces."""
+        embeddings = [self.embed(z) for z in spaces]
+        if not embeddings:
+            return np.empty((0, 0))
+        stack = torch.stack(embeddings)
+        return alignment(stack, stack).numpy()
+
+    def embed(self, z: Array, anchors: Rows | None = None, standardize: bool = False) -> Tensor:
+        """The (N, m) relative embedding of (N, ...) latents, by the scorer's anchors unless others are given."""
+        z = torch.as_tensor(z).detach().flatten(1)
+        if anchors is None:
+            anchors = self.anchors
+        shape = (len(z), len(anchors))
+        if not z.isfinite().all():  # the latents of a run as it diverges
+            return torch.full(shape, torch.nan, dtype=torch.float64)
+
+        z = settled(z).to(torch.float64, copy=True)  # a copy, since a user's `normalize` may work in place
+        advice = "normalize(z) keeps the N rows, and similarity(z, a) maps (N, k) and (m, k) to (N, m)"
+        with blame("the method", advice), seeded(0):
+            r = embed(z, anchors, self.method, standardize).double()
+        check_embedding(r, shape, advice)
+        return r
+
     def choose(self, m: int) -> Tensor:
-        """The method's m anchors. The global generators are seeded, so that any rule gives one answer."""
+        """The row indices of the m anchors that the method chooses among these windows."""
         advice = "anchors(past, m) returns m row indices of past"
         with blame("the choice of anchors", advice), seeded(0):
             rows = np.asarray(self.method.anchors(self.past.clone(), m))
-        if rows.shape != (m,) or rows.dtype.kind not in "iu":
-            raise InputError(f"the anchors have shape {rows.shape} and type {rows.dtype} for m = {m}; {advice}")
-        return _as_anchors(rows, len(self.past))
-
-    def embed(self, z: Any, anchors: Any = None, standardize: bool = False) -> Tensor:  # (N, ...) -> (N, m)
-        z, rows = torch.as_tensor(z).detach().flatten(1), self.anchors if anchors is None else anchors
-        if not z.isfinite().all():  # the latents of a run as it diverges
-            return torch.full((len(z), len(rows)), torch.nan, dtype=torch.float64)
-        advice = "normalize(z) keeps the N rows, and similarity(z, a) maps (N, k) and (m, k) to (N, m)"
-        with blame("the method", advice), seeded(0):
-            r = embed(settled(z).to(torch.float64, copy=True), rows, self.method, standardize).double()
-        if r.shape != (len(z), len(rows)):
-            raise InputError(f"the method gives {tuple(r.shape)}, not {(len(z), len(rows))}; {advice}")
-        if not r.isfinite().all():
-            raise InputError("the method gives NaN or infinity for finite latents; guard its divisions and roots")
-        return r
-
-    def __call__(self, z1: Any, z2: Any = None) -> float:
-        """The alignment of two spaces, or of one with the true system."""
-        return float(alignment(self.embed(z1), self.truth if z2 is None else self.embed(z2)))
-
-    def matrix(self, spaces: Iterable[Any]) -> np.ndarray:
-        """The alignment of every two spaces."""
-        embeddings = [self.embed(z) for z in spaces]
-        return alignment(r := torch.stack(embeddings), r).numpy() if embeddings else np.empty((0, 0))
+        check_chosen_anchors(rows, m, advice)
+        return as_anchors(rows, len(self.past))
 
 
-def make_method(**parts: Any) -> Method:
-    """The paper's method with some parts replaced, once it has scored a few made-up windows."""
-    method = Method(**{name: part for name, part in parts.items() if part is not None})
-    x = torch.randn(100, 2, 3, generator=torch.Generator().manual_seed(0))
-    Scorer(Method(method.normalize, similarity=method.similarity), x, x, 7)(x)  # anchors need real windows
-    return method
+# For your own latents, losses and methods
 
 
-def add_method(name: str, *, similarity: Any = None, anchors: Any = None, normalize: Any = None) -> Method:
-    """Add a way to embed, for `-p method NAME`. A part that is left out, or None, stays the paper's.
+def relative_embedding(z: Tensor | ArrayLike, anchors: Rows, *, standardize: bool = False) -> Array:
+    """The paper's method: describe each of N latents by its cosine similarity to m of them, the anchors.
 
-    On tensors: similarity(z, a) maps (N, k) and (m, k) to (N, m); anchors(past, m) gives m row indices of the
-    (N, L, d) windows; normalize(z) maps (N, k) to (N, k).
+    Args:
+        z: (N, k) latents.
+        anchors: m row indices of `z`.
+        standardize: also z-score each anchor's column, as in the paper's Appendix C.
+
+    Returns:
+        (N, m): a tensor, with its gradient, if `z` is a tensor, and otherwise a NumPy array.
+
+    Example:
+        >>> relative_embedding([[0.0], [1.0], [5.0]], anchors=[2]).tolist()
+        [[-1.0], [-1.0], [1.0]]
+    """
+    latents = settled(as_latents(z, "z"))
+    rows = as_anchors(anchors, len(latents)).to(latents.device)
+    r = embed(latents, rows, PAPER_METHOD, standardize)
+    return r if isinstance(z, Tensor) else r.numpy()
+
+
+def alignment_score(
+    z1: Tensor | ArrayLike, z2: Tensor | ArrayLike, anchors: Rows, *, metric: str = "cosine", standardize: bool = False
+) -> float:
+    """The paper's alpha_cos: the mean, over all N samples, of the cosine between two relative embeddings.
+
+    Args:
+        z1: (N, k1) latents.
+        z2: (N, k2) latents of the same samples, in the same order.
+        anchors: m row indices.
+        metric: "rank" replaces the outer cosine by Spearman's correlation, and "top1" by agreement on the nearest
+            anchor.
+        standardize: also z-score each anchor's column, as in the paper's Appendix C.
+
+    Returns:
+        The score, which is 1 for spaces that differ only in the units, order or signs of their features.
+
+    Example:
+        >>> square = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]])
+        >>> round(alignment_score(square, square[:, :1], anchors=[0, 1]), 4)  # the rows meet at 45 degrees
+        0.7071
+    """
+    check_choice("metric", metric, ("cosine", "rank", "top1"))
+    latents1 = settled(as_latents(z1, "z1")).detach().cpu().double()
+    latents2 = settled(as_latents(z2, "z2")).detach().cpu().double()
+    if len(latents1) != len(latents2):
+        raise InputError(f"z1 has {len(latents1)} rows and z2 has {len(latents2)}; give both one row for each sample")
+    rows = as_anchors(anchors, len(latents1))
+
+    r1 = embed(latents1, rows, PAPER_METHOD, standardize)
+    r2 = embed(latents2, rows, PAPER_METHOD, standardize)
+    return float(alignment(view(r1, metric), view(r2, metric)))
+
+
+def score(z1: Tensor, z2: Tensor, anchors: Rows | None = None, method: Method = PAPER_METHOD) -> Tensor:
+    """The alignment of two spaces as a tensor with a gradient, for use in a loss.
+
+    Args:
+        z1: (N, ...) latents.
+        z2: (N, ...) latents, or states, of the same samples.
+        anchors: row indices. By default every row is an anchor.
+        method: what `add_method` returned.
+
+    Returns:
+        A tensor that holds one number.
+
+    Example:
+        >>> z = torch.tensor([[0.0], [1.0], [5.0]], requires_grad=True)
+        >>> value = score(z, -z)
+        >>> round(value.item(), 4), value.requires_grad
+        (1.0, True)
+    """
+    if not isinstance(method, Method):
+        raise InputError(f"method is {method!r}; give what add_method returned, so that it travels with the loss")
+    rows = slice(None) if anchors is None else anchors
+    r1 = embed(z1.flatten(1), rows, method)
+    r2 = embed(z2.flatten(1), rows, method)
+    return alignment(r1, r2)
+
+
+def add_method(
+    name: str,
+    *,
+    similarity: Callable[[Tensor, Tensor], Tensor] | None = None,
+    anchors: Callable[[Tensor, int], Rows] | None = None,
+    normalize: Callable[[Tensor], Tensor] | None = None,
+) -> Method:
+    """Add a way to embed, which `-p method NAME` then selects. A part that is left out stays the paper's.
+
+    Args:
+        name: letters, digits and underscores.
+        similarity: maps (N, k) latents and the anchors' (m, k) latents to (N, m).
+        anchors: maps the (N, L, d) windows and a number m to m row indices.
+        normalize: maps (N, k) latents to (N, k).
+
+    Returns:
+        The method, which `score` also takes.
+
+    Example:
+        >>> method = add_method("dot", similarity=lambda z, a: z @ a.T)
+        >>> METHODS["dot"] is method
+        True
     """
     check_new_name("method", name, ("default", "cosine"))
     METHODS[name] = make_method(similarity=similarity, anchors=anchors, normalize=normalize)
     return METHODS[name]
 
 
-def relative_embedding(z: Any, anchors: Any, *, standardize: bool = False) -> Any:
-    """The paper's method: describe each of N latents by its cosine similarity to m of them, the anchors.
+def make_method(**parts: Callable | str | None) -> Method:
+    """The paper's method with some parts replaced, tried once so that a mistake shows where it is made.
 
-    `z` is (N, k), and `anchors` holds m row indices. The result is (N, m): a tensor for a tensor, otherwise a
-    NumPy array. `standardize` also z-scores each anchor's column, as in the paper's Appendix C.
+    Args:
+        **parts: fields of `Method`. One that is None stays the paper's.
+
+    Returns:
+        The method.
+
+    Example:
+        >>> make_method(normalize=None, reference="future") == Method(reference="future")
+        True
     """
-    latents = _as_latents(z, "z")
-    r = embed(latents, _as_anchors(anchors, len(latents)).to(latents.device), PAPER_METHOD, standardize)
-    return r if isinstance(z, Tensor) else r.numpy()
+    replacements: dict = {name: part for name, part in parts.items() if part is not None}
+    method = Method(**replacements)
 
-
-def alignment_score(z1: Any, z2: Any, anchors: Any, *, metric: str = "cosine", standardize: bool = False) -> float:
-    """The paper's alpha_cos: the mean, over all N samples, of the cosine between two relative embeddings.
-
-    Row i of `z1` (N, k1) and of `z2` (N, k2) must describe the same sample. `metric="rank"` and `"top1"`
-    replace the outer cosine by Spearman's correlation and by agreement on the nearest anchor.
-    """
-    check_choice("metric", metric, ("cosine", "rank", "top1"))
-    a, b = (_as_latents(z, name).detach().cpu().double() for z, name in [(z1, "z1"), (z2, "z2")])
-    if len(a) != len(b):
-        raise InputError(f"z1 has {len(a)} rows and z2 has {len(b)}; give both one row for each sample")
-    return float(alignment(*(view(relative_embedding(z, anchors, standardize=standardize), metric) for z in (a, b))))
-
-
-def view(r: Tensor, metric: str) -> Tensor:
-    """What a metric keeps of (N, m): all of it, the ranks of the anchors (ties share one), or the nearest anchor."""
-    if metric == "top1":
-        return torch.nn.functional.one_hot(r.round(decimals=12).argmax(-1), r.shape[-1]).to(r)
-    if metric == "rank":
-        ordered = (r := r.round(decimals=12)).sort().values
-        return (torch.searchsorted(ordered, r) + torch.searchsorted(ordered, r, right=True) - r.shape[-1]).to(r)
-    return r
-
-
-def _as_latents(z: Any, name: str) -> Tensor:
-    if not isinstance(z, Tensor):
-        array = np.asarray(z)
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{name} holds values of type {array.dtype}; give real numbers")
-        z = torch.from_numpy(array.astype(np.float32 if array.dtype == np.float32 else np.float64, order="C"))
-    if z.ndim != 2 or z.shape[0] < 2 or z.shape[1] < 1:
-        raise InputError(f"{name} has shape {tuple(z.shape)}; give (samples, features) with 2 rows or more")
-    if not z.isfinite().all():
-        row = int((~z.isfinite()).nonzero()[0, 0])
-        raise InputError(f"{name} has a NaN or an infinity in row {row}; drop that row from every space")
-    return settled(z if z.dtype in (torch.float32, torch.float64) else z.float())
-
-
-def _as_anchors(anchors: Any, N: int) -> Tensor:
-    rows = np.asarray(anchors.cpu() if isinstance(anchors, Tensor) else anchors)
-    if rows.ndim != 1 or rows.size == 0 or rows.dtype.kind not in "iu":
-        raise InputError("anchors must be a non-empty list of row indices, such as [0, 17, 42]")
-    if rows.min() < 0 or rows.max() >= N:
-        raise InputError(f"anchors run from {rows.min()} to {rows.max()}; choose rows from 0 to {N - 1}")
-    return torch.from_numpy(rows.astype(np.int64))
+    # A rule for anchors, or a reference, may rely on real windows. So only the other two parts are tried.
+    windows = torch.randn(100, 2, 3, generator=torch.Generator().manual_seed(0))
+    tried_parts = Method(normalize=method.normalize, similarity=method.similarity)
+    Scorer(tried_parts, windows, windows, anchors=7).embed(windows)
+    return method
