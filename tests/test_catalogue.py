@@ -23,7 +23,7 @@ def test_a_bad_choice_of_flows_is_refused(item, message):
 @pytest.mark.parametrize("name", ["Duffing", "CaTwoPlusQuasiperiodic"])  # with a folded angle; with an inherited field
 def test_an_orbit_is_the_catalogues_own(name):
     flow = Flow(name)
-    times, theirs = flow.own.make_trajectory(50, return_times=True, method="LSODA", rtol=1e-10, atol=1e-12)
+    times, theirs = flow.definition.make_trajectory(50, return_times=True, method="LSODA", rtol=1e-10, atol=1e-12)
     ours = flow.orbit(np.stack([flow.start, 1.1 * flow.start]), 49, times[1])
     np.testing.assert_allclose(flow.observe(ours)[0], theirs[1:], atol=1e-5)
 

@@ -6,7 +6,7 @@ import torch
 
 import relalign as ra
 from relalign.errors import InputError
-from relalign.systems import equations, make_dataset, registry, sample_windows, wake
+from relalign.systems import equations, make_dataset, registry, sample_windows, sampling, wake
 from relalign.toolkit import sources
 
 
@@ -93,7 +93,7 @@ def test_a_still_skew_trajectory_is_resampled_once_then_refused():
         return np.zeros(6)
 
     with pytest.raises(InputError, match="twice"):
-        registry.skew_trajectory(registry.SYSTEMS["skew_product"], still, np.ones(6), np.random.default_rng(0))
+        sampling._skew_trajectory(registry.SYSTEMS["skew_product"], still, np.ones(6), np.random.default_rng(0))
     assert len(starts) == 2
 
 

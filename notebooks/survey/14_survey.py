@@ -223,7 +223,7 @@ def usable(names: list[str], log: list[dict]) -> Iterator[Dataset]:
             continue
         plane = plots.principal_plane((x - x.mean(0)) / x.std(0))
         sketch = " ".join(map(str, (255 * (plane - plane.min(0)) / np.ptp(plane, axis=0)).astype(int).ravel()))
-        row |= {"lyapunov_time": time, "listed_time": 1 / flow.own.maximum_lyapunov_estimated, "sketch": sketch}
+        row |= {"lyapunov_time": time, "listed_time": 1 / flow.definition.maximum_lyapunov_estimated, "sketch": sketch}
         yield data
 
 
