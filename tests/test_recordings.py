@@ -121,6 +121,7 @@ def test_the_name_is_the_plain_stem_and_key(tmp_path):
     assert source_name(source) == load_source(source, L, H).name == "eeg_left"
 
 
+@pytest.mark.slow
 def test_a_study_on_a_trend_names_its_reference_and_says_that_it_failed(lab, tmp_path, capsys):
     t = np.arange(400)
     pd.DataFrame({"co2": t / 10 + np.sin(t / 2)}).to_csv(path := tmp_path / "co2.csv")
@@ -146,6 +147,7 @@ def test_figure_1_gets_every_peak_of_a_fast_oscillation(notebook):
     assert ((drawn[1:-1] > drawn[:-2]) & (drawn[1:-1] >= drawn[2:])).sum() == 271
 
 
+@pytest.mark.slow
 def test_the_notebooks_take_the_readers_own_files(lab, tmp_path):
     signal = noise(600, 2) + np.sin(np.arange(600) / 3)[:, None]
     for name, x in {"a": signal, "b": np.tanh(signal)}.items():
@@ -158,6 +160,7 @@ def test_the_notebooks_take_the_readers_own_files(lab, tmp_path):
     assert found.data.name == "a" and "observed state" in set(found.table.b)
 
 
+@pytest.mark.slow
 def test_notebook_11_takes_seeds_by_a_pattern(lab, tmp_path):
     for name, seed in product("abc", range(2)):
         np.save(tmp_path / f"{name}{seed}.npy", np.tanh((seed + 1) * noise(100, 2)))

@@ -6,6 +6,7 @@ from scipy.stats import ortho_group, spearmanr, zscore
 
 import relalign as ra
 from relalign.errors import InputError
+from relalign.relative import PAPER_METHOD, Method, Scorer
 
 SQUARE = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]])
 ANCHORS = np.arange(20)
@@ -91,5 +92,19 @@ def test_units_that_differ_only_in_their_last_bit_count_as_constant():
     rng = np.random.default_rng(0)
     z = rng.normal(size=(100, 3))
     a, b = (np.c_[z, 1 - 2.0**-24 * rng.integers(2, size=(100, 8))].astype(np.float32) for _ in range(2))
-    scorer = ra.relative.Scorer(ra.relative.PAPER_METHOD, z[:, None], None, 10)
+    scorer = Scorer(PAPER_METHOD, z[:, None], None, 10)
     assert [ra.alignment_score(a, b, range(10)), scorer(a, b), scorer(a)] == pytest.approx([1, 1, 1])
+
+
+def test_a_scorer_gives_the_papers_score_and_nan_for_a_diverged_run():
+    _, a, b = clouds(0)
+    scorer = Scorer(PAPER_METHOD, a[:, None], None, ANCHORS)
+    expected = ra.alignment_score(a, b, ANCHORS)
+    assert scorer(b) == pytest.approx(expected)
+    np.testing.assert_allclose(scorer.matrix([a, b]), [[1, expected], [expected, 1]])
+    assert np.isnan(scorer(b * np.inf))
+
+
+def test_the_future_cannot_be_the_reference_of_latents_that_lack_it():
+    with pytest.raises(InputError, match="hold no future windows"):
+        Scorer(Method(reference="future"), SQUARE[:, None], None, 2)

@@ -53,9 +53,23 @@ def test_pendulum_keeps_its_energy(notebook, reach):
     assert notebook("01").energy_drift(states).max() < 1e-6
 
 
-@pytest.mark.parametrize(("name", "d"), list(zip(registry.BUILT_IN, [3, 4, 6, 3, 2, 2, 1, 4], strict=True)))
-def test_splits_are_disjoint_and_scaled_by_the_training_part(name, d):
+CHANNELS = {
+    "lorenz": 3,
+    "double_pendulum": 4,
+    "skew_product": 6,
+    "cylinder_wake": 3,
+    "limit_cycle": 2,
+    "hopf": 2,
+    "logistic_map": 1,
+    "double_pendulum_chaotic": 4,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", registry.BUILT_IN)
+def test_splits_are_disjoint_and_scaled_by_the_training_part(name):
     data = ra.load_system(name)
+    d = CHANNELS[name]
     splits = [data.train, data.val, data.test]
     assert all(s.shape == (10 if name == "cylinder_wake" else 20, 500, d) for s in splits)
     torch.testing.assert_close(data.train.double().mean((0, 1)).float(), torch.zeros(d), atol=1e-5, rtol=0)
@@ -116,6 +130,7 @@ def test_wake_from_a_named_folder_is_checked(tmp_path, monkeypatch):
         ra.load_system("cylinder_wake")
 
 
+@pytest.mark.slow
 def test_wake_offline_says_what_to_do(tmp_path, monkeypatch):
     monkeypatch.delenv("RELALIGN_WAKE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -178,6 +193,10 @@ def test_parameters_and_sampling_reach_the_equations():
         ("lorenz(mu=1)", "no parameter 'mu'; choose from sigma, rho, beta, n, T, dt, warmup"),
         ("lorenz(rho='high')", "rho is 'high'; give a number"),
         ("lorenz(rho=20", "cannot be read"),
+        ("lorenz(20)", "cannot be read"),
+        ("lorenz(rho=1/0)", "cannot be read"),
+        ("lorenz(rho=20)(n=2)", "cannot be read"),
+        ("lorentz(rho=20)", "unknown system 'lorentz'"),
         ("lorenz(dt=0)", "positive time step"),
         ("lorenz(T=1000000000)", "more than 30,000,000 states"),
         ("logistic_map(r=5)", "grows without bound"),
@@ -201,3 +220,21 @@ def test_names_of_files_keep_their_commas_and_brackets_and_never_pass_for_a_syst
     data = [sources.load_source(source, 8, 8) for source in listed]
     assert [d.name for d in data] == ["lorenz(rho=20, n=2)", "a, b (1)", "x(n=2)", "hopf", "hopf_recording"]
     assert "write ./hopf" in data[3].note
+
+
+def test_a_misspelt_system_is_refused_but_no_path_is(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "trials").mkdir()
+    ra.add_map("halving", lambda x: x / 2, lambda rng: rng.uniform(1, 2))
+    for name in ("lorenz", "halving", "dysts:Chen", "trials", "missing.csv", "missing/trials"):
+        sources.check_system_name(name)
+    for name in ("lorentz", "x" * 300):
+        with pytest.raises(InputError, match="choose from lorenz, .*halving, dysts:NAME, or the path of a recording"):
+            sources.check_system_name(name)
+
+
+def test_options_may_follow_the_key_of_an_array(tmp_path):
+    np.savez(tmp_path / "eeg (1).npz", left=np.zeros(3))
+    path = f"{tmp_path}/eeg (1).npz:left"
+    assert sources.split_options(path) == (path, {})
+    assert sources.split_options(f"{path}(raw=True)") == (path, {"raw": True})

@@ -1,10 +1,16 @@
-"""A table of recorded trials as a data set."""
+"""A user's recording as a data set: its time steps are checked, and it is split so that no window leaks.
 
+A *trial* is one recorded trajectory: T steps of d channels.
+"""
+
+import os
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from relalign.errors import InputError
 from relalign.systems import Dataset, make_dataset
@@ -15,115 +21,212 @@ MAX_CHANNELS = 2048
 DELAYS = 8  # states in the delay embedding that stands for the state of a recording with one channel
 
 
-class Trial(NamedTuple):
-    place: str  # the file, and the trial within it
+class _Trial(NamedTuple):
+    """One trial, whose steps are known to be even."""
+
+    place: str  # for messages: the file, and the trial within it
     states: np.ndarray  # (T, d)
-    dt: float | None
+    dt: float | None = None  # None if the trial has no times
+    calendar_remark: str = ""  # such as "months count as even steps"
 
 
-def load_recording(source: Any, L: int, H: int) -> Dataset:
-    """Split and z-score anything that `read` takes or returns, for windows of L + H steps."""
+class _Split(NamedTuple):
+    """The (T, d) trajectories of each part, and a sentence that says how they were divided."""
+
+    train: list[np.ndarray]
+    val: list[np.ndarray]
+    test: list[np.ndarray]
+    description: str
+
+
+def load_recording(source: str | os.PathLike | Table | pd.DataFrame | ArrayLike, L: int, H: int) -> Dataset:
+    """Split a recording into training, validation and test parts, at 3 : 1 : 1, and z-score it.
+
+    With three trials or more, each part gets whole trials. One or two trials are cut in time.
+
+    Args:
+        source: anything that `read` takes or returns.
+        L: the length of a window.
+        H: the length of the horizon. Every part must hold L + H steps.
+
+    Returns:
+        The data set. Its `note` says what was read and how it was split.
+
+    Example:
+        >>> trials = np.random.default_rng(0).normal(size=(10, 30, 2))
+        >>> data = load_recording(trials, L=8, H=4)
+        >>> len(data.train), len(data.val), len(data.test)
+        (6, 2, 2)
+    """
+    window = L + H
     table = read(source)
-    _check_shape(table, L + H)
-    parts = rows.trials_of(table)
-    _check_blocks(table)
-    trials, remarks = zip(*map(_trial, parts), strict=True)
-    dt, single = _common_step(list(trials)), table.values.shape[1] == 1
-    (train, val, test), how = (_split_trials if len(trials) >= 3 else _split_in_time)(list(trials), L + H)
+    _check_shape(table, window)
+    trial_tables = rows.trials_of(table)
+    _check_trials_are_contiguous(table)
+    trials = [_as_trial(trial_table) for trial_table in trial_tables]
+    dt = _common_step(trials)
+    split = _split_trials(trials, window) if len(trials) >= 3 else _split_in_time(trials, window)
+
+    # One channel is no state, so its last few samples stand for the state.
+    if table.values.shape[1] == 1:
+        delays = min(DELAYS, L)
+        about_state = f"With one channel, a delay embedding of {delays} samples stands for the state."
+    else:
+        delays = 1
+        about_state = "The observed state stands for the true one, of which it may be only a part."
     sentences = [
-        f"Read {table.saying(*filter(None, dict.fromkeys(remarks)), *parts[0].said[len(table.said) :])}.",
+        _describe_reading(table, trial_tables, trials),
         "No time column, so dt = 1." if dt is None else f"dt = {dt:g}.",
-        f"{how} Scaling comes from the training part alone.",
-        f"With one channel, a delay embedding of {min(DELAYS, L)} samples stands for the state."
-        if single
-        else "The observed state stands for the true one, of which it may be only a part.",
+        split.description,
+        "Scaling comes from the training part alone.",
+        about_state,
     ]
-    name = path.stem if (path := PurePath(table.name)).suffix.lower() in SUFFIXES else table.name
-    data = make_dataset(name, train, val, test, dt or 1.0, channels=table.channels)
-    delays = min(DELAYS, L) if single else 1
+
+    data = make_dataset(_name_of(table), split.train, split.val, split.test, dt or 1.0, channels=table.channels)
     return replace(data, note=" ".join(sentences), delays=delays, recorded=True, differenced=table.differenced)
 
 
+def _name_of(table: Table) -> str:
+    """The table's name without the suffix of a file format. A folder called "my.trials" keeps its whole name."""
+    path = PurePath(table.name)
+    return path.stem if path.suffix.lower() in SUFFIXES else table.name
+
+
+def _describe_reading(table: Table, trial_tables: list[Table], trials: list[_Trial]) -> str:
+    """The sentence on what was read, with the remarks that arose when it was cut into trials."""
+    calendar_remarks = [trial.calendar_remark for trial in trials if trial.calendar_remark]
+    distinct_remarks = dict.fromkeys(calendar_remarks)
+    cutting_remarks = trial_tables[0].said[len(table.said) :]  # `trials_of` adds its remarks after the table's own
+    return f"Read {table.saying(*distinct_remarks, *cutting_remarks)}."
+
+
+# Checks
+
+
 def _check_shape(table: Table, window: int) -> None:
+    """Refuse data that look transposed, unless the user has named the axes; and data with too many channels."""
     T, d = table.values.shape
-    if d > T and table.time is None and table.trial is None and not table.oriented:
+    rows_are_known_to_be_steps = table.oriented or table.time is not None or table.trial is not None
+    if d > T and not rows_are_known_to_be_steps:
         fix = 'give axes="channel,time" if it is, and axes="time,channel" if it is not'
         raise InputError(f"{table.name}: {count(T, 'step')} of {d:,} channels looks transposed; {fix}")
-    if table.shape and table.shape[1] < min(d, window) and not table.oriented:
-        problem = f"trials of {count(table.shape[1], 'step')} and {d:,} channels look transposed"
-        raise InputError(f'{table.name}: {problem}; give axes="trial,channel,time", or lower L and H')
+    if table.shape and not table.oriented:  # a three-dimensional array
+        trial_length = table.shape[1]
+        if trial_length < min(d, window):
+            problem = f"trials of {count(trial_length, 'step')} and {d:,} channels look transposed"
+            raise InputError(f'{table.name}: {problem}; give axes="trial,channel,time", or lower L and H')
     if d > MAX_CHANNELS:
         fix = "choose some with columns=[...], or keep their principal components"
         raise InputError(f"{table.name}: {d:,} channels exceed the limit of {MAX_CHANNELS:,}; {fix}")
 
 
-def _check_blocks(table: Table) -> None:
-    """Without times, a label that comes back may be another trial or more of the same."""
-    if table.trial is not None and table.time is None and (back := np.diff(rows.codes(table.trial, 0)) < 0).any():
-        problem = (
-            f"trial {str(table.trial[back.argmax() + 1])!r}: the label returns in {table.where(back.argmax() + 1)}"
-        )
+def _check_trials_are_contiguous(table: Table) -> None:
+    """Refuse a trial label that comes back. Without times, that may be another trial or more of the same."""
+    if table.trial is None or table.time is not None:
+        return
+    trial_numbers = rows.codes(table.trial, len(table.values))  # in order of first appearance
+    goes_back = np.diff(trial_numbers) < 0
+    if goes_back.any():
+        row = goes_back.argmax() + 1
+        problem = f"trial {str(table.trial[row])!r}: the label returns in {table.where(row)}"
         raise InputError(f"{table.name}, {problem}; give each trial its own label, or add a time column")
 
 
-def _trial(t: Table) -> tuple[Trial, str]:
-    """One trial, once its steps are known to be even; and a remark on its calendar."""
-    place, time = t.name if t.trial is None else f"{t.name}, trial {str(t.trial[0])!r}", rows.clock(t)
-    if time is None or np.isnan(time).any() or len(time) < 2:
-        return Trial(place, t.values, None), ""
-    word, otherwise = "index" if t.time is None else "time", "or give time=False to take the rows as they stand"
-    if not (np.diff(time) > 0).all():
-        problem = f"{place}: the {word} does not rise at {t.where((np.diff(time) <= 0).argmax() + 1)}"
-        raise InputError(f"{problem}; remove repeated rows, add a 'trial' column if a trial starts there, {otherwise}")
-    time, unit, remark = times.on_calendar(time) if t.clock == "dates" else (time, 1, "")
-    if np.isnan(dt := times.even_step(time)):
-        usual = np.median(steps := np.diff(time))
-        worst = np.abs(steps - usual).argmax()
-        problem = f"{place}: uneven {word} steps, {steps[worst]:g} before {t.where(worst + 1)} but usually {usual:g}"
-        raise InputError(f"{problem}; resample to an even step, start a new trial at each gap, {otherwise}")
-    return Trial(place, t.values, None if t.time is None else float(f"{dt * unit:.7g}")), remark
+def _as_trial(table: Table) -> _Trial:
+    """The rows of one trial, once its times, or else its counter, are found to rise in even steps."""
+    place = table.name
+    if table.trial is not None:
+        place += f", trial {str(table.trial[0])!r}"
+    clock = rows.clock(table)
+    if clock is None or np.isnan(clock).any() or len(clock) < 2:
+        return _Trial(place, table.values)
+
+    clock_name = "index" if table.time is None else "time"
+    last_resort = "or give time=False to take the rows as they stand"
+    rises = np.diff(clock) > 0
+    if not rises.all():
+        problem = f"the {clock_name} does not rise at {table.where(rises.argmin() + 1)}"
+        fix = "remove repeated rows, add a 'trial' column if a trial starts there"
+        raise InputError(f"{place}: {problem}; {fix}, {last_resort}")
+
+    unit = 1.0
+    calendar_remark = ""
+    if table.clock == "dates":  # months and business days are even steps, though their lengths in seconds differ
+        clock, unit, calendar_remark = times.on_calendar(clock)
+    step = times.even_step(clock)
+    if np.isnan(step):
+        problem = f"uneven {clock_name} steps, {_oddest_step(table, clock)}"
+        fix = "resample to an even step, start a new trial at each gap"
+        raise InputError(f"{place}: {problem}; {fix}, {last_resort}")
+
+    dt = None if table.time is None else float(f"{step * unit:.7g}")  # seven digits, so that 0.1 reads as 0.1
+    return _Trial(place, table.values, dt, calendar_remark)
 
 
-def _common_step(trials: list[Trial]) -> float | None:
-    timed = [(trial.dt, trial.place) for trial in trials if trial.dt is not None]
-    if not timed:
+def _oddest_step(table: Table, clock: np.ndarray) -> str:
+    """For a message: the step that is furthest from the usual one, and where it is."""
+    steps = np.diff(clock)
+    usual = np.median(steps)
+    oddest = np.abs(steps - usual).argmax()
+    return f"{steps[oddest]:g} before {table.where(oddest + 1)} but usually {usual:g}"
+
+
+def _common_step(trials: list[_Trial]) -> float | None:
+    """The time step that the trials share to within 1%, or None if none has times."""
+    steps_and_places = [(trial.dt, trial.place) for trial in trials if trial.dt is not None]
+    if not steps_and_places:
         return None
-    (least, here), (most, there) = min(timed), max(timed)
-    if most > 1.01 * least:
-        raise InputError(f"{there} has a time step of {most:g} but {here} has {least:g}; resample to one step")
-    return float(np.median([dt for dt, _ in timed]))
+    shortest, place_of_shortest = min(steps_and_places)
+    longest, place_of_longest = max(steps_and_places)
+    if longest > 1.01 * shortest:
+        problem = f"{place_of_longest} has a time step of {longest:g} but {place_of_shortest} has {shortest:g}"
+        raise InputError(f"{problem}; resample to one step")
+    return float(np.median([step for step, _ in steps_and_places]))
 
 
-def _split_trials(trials: list[Trial], window: int) -> tuple[list[list[np.ndarray]], str]:
-    """Whole trials, shuffled in a fixed way so that a file sorted by condition does not bias the parts."""
-    for place, states, _ in trials:
-        if len(states) < window:
-            raise InputError(
-                f"{place} has {count(len(states), 'step')}, fewer than L + H = {window}; "
-                "remove the trial or lower L and H"
-            )
-    held = max(1, round(len(trials) / 5))
+# Splitting
+
+
+def _split_trials(trials: list[_Trial], window: int) -> _Split:
+    """Deal out whole trials. They are shuffled, in a fixed way, so that a file sorted by condition biases no part."""
+    for trial in trials:
+        if len(trial.states) < window:
+            problem = f"{trial.place} has {count(len(trial.states), 'step')}, fewer than L + H = {window}"
+            raise InputError(f"{problem}; remove the trial or lower L and H")
+
+    held_out = max(1, round(len(trials) / 5))  # for validation, and as many for testing
     order = np.random.default_rng(0).permutation(len(trials))
-    parts = [[trials[i].states for i in sorted(part)] for part in np.split(order, [-2 * held, -held])]
-    how = f"Whole trials were split: {len(parts[0])} to training, {held} to validation and {held} to test."
-    return parts, how
+    train = [trials[i].states for i in sorted(order[: -2 * held_out])]
+    val = [trials[i].states for i in sorted(order[-2 * held_out : -held_out])]
+    test = [trials[i].states for i in sorted(order[-held_out:])]
+    description = f"Whole trials were split: {len(train)} to training, {held_out} to validation and {held_out} to test."
+    return _Split(train, val, test, description)
 
 
-def _split_in_time(trials: list[Trial], window: int) -> tuple[list[list[np.ndarray]], str]:
-    """Each series as training, gap, validation, gap, test, where the parts are 3 : 1 : 1."""
-    parts: list[list[np.ndarray]] = [[], [], []]
-    for place, states, _ in trials:
-        held = (len(states) - 2 * window) // 5
-        if held < window:
+def _split_in_time(trials: list[_Trial], window: int) -> _Split:
+    """Cut each trial into training, a gap, validation, a gap, and test. A gap is as long as a window."""
+    train, val, test = [], [], []
+    for trial in trials:
+        T = len(trial.states)
+        held_out = (T - 2 * window) // 5  # steps for validation, and as many for testing
+        if held_out < window:
             raise InputError(
-                f"{place} has {count(len(states), 'step')}, but to be split in time with L + H = {window} "
+                f"{trial.place} has {count(T, 'step')}, but to be split in time with L + H = {window} "
                 f"it needs {7 * window:,}; record more, give 3 or more trials, or lower L and H"
             )
-        parts[0].append(states[: -2 * (held + window)])
-        parts[1].append(states[-2 * held - window : -held - window])
-        parts[2].append(states[-held:])
-    train, val, test = (sum(map(len, part)) for part in parts)
-    return parts, (
-        f"{'The series' if len(trials) == 1 else 'Each of the 2 trials'} was split in time, with gaps of "
-        f"{window} steps: {train:,} steps to training, {val:,} to validation and {test:,} to test."
+        test_start = T - held_out
+        val_end = test_start - window
+        val_start = val_end - held_out
+        train_end = val_start - window
+        train.append(trial.states[:train_end])
+        val.append(trial.states[val_start:val_end])
+        test.append(trial.states[test_start:])
+
+    subject = "The series" if len(trials) == 1 else "Each of the 2 trials"
+    train_steps = sum(len(states) for states in train)
+    held_out_steps = sum(len(states) for states in test)
+    description = (
+        f"{subject} was split in time, with gaps of {window} steps: "
+        f"{train_steps:,} steps to training, {held_out_steps:,} to validation and {held_out_steps:,} to test."
     )
+    return _Split(train, val, test, description)

@@ -37,12 +37,32 @@ def read(
 ) -> Table:
     """Read a path, "path:key", a folder of trials, a DataFrame or an array, as a space or as a system.
 
-    Print the result to see what was guessed. The options overrule that:
-    columns: the channels, by name or by position from 0.
-    time, trial: the column that holds each; False for none.
-    axes: of an array, such as "channel,time" or "time,trial,channel". Several "channel" axes are flattened.
-    difference: take each row less the one before it, which removes a trend.
-    raw: take numbers as they are, without looking for counters, padding or marks of missing values.
+    Columns that hold times, trial labels or a counter are recognised, and set aside from the channels. Print the result
+    to see what was guessed. The options overrule the guesses.
+
+    Args:
+        source: a file, "file:key" for one of several arrays in it, a folder with a file for each trial, a DataFrame,
+            an array or a tensor.
+        columns: the channels, by name or by position from 0.
+        time: the column that holds the times, or False for none.
+        trial: the column that holds the trial labels, or False for none.
+        axes: those of an array, such as "channel,time" or "time,trial,channel". Several "channel" axes are flattened.
+        difference: take each row less the one before it in its trial, which removes a trend.
+        raw: take numbers as they are, without looking for counters, padding or marks of missing values.
+
+    Returns:
+        A `Table`, which `compare` takes as a space and `train` as a recording. Its `values` are (N, k) finite numbers.
+
+    Raises:
+        InputError: if the data are ambiguous or broken. The message says where, and which option settles it.
+
+    Example:
+        >>> frame = pd.DataFrame({"time": [0.0, 0.5, 1.0], "x": [1.5, 0.25, 2.0], "y": [3.5, 1.0, 4.25]})
+        >>> table = read(frame)
+        >>> table.channels, table.time.tolist()
+        (('x', 'y'), [0.0, 0.5, 1.0])
+        >>> read(frame, columns=["y"], difference=True).values.tolist()
+        [[-2.5], [3.25]]
     """
     choice = Choice(columns, time, trial, bool(raw))
     if not isinstance(source, str | os.PathLike):
