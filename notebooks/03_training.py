@@ -3,7 +3,7 @@
 #   jupytext:
 #     cell_metadata_filter: tags,-all
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: kernelspec,jupytext,relalign,-jupytext.text_representation.jupytext_version
 #     text_representation:
 #       extension: .py
 #       format_name: percent
@@ -12,6 +12,15 @@
 #     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
+#   relalign:
+#     defines: training
+#     main: true
+#     makes:
+#     - sweep
+#     - latents
+#     - history
+#     - runs
+#     name: 03_training
 # ---
 
 # %% [markdown]
@@ -36,21 +45,20 @@ from dataclasses import replace
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import torch
+import seaborn as sns
 
 import relalign as ra
-from relalign._runtime.engine.workers import one_thread
-from relalign._runtime.fast import make_trainer
-from relalign.grid import Run, train
+from relalign import training
+from relalign.grid import Run, train, untrained_mse
 from relalign.models import PAPER_MODELS, SEARCHES, Config
 from relalign.study import Study, plots
 from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
 from relalign.study.latents import Latents
+from relalign.study.search import best_choices
 from relalign.systems import Dataset, in_batches, sample_windows
-from relalign.training import Job, batches, learning_rate
+from relalign.training import Job
 
 study = Study(profile, out, changes, fresh=True)
-s = study.settings
 print(study)
 
 # %% [markdown]
@@ -60,8 +68,8 @@ print(study)
 #
 # $$\mathcal{L} = \frac{1}{Hd} \sum_{h=1}^{H} \lVert \hat{x}_{t+h} - x_{t+h} \rVert^2 .$$
 #
-# The cell below is a *definition*: the study trains on this loss, and its sweep tries these values, where `w` is the
-# profile's width. Edit either and save the notebook. Only the models that the edit reaches are trained again: the
+# The cell below is a *definition*: the study trains on this loss, and its sweep tries these values, around the
+# profile's `width`. Edit either and save the notebook. Only the models that the edit reaches are trained again: the
 # ESN, or a model with a loss of its own, never sees this one.
 
 # %% tags=["definition"]
@@ -75,17 +83,17 @@ def loss(model: nn.Module, past: Tensor, future: Tensor) -> Tensor:  # (B, L, d)
     return mse_loss(model(past), future)
 
 
-def search(model: str, w: int) -> dict[str, list]:
+def search(model: str, width: int) -> dict[str, list]:
     if model == "esn":
         return {
-            "k": [4 * w, 3 * w, 6 * w],
+            "k": [4 * width, 3 * width, 6 * width],
             "radius": [0.9, 0.5, 0.7, 1.1, 0.3, 1.3],
             "leak": [0.2, 0.1, 0.5, 0.9, 0.05, 0.02],
             "ridge": [1e-8, 1e-10, 1e-6, 1e-4, 1e-2, 1.0, 1e-12, 1e-14],
         }
     return {
-        "width": [w, 3 * w // 4, 5 * w // 4, w // 2, 3 * w // 2],
-        "k": [w, w // 2, 3 * w // 4, 5 * w // 4, 3 * w // 2],
+        "width": [width, 3 * width // 4, 5 * width // 4, width // 2, 3 * width // 2],
+        "k": [width, width // 2, 3 * width // 4, 5 * width // 4, 3 * width // 2],
         "dropout": [0.0, 0.0, 0.0, 0.01, 0.0, 0.05],
         "lr": [1e-2, 2e-2, 6e-3, 3e-3, 3e-2, 1.5e-2, 5e-2, 1e-3, 1e-1],
     }
@@ -96,64 +104,45 @@ define.training(loss, search)
 # %% [markdown]
 # ## One run
 #
-# A `Job` holds everything that determines a run. This is all that training does with it: Adam on batches of windows,
-# and after each epoch a look at the validation error, which alone decides when to stop and which weights are kept.
-
+# A `Job` holds everything that determines a run, and this is the loop that trains it: Adam on batches of windows, and
+# after each epoch a look at the validation error, which alone decides when to stop and which weights are kept. It
+# yields after every step, so that a study can save a checkpoint in between.
 
 # %%
-def plain_training(job: Job) -> list[float]:
-    """The validation error after each epoch."""
-    model, L, H = job.untrained_model(), job.config.L, job.config.H
-    adam = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98))
-    states, val = job.data.train.flatten(0, 1), sample_windows(job.data.val, L, H, job.windows // 2)
-    errors = []
-    for epoch in range(job.max_epochs):
-        for step, starts in enumerate(batches(job, epoch), epoch * job.steps_per_epoch):
-            x = states[starts[:, None] + torch.arange(L + H)]  # (B, L + H, d)
-            adam.param_groups[0]["lr"] = learning_rate(job, step)
-            adam.zero_grad()
-            job.loss(model, x[:, :L], x[:, L:]).backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            adam.step()
-        errors.append(mse_loss(in_batches(model.eval(), val.past), val.future).item())
-        model.train()
-        if epoch - np.argmin(errors) >= job.patience:
-            break
-    return errors
-
+plots.source(training.Trainer)
 
 # %% [markdown]
-# The study's trainer adds checkpoints, speed-ups and a log, and must arrive at the same errors. They should fall far
-# below that of *persistence*, the forecast that repeats the last observed state. Training never computes alignment:
-# a run keeps its latents at a dozen epochs, and [notebook 04](04_relative_embeddings.ipynb)'s method scores them.
+# Here it trains one small model. The errors should fall far below that of *persistence*, the forecast that repeats the
+# last observed state. Training never computes alignment: a run keeps its latents at a dozen epochs, and
+# [notebook 04](04_relative_embeddings.ipynb)'s method scores them afterwards.
 
 # %%
 lorenz = ra.load_system("lorenz")
-small = Job(lorenz, "mlp", Config(d=3, L=32, H=50), lr=3e-3, max_epochs=5, builder=PAPER_MODELS["mlp"], loss="mse")
-[example] = train([small], label="one small model")
-assert np.allclose(plain_training(small), example.history.val_mse[1:], rtol=0.01)
+small_job = Job(lorenz, "mlp", Config(d=3, L=32, H=50), lr=3e-3, max_epochs=5, builder=PAPER_MODELS["mlp"], loss="mse")
+[example] = train([small_job], label="one small model")
 
 persistence = persistence_mse(sample_windows(lorenz.test, L=32, H=50))
-fig, (left, right) = plt.subplots(1, 2, figsize=(8, 2.6))
+assert example.summary()["test_mse"] < persistence / 4
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(8, 2.6))
 example.history.plot(x="epoch", y=["train_mse", "val_mse", "test_mse"], logy=True, ylabel="MSE", ax=left)
 left.axhline(persistence, color="0.5", ls=":", label="persistence")
 left.legend()
-example.history.plot(x="epoch", y="alignment_true", ylabel="alignment", legend=False, ax=right)
-assert example.summary()["test_mse"] < persistence / 4
+_ = example.history.plot(x="epoch", y="alignment_true", ylabel="alignment", legend=False, ax=right)
 
 # %% [markdown]
 # ## The sweep
 #
 # Each model is tuned on each system by a Latin hypercube search of its own. The first candidate takes the first value
 # of every list, and the others share out the values at random; a small sweep reaches only the start of a long list.
-# A candidate gets a shortened run, with a seed that no final run uses.
-# The table `sweep` numbers the candidates in its column `trial`.
 
 
 # %%
-def draw_candidates(system: str, model: str, applied: list[str]) -> list[dict]:
-    """The candidates' values of the `applied` hyperparameters. A plain GRU, for one, has no width to tune."""
-    count = 2 * s.trials if model == "esn" else s.trials  # the ESN needs no gradients, so it can afford more
+def draw_candidates(system: str, model: str, hyperparameters: list[str]) -> list[dict]:
+    """Each candidate's values of the hyperparameters that the model reads. A plain GRU, for one, has no width."""
+    count = study.settings.trials
+    if model == "esn":  # it needs no gradients, so it can afford more
+        count *= 2
     for values in SEARCHES.get(model, {}).values():  # an added model tries every value that it brings
         count = max(count, len(values))
 
@@ -161,114 +150,179 @@ def draw_candidates(system: str, model: str, applied: list[str]) -> list[dict]:
     candidates = [{} for _ in range(count)]
     for name, values in study.search_space(model).items():
         order = [0, *rng.permutation(range(1, count))]
-        if name in applied:
-            for candidate, i in zip(candidates, order, strict=True):
-                candidate[name] = values[i % len(values)]
+        if name in hyperparameters:
+            for candidate, position in zip(candidates, order, strict=True):
+                candidate[name] = values[position % len(values)]
     return candidates
 
 
-pd.DataFrame(draw_candidates("lorenz", "gru", applied=["k", "dropout", "lr"]))
+pd.DataFrame(draw_candidates("lorenz", "gru", ["k", "dropout", "lr"]))
 
-# %%
-if study.live:
-    print(study.check())
-    steps = max(1, round(s.trial_share * s.max_epochs * s.steps_per_epoch))
-    cells = [(data, m) for data in study.data.values() for m in s.models]
-    applied = {m: study.hyperparameters(m) for m in s.models}
-    plan = [(data, m, i, c) for data, m in cells for i, c in enumerate(draw_candidates(data.name, m, applied[m]))]
-    tried = study.train(
-        [study.job(d, m, 1000, max_epochs=1, steps_per_epoch=steps, **c) for d, m, _, c in plan], "sweep"
-    )
-    rows = [r.summary() | {"trial": i} | c for r, (*_, i, c) in zip(tried, plan, strict=True)]
-    table = pd.DataFrame(rows).drop(columns=["seed", "epochs", "best_epoch", "test_mse"])
-    study.save_table("sweep", table.assign(choices=[json.dumps(c) for *_, c in plan], run=[r.key for r in tried]))
-    candidates = {(d.name, m, i): r.latents.numpy() for r, (d, m, i, _) in zip(tried, plan, strict=True)}
-    del tried
+# %% [markdown]
+# A candidate gets a shortened run, with a seed that no final run uses. The table `sweep` has a row for each, numbered
+# in its column `trial`.
+#
+# `study.result` is how every table of the study is made. In a study of your own it calls the function and saves what
+# that returns; in the published study it loads the table.
 
-sweep, focus = study.table("sweep"), study.focus
-print(f"{len(sweep)} candidates, of which {sweep.diverged.sum()} diverged. The best on {focus}, by validation error:")
-pd.DataFrame([study.tuned(focus, m) for m in s.models], index=s.models)
+# %% tags=["result"]
+SWEEP_SEED = 1000
+
+
+def run_sweep() -> pd.DataFrame:
+    print(study.check())  # refuses a bad definition before any training
+    settings = study.settings
+    steps = max(1, round(settings.trial_share * settings.max_epochs * settings.steps_per_epoch))
+    hyperparameters = {model: study.hyperparameters(model) for model in settings.models}
+
+    jobs, candidates = [], []
+    for system, data in study.data.items():
+        for model in settings.models:
+            for number, choices in enumerate(draw_candidates(system, model, hyperparameters[model])):
+                jobs.append(study.job(data, model, SWEEP_SEED, max_epochs=1, steps_per_epoch=steps, **choices))
+                candidates.append((number, choices))
+    runs = study.train(jobs, "sweep")
+
+    rows = []
+    for run, (number, choices) in zip(runs, candidates, strict=True):
+        rows.append(run.summary() | {"trial": number} | choices)
+    sweep = pd.DataFrame(rows).drop(columns=["seed", "epochs", "best_epoch", "test_mse"])
+    sweep["choices"] = [json.dumps(choices) for _, choices in candidates]
+    sweep["run"] = [run.key for run in runs]
+    return sweep
+
+
+sweep = study.result("sweep", run_sweep)
+
+print(f"{len(sweep)} candidates, of which {sweep.diverged.sum()} diverged.")
+print(f"The best on {study.focus}, by validation error:")
+pd.DataFrame({model: best_choices(sweep, study.focus, model) for model in study.settings.models}).T
 
 # %% [markdown]
 # A best value at an end of its range suggests that a better one lies beyond. Sizes are capped by the profile, and
-# dropout cannot fall below 0, so it is the rates and the ESN's settings that should seldom be there.
+# dropout cannot fall below 0, so it is the rates and the ESN's settings that should seldom be there. The table counts
+# pairs of system and model.
 
 # %%
 ends = []
-for (system, model), own in sweep.groupby(["system", "model"], sort=False):
-    for name, value in study.tuned(system, model).items():
-        if isinstance(value, int | float) and pd.api.types.is_numeric_dtype(own[name]):
-            ends.append([name, *np.isclose(value, [own[name].min(), own[name].max()], atol=0), True])
-pd.DataFrame(ends, columns=["setting", "lowest", "highest", "cells"]).groupby("setting", sort=False).sum()
+for (system, model), candidates in sweep.groupby(["system", "model"], sort=False):
+    for name, value in best_choices(sweep, system, model).items():
+        if isinstance(value, int | float) and pd.api.types.is_numeric_dtype(candidates[name]):
+            is_lowest, is_highest = np.isclose(value, [candidates[name].min(), candidates[name].max()], atol=0)
+            ends.append({"setting": name, "lowest": is_lowest, "highest": is_highest, "tuned": 1})
+pd.DataFrame(ends, columns=["setting", "lowest", "highest", "tuned"]).groupby("setting", sort=False).sum()
 
 # %% [markdown]
 # ## The final runs
 #
 # Each model is trained with its best settings, once per seed. The seed sets the initial weights and the order of
 # the batches; the data is the same for all. Runs are stored under a key of their data, settings and code, so
-# running this again costs nothing. `ra.load` opens the file `store/<run>.safetensors` of any row of the table `runs`.
+# running this again trains nothing. `ra.load` opens the file `store/<run>.safetensors` of any row of the table `runs`.
+#
+# From each run, later notebooks need its latents of the evaluation windows. From the first seed they also need latents
+# along a few trajectories, to draw, and of some further windows, which [notebook 06](06_ablations.ipynb) takes as
+# anchors.
 
 
 # %%
-def along_paths(data: Dataset, count: int = 3, points: int = 100) -> Tensor:
-    """(count, points, L, d): the last windows of the test trajectories that move most; every third, if slow."""
-    lengths = data.test.isfinite().all(-1).sum(1)
-    x = data.test[lengths >= lengths.median(), : lengths.median()]
-    stride = 3 if (x[:, 3:] - x[:, :-3]).square().mean() < 0.2 else 1
-    windows = x.unfold(1, s.L, stride)[:, -points:].transpose(2, 3)
-    return windows[windows[:, :, -1].var(1).sum(1).argsort(descending=True, stable=True)[:count]]
+def windows_along_paths(data: Dataset, count: int = 3, points: int = 100) -> Tensor:
+    """(count, points, L, d): the last windows of the test trajectories that move most."""
+    lengths = data.test.isfinite().all(-1).sum(1)  # the trials of a recording may differ in length
+    trajectories = data.test[lengths >= lengths.median(), : lengths.median()]
+    moves_slowly = (trajectories[:, 3:] - trajectories[:, :-3]).square().mean() < 0.2
+    stride = 3 if moves_slowly else 1
+
+    windows = trajectories.unfold(1, study.settings.L, stride)[:, -points:].transpose(2, 3)
+    movement = windows[:, :, -1].var(1).sum(1)
+    return windows[movement.argsort(descending=True, stable=True)[:count]]
 
 
-def collect_latents(data: Dataset, runs: list[Run]) -> Latents:
-    """On the evaluation windows. For the first seed also on paths to draw, and on windows that 06 needs as anchors."""
-    latents, more, T = Latents.of(runs), sample_windows(data.test, s.L, s.H, 2 * s.windows), data.test.shape[1]
-    further = more.past[~np.isin(more.trial * T + more.time, latents.trial * T + latents.time)]
-    paths = along_paths(data)
-    for run in (run for run in runs if run.job.seed == 0 and not run.diverged):
-        name, encode = (run.job.model, 0), run.model().encode
-        latents.paths[name] = in_batches(encode, paths.flatten(0, 1)).unflatten(0, paths.shape[:2]).float().numpy()
-        if data.name == focus and len(further):
-            latents.further[name] = in_batches(encode, further).float().numpy()
-    latents.candidates = {(model, i): z for (system, model, i), z in candidates.items() if system == data.name}
+def further_windows(data: Dataset, latents: Latents) -> Tensor:
+    """(N or fewer, L, d): test windows that are not among the evaluation windows."""
+    settings = study.settings
+    twice_as_many = sample_windows(data.test, settings.L, settings.H, 2 * settings.windows)
+    T = data.test.shape[1]
+    is_evaluated = np.isin(twice_as_many.trial * T + twice_as_many.time, latents.trial * T + latents.time)
+    return twice_as_many.past[~is_evaluated]
+
+
+def collect_latents(data: Dataset, runs: list[Run], sweep: pd.DataFrame) -> Latents:
+    latents = Latents.of(runs)
+    paths = windows_along_paths(data)
+    further = further_windows(data, latents)
+    for run in runs:
+        if run.job.seed != 0 or run.diverged:
+            continue
+        encode = run.model().encode
+        along_paths = in_batches(encode, paths.flatten(0, 1)).unflatten(0, paths.shape[:2])
+        latents.paths[run.job.model, 0] = along_paths.float().numpy()
+        if data.name == study.focus and len(further):
+            latents.further[run.job.model, 0] = in_batches(encode, further).float().numpy()
+
+    for candidate in sweep[sweep.system == data.name].itertuples():
+        latents.candidates[candidate.model, candidate.trial] = study.stored_latents(candidate.run)
     return latents
 
 
-def baselines(data: Dataset, runs: list[Run], seeds: int = 20) -> dict[str, float]:
-    """Three errors to beat. The untrained one is a mean over seeds, taking the architectures in turn."""
-    windows, jobs = sample_windows(data.test, s.L, s.H, s.windows), [r.job for r in runs if r.job.seed == 0]
-    models = (make_trainer(replace(jobs[i % len(jobs)], seed=i, windows=2)).model.eval() for i in range(seeds))
+# %% [markdown]
+# Beside its own errors, each row of the table `runs` holds three errors to beat: that of persistence, that of a linear
+# map from the window to the horizon, and that of untrained models.
+
+
+# %% tags=["result"]
+def errors_to_beat(data: Dataset, runs: list[Run], untrained_seeds: int = 20) -> dict[str, float]:
+    settings = study.settings
+    architectures = [run.job for run in runs if run.job.seed == 0]
+    untrained_errors = []
+    for seed in range(untrained_seeds):  # taking the architectures in turn
+        untrained_errors.append(untrained_mse(replace(architectures[seed % len(architectures)], seed=seed)))
     return {
-        "persistence_mse": persistence_mse(windows),
-        "linear_mse": linear_mse(data, s.L, s.H, s.windows),
-        "untrained_mse": np.mean(
-            [mse_loss(in_batches(model, windows.past), windows.future).item() for model in models]
-        ),
+        "persistence_mse": persistence_mse(sample_windows(data.test, settings.L, settings.H, settings.windows)),
+        "linear_mse": linear_mse(data, settings.L, settings.H, settings.windows),
+        "untrained_mse": np.mean(untrained_errors),
     }
 
 
-# %%
-if study.live:
-    tuned = {(name, m): study.tuned(name, m) for name in study.data for m in s.models}
-    jobs = [study.job(study.data[name], m, seed, **t) for (name, m), t in tuned.items() for seed in range(s.seeds)]
-    final, rows = study.train(jobs, "final runs"), []
-    sizes = {"L": s.L, "H": s.H, "batch": s.batch, "max_steps": s.max_epochs * s.steps_per_epoch}
-    for name, data in study.data.items():
-        own = [run for run in final if run.job.data is data]
-        with one_thread():  # these models are too small to gain from more
-            study.save_latents(name, collect_latents(data, own))
-            shared = baselines(data, own) | sizes
-        shared |= {"delays": data.delays, "outside": outside_share(data)} if data.recorded else {}
-        rows += [run.summary() | shared | tuned[name, run.job.model] for run in own]
-    logs = {(r.job.data.name, r.job.model, r.job.seed): r.history.set_index("epoch") for r in final}
-    study.save_table("history", pd.concat(logs, names=["system", "model", "seed"]).reset_index())
-    study.save_table("runs", pd.DataFrame(rows).assign(loss=[*map(study.loss_name, jobs)], run=[r.key for r in final]))
+def describe_runs(data: Dataset, runs: list[Run], sweep: pd.DataFrame) -> list[dict]:
+    """The rows of the table `runs` for one system."""
+    settings = study.settings
+    shared = errors_to_beat(data, runs)
+    shared |= {"L": settings.L, "H": settings.H, "batch": settings.batch}
+    shared["max_steps"] = settings.max_epochs * settings.steps_per_epoch
+    if data.recorded:
+        shared |= {"delays": data.delays, "outside": outside_share(data)}
+    return [run.summary() | shared | best_choices(sweep, data.name, run.job.model) for run in runs]
 
-runs, history = study.table("runs"), study.table("history")
+
+def run_final(sweep: pd.DataFrame) -> tuple[dict[str, Latents], pd.DataFrame, pd.DataFrame]:
+    jobs = []
+    for system, data in study.data.items():
+        for model in study.settings.models:
+            choices = best_choices(sweep, system, model)
+            jobs += [study.job(data, model, seed, **choices) for seed in range(study.settings.seeds)]
+    final_runs = study.train(jobs, "final runs")
+
+    latents, rows = {}, []
+    for system, data in study.data.items():
+        runs_on_system = [run for run in final_runs if run.job.data is data]
+        latents[system] = collect_latents(data, runs_on_system, sweep)
+        rows += describe_runs(data, runs_on_system, sweep)
+    runs = pd.DataFrame(rows)
+    runs["loss"] = [study.loss_name(job) for job in jobs]
+    runs["run"] = [run.key for run in final_runs]
+
+    logs = {(run.job.data.name, run.job.model, run.job.seed): run.history.set_index("epoch") for run in final_runs}
+    history = pd.concat(logs, names=["system", "model", "seed"]).reset_index()
+    return latents, history, runs
+
+
+_, history, runs = study.result(["latents", "history", "runs"], run_final)
+
 print(f"{len(runs)} final runs, of which {runs.diverged.sum()} diverged")
-for row in runs[runs.diverged].itertuples():
-    print(f"  diverged: {row.model} on {row.system}, seed {row.seed}")
-for line in caveats(runs):
-    print(line, file=sys.stderr)
+for run in runs[runs.diverged].itertuples():
+    print(f"  diverged: {run.model} on {run.system}, seed {run.seed}")
+for warning in caveats(runs):
+    print(warning, file=sys.stderr)
 
 # %% [markdown]
 # ## Did they learn?
@@ -276,34 +330,45 @@ for line in caveats(runs):
 # The curves show the validation error and the alignment of every final run on one system, from the untrained
 # epoch 0 on. The ESN is fitted in a single step.
 
+
 # %%
-fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8))
-for (model, _), log in history[history.system == focus].groupby(["model", "seed"], sort=False):
-    left.semilogy(log.epoch, log.val_mse, color=plots.colour(model), lw=0.9)
-    right.plot(log.set_index("epoch").alignment_true.dropna(), color=plots.colour(model), lw=0.9)
-left.set(xlabel="epoch", ylabel="validation MSE", title=plots.label(focus))
-right.set(xlabel="epoch", ylabel=f"alignment with {study.reference}", title=plots.label(focus))
-plots.model_legend(fig, runs.model.unique())
+def draw_learning_curves(history: pd.DataFrame) -> plt.Figure:
+    logs = history[history.system == study.focus]
+    palette = {model: plots.colour(model) for model in logs.model.unique()}
+    one_line_per_run = {"hue": "model", "units": "seed", "estimator": None, "palette": palette, "legend": False}
+
+    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8))
+    sns.lineplot(logs, x="epoch", y="val_mse", lw=0.9, ax=left, **one_line_per_run)
+    sns.lineplot(logs, x="epoch", y="alignment_true", lw=0.9, ax=right, **one_line_per_run)
+    left.set(yscale="log", ylabel="validation MSE", title=plots.label(study.focus))
+    right.set(ylabel=f"alignment with {study.reference_name()}", title=plots.label(study.focus))
+    plots.model_legend(figure, list(palette))
+    return figure
+
+
+study.show(draw_learning_curves)
 
 # %% [markdown]
 # Comparing latent spaces is worthwhile only if the models forecast well. The table gives each model's median test
 # error as a percentage of persistence's.
 
 # %%
-share = (100 * runs.test_mse / runs.persistence_mse).groupby([runs.model, runs.system], sort=False).median()
-print(f"runs that beat persistence: {(runs.test_mse < runs.persistence_mse).sum()} of {len(runs)}")
-print(f"medians under a quarter of persistence: {(share < 25).sum()} of {len(share)}")
-share.unstack().reindex(index=runs.model.unique(), columns=runs.system.unique()).map("{:.2g}".format)
+percent = 100 * runs.test_mse / runs.persistence_mse
+median_percent = percent.groupby([runs.model, runs.system], sort=False).median()
+print(f"runs that beat persistence: {(percent < 100).sum()} of {len(runs)}")
+print(f"medians under a quarter of persistence: {(median_percent < 25).sum()} of {len(median_percent)}")
+median_percent.unstack().reindex(index=runs.model.unique(), columns=runs.system.unique()).map("{:.2g}".format)
 
 # %% [markdown]
 # A candidate of the sweep is a short run, which favours a high learning rate. A full run stays at that rate for
-# longer, and early stopping may end it before the rate has decayed. These cells end at over ten times their own
-# candidate's error.
+# longer, and early stopping may end it before the rate has decayed. These pairs of system and model end at over ten
+# times their own candidate's error.
 
 # %%
-cells = runs[runs.model != "esn"].groupby(["system", "model"], sort=False)[["epochs", "val_mse"]].median()
-cells["over its candidate"] = cells.pop("val_mse") / sweep.groupby(["system", "model"]).val_mse.min()
-cells[cells["over its candidate"] > 10].map("{:.0f}".format)
+networks = runs[runs.model != "esn"]
+medians = networks.groupby(["system", "model"], sort=False)[["epochs", "val_mse"]].median()
+medians["over its candidate"] = medians.val_mse / sweep.groupby(["system", "model"]).val_mse.min()
+medians.loc[medians["over its candidate"] > 10, ["epochs", "over its candidate"]].map("{:.0f}".format)
 
 # %% [markdown]
 # The authors' public code logs validation errors on five of the systems. Their lowest, among the models that forecast
@@ -311,10 +376,10 @@ cells[cells["over its candidate"] > 10].map("{:.0f}".format)
 
 # %%
 LOGGED = {"lorenz": 3.2e-3, "limit_cycle": 9.3e-5, "hopf": 2.7e-5, "logistic_map": 1.1e-4, "cylinder_wake": 2.2e-3}
-medians = runs[runs.model != "esn"].groupby(["system", "model"]).val_mse.median()
-for system in (name for name in LOGGED if name in medians):
-    best = medians[system].sort_values().head(1)
-    print(f"{system}: theirs {LOGGED[system]:.1e}, ours by gradient {best.item():.1e} ({best.index[0]})")
+for system, theirs in LOGGED.items():
+    if system in set(networks.system):
+        ours = medians.val_mse[system]
+        print(f"{system}: theirs {theirs:.1e}, ours by gradient {ours.min():.1e} ({ours.idxmin()})")
 
 # %% [markdown]
 # ## Your turn: a loss that rewards alignment
@@ -330,6 +395,7 @@ def aligned(model: nn.Module, past: Tensor, future: Tensor) -> Tensor:
 
 
 ra.add_loss("aligned", aligned)
-[mine] = train([replace(small, loss="aligned")], label="aligned")
-state = sample_windows(lorenz.test, L=32, H=50).state
-assert ra.score(mine.latents, state) > ra.score(example.latents, state)
+[pulled] = train([replace(small_job, loss="aligned")], label="aligned")
+
+last_states = sample_windows(lorenz.test, L=32, H=50).state
+assert ra.score(pulled.latents, last_states) > ra.score(example.latents, last_states)

@@ -3,7 +3,7 @@
 #   jupytext:
 #     cell_metadata_filter: tags,-all
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: kernelspec,jupytext,relalign,-jupytext.text_representation.jupytext_version
 #     text_representation:
 #       extension: .py
 #       format_name: percent
@@ -12,6 +12,16 @@
 #     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
+#   relalign:
+#     main: true
+#     makes:
+#     - alignment
+#     - embeddings
+#     - trajectories
+#     name: 05_alignment
+#     needs:
+#     - runs
+#     - latents
 # ---
 
 # %% [markdown]
@@ -28,8 +38,9 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import permutations
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -43,7 +54,6 @@ from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
 print(study)
-runs, latents = study.table("runs"), study.latents(study.focus)
 
 # %% [markdown]
 # ## Every pair of runs
@@ -58,35 +68,82 @@ runs, latents = study.table("runs"), study.latents(study.focus)
 
 # %%
 def score_pairs(latents: Latents) -> pd.DataFrame:
-    """A row for each ordered pair of different runs."""
-    names, scores = list(latents.trained), study.scorer(latents).matrix(latents.trained.values())
-    rows = [(*a, *b, scores[i, j]) for i, a in enumerate(names) for j, b in enumerate(names) if i != j]
+    """A row for each ordered pair of different runs on one system."""
+    runs = list(latents.trained)  # each is a (model, seed)
+    scores = study.scorer(latents).matrix(latents.trained.values())
+    rows = [(*runs[i], *runs[j], scores[i, j]) for i, j in permutations(range(len(runs)), 2)]
     return pd.DataFrame(rows, columns=["a", "seed_a", "b", "seed_b", "score"]).astype({"score": float})
 
 
-pairs, scorer = score_pairs(latents), study.scorer(latents)
-for p in pairs.head(3).itertuples():
-    assert np.isclose(p.score, scorer(latents.trained[p.a, p.seed_a], latents.trained[p.b, p.seed_b]))
-pairs.head(3).round(3)
+in_focus = study.latents(study.focus)
+first_pairs = score_pairs(in_focus).head(3)
+for pair in first_pairs.itertuples():
+    one_by_one = study.scorer(in_focus)(in_focus.trained[pair.a, pair.seed_a], in_focus.trained[pair.b, pair.seed_b])
+    assert np.isclose(pair.score, one_by_one)
+first_pairs.round(3)
 
 # %% [markdown]
-# ## The heatmap
+# ## The table `alignment`
 #
-# A cell is the mean over all pairs of runs of two models. The diagonal compares different seeds of one model, so it is
-# not 1, and another model may well score higher. A cell with no pair (one seed, or only diverged runs) stays empty.
+# A row is the mean over all pairs of runs of two models. For a model with itself these are its different seeds, so
+# the score is not 1, and another model may well score higher. The column `untrained` scores the same runs before
+# training.
+#
+# The argument `latents` tells the study what this table is made from. If those are ever replaced, or this code is
+# edited, the old table is refused.
 
 
-# %%
+# %% tags=["result"]
 def average_seeds(pairs: pd.DataFrame) -> pd.DataFrame:
     return pairs.groupby(["a", "b"], sort=False).score.agg(score="mean", sd="std").reset_index()
 
 
-models = list(runs.model.unique())
-matrix = average_seeds(pairs).pivot(index="a", columns="b", values="score").reindex(index=models, columns=models)
-fig, ax = plt.subplots(figsize=(6.6, 5.2))
-fig.colorbar(plots.heatmap(ax, matrix, numbers=True, vmin=min([0.9, *pairs.score]), vmax=1), label="alignment")
-seeds = len({seed for _, seed in latents.trained})
-_ = ax.set_title(f"{plots.label(study.focus)}, from the latents of {seeds} seeds")
+def stack_systems(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table, with a first column that names the system."""
+    return pd.concat(tables, names=["system"]).reset_index(level="system")
+
+
+def make_alignment(latents: Mapping[str, Latents]) -> pd.DataFrame:
+    tables = {}
+    for system, trained in latents.items():
+        untrained = replace(trained, trained={run: trained.untrained[run] for run in trained.trained})
+        tables[system] = average_seeds(score_pairs(trained))
+        tables[system]["untrained"] = average_seeds(score_pairs(untrained)).score
+    return stack_systems(tables)
+
+
+scores = study.result("alignment", make_alignment)
+
+# %% [markdown]
+# Here is one system's part of it. A cell with no pair (one seed, or only diverged runs) stays empty.
+
+
+# %%
+def draw_heatmap(alignment: pd.DataFrame) -> plt.Figure:
+    models = list(study.settings.models)
+    rows = alignment[alignment.system == study.focus]
+    matrix = rows.pivot(index="a", columns="b", values="score").reindex(index=models, columns=models)
+
+    figure, ax = plt.subplots(figsize=(6.6, 5.2))
+    cells = plots.heatmap(ax, matrix, numbers=True, vmin=min([0.9, *rows.score]), vmax=1)
+    figure.colorbar(cells, label="alignment")
+    ax.set_title(plots.label(study.focus))
+    return figure
+
+
+study.show(draw_heatmap)
+
+# %% [markdown]
+# And here are all systems, by how the two models are related. Read each row from left to right. A drop from "same
+# family" to "other family" is the family structure that the paper reports; [notebook 08](claims/08_claims.ipynb) tests
+# it with intervals, and [notebook 07](07_figures.ipynb) draws every heatmap.
+
+# %%
+same_model = scores.a == scores.b
+same_family = scores.a.map(family) == scores.b.map(family)
+relation = np.select([same_model, same_family], ["same model", "same family"], "other family")
+means = scores.groupby(["system", relation], sort=False).score.mean().unstack()
+means.reindex(index=scores.system.unique(), columns=["same model", "same family", "other family"]).round(3)
 
 # %% [markdown]
 # ## One picture for all models
@@ -95,90 +152,93 @@ _ = ax.set_title(f"{plots.label(study.focus)}, from the latents of {seeds} seeds
 # embeddings. Features are z-scored, and all models get the same overall size. Absolute latents share no basis, so each
 # is shown in its own principal axes. Relative embeddings share the anchors, so one set of axes serves them all.
 
+# %% tags=["result"]
+COMPONENTS = ["c1", "c2", "c3"]
 
-# %%
-def principal(spaces: list[np.ndarray]) -> np.ndarray:
-    """Spaces (N, k) of one width -> (spaces, N, 3), on their common principal axes."""
-    x = np.vstack([zscore(torch.tensor(z).double()).numpy() / np.sqrt(z.shape[1]) for z in spaces])
-    x = np.pad(x, ((0, 0), (0, max(0, 3 - x.shape[1]))))
-    return (x @ np.linalg.eigh(x.T @ x)[1][:, ::-1][:, :3]).reshape(len(spaces), -1, 3)
+
+def on_common_axes(spaces: list[np.ndarray]) -> np.ndarray:
+    """Spaces (N, k) of one width -> (spaces, N, 3), on the first three principal axes of them all."""
+    scaled = [zscore(torch.tensor(z).double()).numpy() / np.sqrt(z.shape[1]) for z in spaces]
+    points = np.vstack(scaled)
+    points = np.pad(points, ((0, 0), (0, max(0, 3 - points.shape[1]))))  # a space may have under three features
+    _, axes = np.linalg.eigh(points.T @ points)  # from the least variance to the most
+    return (points @ axes[:, ::-1][:, :3]).reshape(len(spaces), -1, 3)
 
 
 def project(latents: Latents) -> pd.DataFrame:
-    """Coordinates along the paths, for each model's first seed. Format 1 has no paths, so its windows stand in."""
-    first, frames = {m: z for (m, seed), z in latents.trained.items() if seed == 0}, []
-    if paths := {m: z for (m, _), z in latents.paths.items()}:
-        count, steps, _ = next(iter(paths.values())).shape
-        trajectory, rows = np.arange(count).repeat(steps), slice(len(latents.past), None)
-        first = {m: np.vstack([z, paths[m].reshape(-1, z.shape[1])]) for m, z in first.items()}
+    """The coordinates of each model's first seed along the paths, or without paths, of three trajectories' windows."""
+    spaces = {model: z for (model, seed), z in latents.trained.items() if seed == 0}
+    if latents.paths:
+        # The paths go after the evaluation windows, among which the anchors are.
+        spaces = {model: np.vstack([z, *latents.paths[model, 0]]) for model, z in spaces.items()}
+        path_count, steps, _ = next(iter(latents.paths.values())).shape
+        rows = slice(len(latents.past), None)
+        trajectory = np.arange(path_count).repeat(steps)
     else:
         rows = np.isin(latents.trial, np.unique(latents.trial)[:3])
         trajectory = latents.trial[rows]
-    if first:
-        relative = principal([study.scorer(latents).embed(z).numpy() for z in first.values()])
-        for kind, spaces in {"absolute": [principal([z])[0] for z in first.values()], "relative": relative}.items():
-            for model, xyz in zip(first, spaces, strict=True):
-                frame = pd.DataFrame(xyz[rows].round(3), columns=["c1", "c2", "c3"])
-                frames.append(frame.assign(model=model, space=kind, trajectory=trajectory))
-    return pd.concat(frames or [pd.DataFrame()]).reindex(columns=["model", "space", "c1", "c2", "c3", "trajectory"])
 
-
-coordinates = project(latents)
-fig, axes = plt.subplots(1, 2, figsize=(8, 4))
-for ax, kind in zip(axes, ["absolute", "relative"], strict=True):
-    for (model, _), path in coordinates[coordinates.space == kind].groupby(["model", "trajectory"]):
-        ax.plot(path.c1, path.c2, color=plots.colour(model), lw=0.7)
-    ax.set(title=f"{kind} embeddings", xlabel="component 1", ylabel="component 2")
-plots.model_legend(fig, models)
-
-# %% [markdown]
-# ## All systems
-#
-# The table `alignment` also scores the same runs before training, in its column `untrained`.
-
-
-# %%
-def heatmap_cells(latents: Latents) -> pd.DataFrame:
-    before = replace(latents, trained={run: latents.untrained[run] for run in latents.trained})
-    return average_seeds(score_pairs(latents)).assign(untrained=average_seeds(score_pairs(before)).score)
+    columns = ["model", "space", *COMPONENTS, "trajectory"]
+    if not spaces:  # every run diverged
+        return pd.DataFrame(columns=columns)
+    scorer = study.scorer(latents)
+    coordinates = {
+        "absolute": [on_common_axes([z])[0] for z in spaces.values()],
+        "relative": on_common_axes([scorer.embed(z).numpy() for z in spaces.values()]),
+    }
+    tables = []
+    for kind, by_model in coordinates.items():
+        for model, points in zip(spaces, by_model, strict=True):
+            table = pd.DataFrame(points[rows].round(3), columns=COMPONENTS)
+            tables.append(table.assign(model=model, space=kind, trajectory=trajectory))
+    return pd.concat(tables)[columns]
 
 
 def first_trajectories(latents: Latents) -> pd.DataFrame:
     """Up to 20 training trajectories, with up to 2,000 steps and three channels each."""
-    frames = [pd.DataFrame(x.round(2)).add_prefix("x") for x in latents.trajectories[:20, :2000, :3]]
-    return pd.concat(frame.assign(trajectory=i, step=frame.index) for i, frame in enumerate(frames)).dropna()
+    tables = []
+    for number, states in enumerate(latents.trajectories[:20, :2000, :3]):
+        table = pd.DataFrame(states.round(2)).add_prefix("x")
+        tables.append(table.assign(trajectory=number, step=table.index))
+    return pd.concat(tables).dropna()
 
 
-if study.live:
-    everything = {system: study.latents(system) for system in runs.system.unique()}
+def make_paths(latents: Mapping[str, Latents]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    embeddings = stack_systems({system: project(latents[system]) for system in latents})
+    trajectories = stack_systems({system: first_trajectories(latents[system]) for system in latents})
+    return embeddings, trajectories
 
-    def for_all(recipe: Callable[[Latents], pd.DataFrame]) -> pd.DataFrame:
-        return pd.concat({name: recipe(own) for name, own in everything.items()}, names=["system"]).reset_index(level=0)
 
-    study.save_table("alignment", for_all(heatmap_cells))
-    study.save_table("embeddings", for_all(project))
-    study.save_table("trajectories", for_all(first_trajectories))
+_ = study.result(["embeddings", "trajectories"], make_paths)
 
-cells = study.table("alignment")
-kin = cells.a.map(family) == cells.b.map(family)
-relation = np.select([cells.a == cells.b, kin], ["same model", "same family"], "other family")
-summary = cells.groupby(["system", relation], sort=False).score.mean().unstack()
-summary.reindex(index=cells.system.unique(), columns=["same model", "same family", "other family"]).round(3)
+
+# %%
+def draw_paths(embeddings: pd.DataFrame) -> plt.Figure:
+    figure, axes = plt.subplots(1, 2, figsize=(8, 4))
+    for ax, kind in zip(axes, ["absolute", "relative"], strict=True):
+        points = embeddings[(embeddings.system == study.focus) & (embeddings.space == kind)]
+        for (model, _), path in points.groupby(["model", "trajectory"]):
+            ax.plot(path.c1, path.c2, color=plots.colour(model), lw=0.7)
+        ax.set(title=f"{kind} embeddings", xlabel="component 1", ylabel="component 2")
+    plots.model_legend(figure, study.settings.models)
+    return figure
+
+
+study.show(draw_paths)
 
 # %% [markdown]
-# Read each row from left to right. A drop from "same family" to "other family" is the family structure that the
-# paper reports; [notebook 08](claims/08_claims.ipynb) tests it with intervals. [Notebook 07](07_figures.ipynb) draws
-# the heatmaps of the paper's systems.
-#
 # ## Your turn: another metric
 #
 # `"top1"` asks only whether two models pick the same nearest anchor, and `"rank"` whether they put the anchors
 # in the same order. Here is each model's alignment with the reference under all three.
 
 # %%
-embeddings = {model: scorer.embed(z) for (model, seed), z in latents.trained.items() if seed == 0}
-scores = {
-    metric: {model: float(alignment(view(r, metric), view(scorer.truth, metric))) for model, r in embeddings.items()}
-    for metric in ("cosine", "rank", "top1")
-}
-pd.DataFrame(scores).round(2)
+in_focus = study.latents(study.focus)
+scorer = study.scorer(in_focus)
+relative = {model: scorer.embed(z) for (model, seed), z in in_focus.trained.items() if seed == 0}
+
+by_metric = {}
+for metric in ("cosine", "rank", "top1"):
+    truth = view(scorer.truth, metric)
+    by_metric[metric] = {model: float(alignment(view(r, metric), truth)) for model, r in relative.items()}
+pd.DataFrame(by_metric).round(2)

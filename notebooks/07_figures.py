@@ -3,7 +3,7 @@
 #   jupytext:
 #     cell_metadata_filter: tags,-all
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: kernelspec,jupytext,relalign,-jupytext.text_representation.jupytext_version
 #     text_representation:
 #       extension: .py
 #       format_name: percent
@@ -12,6 +12,20 @@
 #     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
+#   relalign:
+#     draws:
+#     - fig1_alignment
+#     - fig2_alignment_and_error
+#     - fig3_overview
+#     - fig4_anchors
+#     - fig5_training_paths
+#     - fig6_sweep
+#     - fig7_test_errors
+#     - fig8_logistic_map
+#     main: true
+#     name: 07_figures
+#     needs:
+#     - runs
 # ---
 
 # %% [markdown]

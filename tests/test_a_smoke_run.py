@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import relalign as ra
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign.models import BUILT_IN
 from relalign.study import Study
 
@@ -30,7 +30,7 @@ def score(z1, z2, anchors):
 
 def test_smoke_profile_writes_every_result_and_nothing_outside_its_folder(smoke):
     assert [path.name for path in smoke.parents[1].iterdir()] == ["runs"]
-    assert len(list(smoke.glob("notebooks/*.ipynb"))) == len(pairs.find())
+    assert len(list(smoke.glob("notebooks/*.ipynb"))) == len(notebooks.find())
     for number in range(1, 9):
         [png] = smoke.glob(f"figures/fig{number}_*.png")
         assert png.stat().st_size > 10_000 and png.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
@@ -92,7 +92,11 @@ def test_the_heatmap_and_the_ablation_follow_from_the_latents(smoke):
 def test_each_cell_has_candidates_of_its_own_and_the_first_is_the_default(notebook):
     draw = notebook("03").draw_candidates
     draw.__globals__.update(study=(study := Study("paper", "unused", fresh=True)), s=study.settings)
-    cells = [draw(system, model) for system in ("lorenz", "hopf") for model in ("mlp", "gru")]
+    cells = [
+        draw(system, model, ["width", "k", "dropout", "lr"])
+        for system in ("lorenz", "hopf")
+        for model in ("mlp", "gru")
+    ]
     assert all(len(c) == 12 and c[0] == {"width": 32, "k": 32, "dropout": 0, "lr": 1e-2} for c in cells)
-    assert len({json.dumps(c) for c in cells}) == 4 and max(c["ridge"] for c in draw("lorenz", "esn")) == 1
+    assert len({json.dumps(c) for c in cells}) == 4 and max(c["ridge"] for c in draw("lorenz", "esn", ["ridge"])) == 1
     assert study.settings.systems[7:] == ("double_pendulum_chaotic",)

@@ -15,7 +15,7 @@ from test_training import job, lorenz
 
 from relalign._runtime.engine.keys import job_keys, job_settings
 from relalign._runtime.fingerprint import fingerprint, library_versions
-from relalign._runtime.pairs import PACKAGE
+from relalign._runtime.notebooks import PACKAGE
 from relalign.grid import train
 from relalign.models import BUILT_IN
 from relalign.study import provenance

@@ -21,7 +21,7 @@ from requests.adapters import HTTPAdapter, Retry
 from tornado.testing import bind_unused_port
 from tornado.web import HTTPError
 
-from relalign._runtime import cli, pairs
+from relalign._runtime import cli, notebooks
 from relalign._runtime.cli.lab import KEPT, Pairs
 
 ROOT = Path(__file__).parents[1]
@@ -143,7 +143,7 @@ def test_new_notebooks_are_paired_and_executed_copies_are_not(lab):
     [("--lab", "use a clone"), ("--lab --profile smoke", "only JupyterLab's flags"), ("--port 1", "unrecognized")],
 )
 def test_refusals_take_one_line(flags, said, monkeypatch, capsys):
-    monkeypatch.setattr(pairs, "CHECKOUT", None)
+    monkeypatch.setattr(notebooks, "CHECKOUT", None)
     monkeypatch.setattr(sys, "argv", ["relalign", "run", *flags.split()])
     assert cli.main() == 2
     [line] = capsys.readouterr().err.splitlines()

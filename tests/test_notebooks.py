@@ -8,7 +8,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign._runtime.cli.runner import figure_cells
 
 ROOT = Path(__file__).parents[1]
@@ -71,5 +71,7 @@ def test_lib_knows_which_notebook_saves_each_file_and_links_lead_somewhere(path)
 
 
 def test_a_number_selects_its_letters_and_the_default_is_the_main_study():
-    assert list(pairs.select("8,9b", False)) == ["08", "08b", "08c", "08d", "08e", "08f", "08g", "09b"]
-    assert list(pairs.select(None, False)) == list(pairs.MAIN) and len(pairs.select(None, True)) == len(NOTEBOOKS)
+    assert list(notebooks.select("8,9b", False)) == ["08", "08b", "08c", "08d", "08e", "08f", "08g", "09b"]
+    assert list(notebooks.select(None, False)) == list(pairs.MAIN) and len(notebooks.select(None, True)) == len(
+        NOTEBOOKS
+    )

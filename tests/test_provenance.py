@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import relalign as ra
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign._runtime.cli import runner
 from relalign._runtime.cli.merge_command import merge
 from relalign.errors import InputError
@@ -71,10 +71,10 @@ def test_the_command_goes_on_with_a_folder_trained_without_it(lab, monkeypatch):
     record = Results(lab.out).provenance()
     assert {"commit", "parameters", "versions", "hardware", "wall_seconds", "definitions"} <= record.keys()
     monkeypatch.setattr(runner, "execute", lambda _, __, given: lab.run("05", given["profile"], **given["changes"]))
-    record = runner.run(None, lab.out, pairs.select("05", False), {}).provenance()
+    record = runner.run(None, lab.out, notebooks.select("05", False), {}).provenance()
     assert (record["profile"], record["parameters"]["L"], list(record["notebooks"])) == ("smoke", 6, ["03", "05"])
     with pytest.raises(InputError, match="L 6, not 7"):
-        runner.run(None, lab.out, pairs.select("05", False), {"L": "7"})
+        runner.run(None, lab.out, notebooks.select("05", False), {"L": "7"})
 
 
 def test_a_definition_saved_later_does_not_turn_an_open_notebook_against_the_folder(lab):
@@ -135,7 +135,7 @@ def test_a_folder_with_other_peoples_files_is_refused(lab, tmp_path, kind):
     (home := tmp_path if kind == "notebooks" else tmp_path / "home").joinpath(kind).mkdir(parents=True, exist_ok=True)
     (home / kind / "fig1_alignment.png").write_text("mine")
     before = set(home.rglob("*"))
-    for start in (lambda: runner.run("smoke", home, pairs.select(None, False), {}), lambda: runner.redraw(home)):
+    for start in (lambda: runner.run("smoke", home, notebooks.select(None, False), {}), lambda: runner.redraw(home)):
         with pytest.raises(InputError, match="choose another --out"):
             start()
     assert set(home.rglob("*")) == before
@@ -145,11 +145,11 @@ def test_a_folder_with_other_peoples_files_is_refused(lab, tmp_path, kind):
 def test_the_newer_file_of_a_pair_runs_and_is_named(lab, capsys, newer):
     path = lab.notebooks / "04_relative_embeddings.ipynb"
     shutil.copy(Path(__file__).parents[1] / "notebooks" / path.name, path)
-    assert "return zscore(z)" in json.dumps(pairs.definition_cells()) and not capsys.readouterr().err
+    assert "return zscore(z)" in json.dumps(notebooks.definition_cells()) and not capsys.readouterr().err
     edited = path.with_suffix(newer)
     edited.write_text(edited.read_text(encoding="utf-8").replace("return zscore(z)", "return 2 * z"), encoding="utf-8")
     os.utime(edited, (2e9, 2e9))
-    assert "return 2 * z" in json.dumps(pairs.definition_cells())
+    assert "return 2 * z" in json.dumps(notebooks.definition_cells())
     assert f"{edited.name} differs from" in capsys.readouterr().err
 
 

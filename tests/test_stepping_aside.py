@@ -19,7 +19,7 @@ from torch import nn
 
 from relalign._runtime.engine.keys import job_keys
 from relalign._runtime.fast.cache import keep_on_disk
-from relalign._runtime.pairs import PACKAGE
+from relalign._runtime.notebooks import PACKAGE
 from relalign.errors import InputError
 from relalign.grid import train
 from relalign.models import BUILT_IN, PAPER_MODELS

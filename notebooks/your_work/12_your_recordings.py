@@ -3,7 +3,7 @@
 #   jupytext:
 #     cell_metadata_filter: tags,-all
 #     formats: ipynb,py:percent
-#     notebook_metadata_filter: kernelspec,jupytext,-jupytext.text_representation.jupytext_version
+#     notebook_metadata_filter: kernelspec,jupytext,relalign,-jupytext.text_representation.jupytext_version
 #     text_representation:
 #       extension: .py
 #       format_name: percent
@@ -12,6 +12,8 @@
 #     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
+#   relalign:
+#     name: 12_your_recordings
 # ---
 
 # %% [markdown]
@@ -96,7 +98,7 @@ _ = axes[0].set_ylabel("z-score")
 # beside two simple forecasts before reading anything into the latents. A title in red says if a model loses to one.
 
 # %%
-choices = {"mlp": {"k": 32}, "gru": {"k": 32}, "transformer": {"k": 32}, "esn": {"k": 100, "ridge": 1e-4}}
+choices = {"mlp": {"k": 32}, "gru": {"k": 32}, "transformer": {"k": 32}, "esn": {"k": 100}}
 steps = 30 if profile == "smoke" else 100
 brief = {"L": L, "H": H, "batch": 32, "steps_per_epoch": steps, "max_epochs": 3, "loss": "mse"}
 brief["device"] = "cpu"  # runs this short gain nothing from a GPU

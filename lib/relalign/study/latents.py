@@ -1,9 +1,8 @@
-"""The latents of one system's runs, and the bytes of their file."""
+"""What the models of one system make of its evaluation windows."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -11,85 +10,121 @@ from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.systems import sample_windows
 
-FORMAT = 2
-ByRun = dict[tuple[str, int], np.ndarray]  # (model, seed) -> (N, k)
+FORMAT = 2  # of the file
+ByRun = dict[tuple[str, int], np.ndarray]  # an array for each (model, seed)
 
 
 @dataclass
 class Latents:
-    """What the models of one system make of its N evaluation windows."""
+    """The N evaluation windows of one system, and each run's latents of them.
+
+    The windows are z-scored, as the models see them. `study.latents("lorenz").trained["gru", 0]` is the (N, k) array
+    of the GRU with seed 0.
+    """
 
     past: np.ndarray  # (N, L, d) the windows
-    trial: np.ndarray  # (N,) the test trajectory of each
+    trial: np.ndarray  # (N,) the test trajectory that each comes from
     time: np.ndarray  # (N,) the step of its last state
     anchors: np.ndarray  # (m,) row indices, as the study's method chose them
     trajectories: np.ndarray  # (n, T, d) the training split
-    trained: ByRun = field(default_factory=dict)  # diverged runs are left out
-    untrained: ByRun = field(default_factory=dict)
-    further: ByRun = field(default_factory=dict)  # on other test windows, for disjoint anchors
-    future: np.ndarray | None = None  # (N, H, d) what follows each window; format 1 lacks it, and all below
+    trained: ByRun = field(default_factory=dict)  # (N, k); diverged runs are left out
+    untrained: ByRun = field(default_factory=dict)  # (N, k) at the initial weights
+    further: ByRun = field(default_factory=dict)  # on other test windows, which serve as disjoint anchors
+    future: np.ndarray | None = None  # (N, H, d) what follows each window
     errors: ByRun = field(default_factory=dict)  # (N,) the error of the forecast from each window
-    candidates: ByRun = field(default_factory=dict)  # of the sweep, by model and number
+    candidates: ByRun = field(default_factory=dict)  # (N, k) of the sweep, by model and number
     paths: ByRun = field(default_factory=dict)  # (3, steps, k) along three test trajectories, to draw
-    delays: int = 1  # how many states stand for the true one
+    delays: int = 1  # how many successive states stand for the true one
 
     @property
-    def state(self) -> np.ndarray:  # (N, d) the last observed state
+    def state(self) -> np.ndarray:
+        """(N, d): the last observed state of each window."""
         return self.past[:, -1]
-
-    true = state  # its released name
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Latents":
-        """From runs that share their data, their windows and their method."""
+        """Gather the latents of runs that share their data, their windows and their method."""
         job = runs[0].job
-        w = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
-        past, trial, time, anchors = (x.numpy() for x in (w.past, w.trial, w.time, runs[0].scorer.anchors))
-        trained = {(run.job.model, run.job.seed): run.latents.numpy() for run in runs if not run.diverged}
-        untrained = {(run.job.model, run.job.seed): run.untrained.numpy() for run in runs}
-        errors = {(run.job.model, run.job.seed): run.window_errors() for run in runs if not run.diverged}
-        training, future = job.data.train.numpy(), w.future.numpy()
-        return cls(
-            past,
-            trial,
-            time,
-            anchors,
-            training,
-            trained,
-            untrained,
-            future=future,
-            errors=errors,
+        windows = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
+        latents = cls(
+            past=windows.past.numpy(),
+            trial=windows.trial.numpy(),
+            time=windows.time.numpy(),
+            anchors=runs[0].scorer.anchors.numpy(),
+            trajectories=job.data.train.numpy(),
+            future=windows.future.numpy(),
             delays=min(job.data.delays, job.config.L),
         )
+        for run in runs:
+            name = (run.job.model, run.job.seed)
+            latents.untrained[name] = run.untrained.numpy()
+            if not run.diverged:
+                latents.trained[name] = run.latents.numpy()
+                latents.errors[name] = run.window_errors()
+        return latents
 
     def on(self, rows: np.ndarray, anchors: np.ndarray) -> "Latents":
-        """The same for some of the windows."""
-        parts = {name: getattr(self, name) for name in ("trained", "untrained", "errors", "candidates")}
-        cut: dict[str, Any] = {name: {run: z[rows] for run, z in own.items()} for name, own in parts.items()}
-        cut |= {name: x[rows] for name in ("past", "future", "trial", "time") if (x := getattr(self, name)) is not None}
-        return replace(self, anchors=anchors, **cut)
+        """The same for some of the windows, with `anchors` as indices into those."""
+
+        def cut(by_run: ByRun) -> ByRun:
+            return {run: values[rows] for run, values in by_run.items()}
+
+        return replace(
+            self,
+            past=self.past[rows],
+            trial=self.trial[rows],
+            time=self.time[rows],
+            anchors=anchors,
+            trained=cut(self.trained),
+            untrained=cut(self.untrained),
+            future=None if self.future is None else self.future[rows],
+            errors=cut(self.errors),
+            candidates=cut(self.candidates),
+        )
+
+    def of_runs(self, models: Collection[str], seeds: int) -> "Latents":
+        """The same for some of the models, and the first few seeds."""
+
+        def keep(by_run: ByRun) -> ByRun:
+            return {(model, seed): z for (model, seed), z in by_run.items() if model in models and seed < seeds}
+
+        return replace(
+            self,
+            trained=keep(self.trained),
+            untrained=keep(self.untrained),
+            further=keep(self.further),
+            errors=keep(self.errors),
+            paths=keep(self.paths),
+            candidates={(model, number): z for (model, number), z in self.candidates.items() if model in models},
+        )
+
+    def to_bytes(self, compressed: bool = False) -> bytes:
+        """The content of an .npz file, in which a run's array is called "trained/gru/0"."""
+        arrays: dict = {"format": FORMAT}
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                arrays |= {f"{name}/{model}/{seed}": array for (model, seed), array in value.items()}
+            elif value is not None:
+                arrays[name] = value
+        file = io.BytesIO()
+        save = np.savez_compressed if compressed else np.savez
+        save(file, allow_pickle=False, **arrays)
+        return file.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Latents":
-        contents: dict[str, Any] = {}
+        """The inverse of `to_bytes`."""
+        fields: dict = {}
         with np.load(io.BytesIO(content)) as file:
             for name, array in file.items():
-                array = array.astype(np.float32) if array.dtype == np.float16 else array
+                if array.dtype == np.float16:  # as the published latents are
+                    array = array.astype(np.float32)
                 if "/" in name:
                     kind, model, seed = name.split("/")
-                    contents.setdefault(kind, {})[model, int(seed)] = array
+                    fields.setdefault(kind, {})[model, int(seed)] = array
                 else:
-                    contents[name] = array
-        if (version := contents.pop("format")) > FORMAT:
+                    fields[name] = array
+        version = fields.pop("format")
+        if version > FORMAT:
             raise InputError(f"these latents have format {version}; upgrade relalign to read them")
-        return cls(**contents)
-
-    def to_bytes(self, compressed: bool = False) -> bytes:
-        arrays: dict[str, Any] = {"format": FORMAT}
-        for name, value in vars(self).items():
-            if isinstance(value, dict):
-                arrays |= {f"{name}/{model}/{seed}": z for (model, seed), z in value.items()}
-            elif value is not None:
-                arrays[name] = value
-        (np.savez_compressed if compressed else np.savez)(buffer := io.BytesIO(), allow_pickle=False, **arrays)
-        return buffer.getvalue()
+        return cls(**fields)

@@ -12,10 +12,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.colors import FuncNorm, to_hex
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from relalign.models import family
-from relalign.study.settings import PAPER
 
 # A hue per family, after Okabe and Ito. From dark to light: own propagator, (autoregressive,) Koopman, ODE.
 MODEL_STYLES = {
@@ -180,42 +180,25 @@ def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **opt
     return figure, list(grid.flat[:count])
 
 
-def basis_label(basis: dict) -> str:
-    """A study's settings and method in a few words. Definitions are named where they are not the paper's."""
-    s, labels = basis["settings"], basis["labels"]
-    parts = [f"{s['profile']} profile", f"L = {s['L']}"]
-    if "max_epochs" in s:
-        steps = s["max_epochs"] * s["steps_per_epoch"]
-        reduced = steps * s["batch"] < PAPER.max_epochs * PAPER.steps_per_epoch * PAPER.batch
-        parts += [f"reduced training: {steps} batches of {s['batch']}"] * reduced
-    parts += [f"loss: {labels.get('loss')}"] * (labels.get("loss", "mse") != "mse")
-    parts += [f"edited: {', '.join(labels['edited'])}"] * bool(labels["edited"])
-    parts += [f"method: {labels['method']}, {basis['scoring']['anchors']} anchors"]
-    return " · ".join(parts + [f"reference: {labels['reference']}"] * (labels["reference"] != "state"))
+def note(figure: Figure, text: str) -> None:
+    """Add a remark to what the corner of a figure will say."""
+    figure.set_label(text)
 
 
-def stamp(figure: Any, table: pd.DataFrame | None, basis: dict, note: str = "", warnings: Sequence[str] = ()) -> None:
-    """Say under the figure what `table` was made from, and for the final runs how many diverged."""
-    parts = []
-    if table is not None:
-        seeds = table.seed.nunique() if "seed" in table else basis["seeds"]
-        if "max_steps" in table and len(table):  # runs that record their own size
-            own = {"L": int(table.L.iloc[0]), "max_epochs": 1, "steps_per_epoch": int(table.max_steps.iloc[0])}
-            basis = basis | {"settings": basis["settings"] | own}
-        parts += [basis_label(basis), f"{seeds} seed{'s' * (seeds != 1)}"]
-        if table.attrs.get("file") == "tables/runs.csv" and table.diverged.any():
-            parts.append(f"{table.diverged.sum()} of {len(table)} final runs diverged (see Figure 7)")
-    phrases = [phrase.replace(" ", "\0") for part in parts for phrase in part.split(" · ")]  # each stays on one line
-    text = textwrap.fill(" · ".join([*phrases, *filter(None, [note])]), int(16 * figure.get_figwidth()))
-    text = text.replace("\0", " ")
-    for old in [item for item in figure.texts if item.get_gid() == "stamp"]:
-        old.remove()
+def stamp(figure: Figure, phrases: Sequence[str], warnings: Sequence[str] = ()) -> None:
+    """Write some phrases and the figure's `note` under it, and any warnings above it."""
+    unbreakable = [phrase.replace(" ", "\0") for phrase in phrases]
+    remark = [figure.get_label()] if figure.get_label() else []
+    text = textwrap.fill(" · ".join([*unbreakable, *map(str, remark)]), int(16 * figure.get_figwidth()))
+    for earlier in [item for item in figure.texts if item.get_gid() == "stamp"]:
+        earlier.remove()
     if warnings:
         lines = "\n".join(textwrap.fill(line, int(13 * figure.get_figwidth())) for line in warnings)
         figure.text(0, 1.005, lines, va="bottom", color="#b00020", parse_math=False, gid="stamp")
-    figure.text(1, -0.005, text, ha="right", va="top", fontsize=7.5, color="0.35", parse_math=False, gid="stamp")
+    style = {"ha": "right", "va": "top", "fontsize": 7.5, "color": "0.35"}
+    figure.text(1, -0.005, text.replace("\0", " "), style, parse_math=False, gid="stamp")
     for axis in [axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"]:
-        low, high = sorted(axis.axes.get_xlim() if axis.axis_name == "x" else axis.axes.get_ylim())
+        low, high = sorted(axis.get_view_interval())
         if high > 100 * low:  # over several decades, minor ticks add nothing but much of the time of drawing
             axis.minorticks_off()
 

@@ -4,32 +4,65 @@ import json
 
 import pandas as pd
 
-from relalign.errors import InputError, blame, check_choice
+from relalign.errors import InputError, blame
 from relalign.models import MODELS, SEARCHES, TUNABLE, own_defaults
-from relalign.study.define import current
-
-COLUMNS = {"width": int, "k": int} | dict.fromkeys(("dropout", "lr", "radius", "leak", "ridge"), float)  # of format 1
+from relalign.study import define
 
 
 def search_space(model: str, width: int) -> dict[str, list]:
-    """The values that notebook 03 defines, with those that an added model brings in their place or beside them."""
-    with blame("the search space", "search(model, width) returns a dict of lists"):
-        space = {name: list(values) for name, values in current.search(model, width).items()} if current.search else {}
+    """The values that the sweep tries for a model.
+
+    Args:
+        model: its name.
+        width: the size around which the sweep searches.
+
+    Returns:
+        The values of each hyperparameter: those of notebook 03's definition, and those that an added model brings,
+        which come first.
+
+    Example:
+        >>> define.load()
+        >>> search_space("mlp", width=32)["k"]
+        [32, 16, 24, 40, 48]
+    """
+    if define.current.search is None:
+        return dict(SEARCHES.get(model, {}))
+
+    where = f"the search space in {define.current.cell_of.get('training', 'its definition')}"
+    with blame(where, "search(model, width) returns a dict of lists"):
+        space = {name: list(values) for name, values in define.current.search(model, width).items()}
+    allowed = [*TUNABLE, *own_defaults(model)]
     for name, values in space.items():
-        check_choice("hyperparameter", name, [*TUNABLE, *own_defaults(model)])
+        if name not in allowed:
+            raise InputError(f"{where} has the unknown hyperparameter {name!r}; choose from {', '.join(allowed)}")
         if not values:
-            raise InputError(f"the search space has no value for {name}; give one or more")
-    if model in SEARCHES and not hasattr(MODELS[model], "func"):  # a whole model has no dropout unless it asks
+            raise InputError(f"{where} has no value for {name}; give one or more")
+
+    is_a_whole_added_model = model in SEARCHES and not hasattr(MODELS[model], "func")
+    if is_a_whole_added_model:  # it has no dropout unless it asks for one
         space.pop("dropout", None)
     return space | SEARCHES.get(model, {})
 
 
 def best_choices(sweep: pd.DataFrame, system: str, model: str) -> dict:
-    """The choices of the candidate with the lowest validation error."""
+    """The hyperparameters of a model's candidate with the lowest validation error.
+
+    Args:
+        sweep: the study's table of that name.
+        system: the system that the model was tuned on.
+        model: its name.
+
+    Returns:
+        The candidate's values, as `study.job` takes them.
+
+    Example:
+        >>> candidates = {"trial": [0, 1], "val_mse": [0.2, 0.1], "choices": ['{"k": 16}', '{"k": 32}']}
+        >>> sweep = pd.DataFrame(candidates).assign(system="hopf", model="gru", diverged=False)
+        >>> best_choices(sweep, "hopf", "gru")
+        {'k': 32}
+    """
     candidates = sweep[(sweep.system == system) & (sweep.model == model)]
     if candidates.empty:
         raise InputError(f"the sweep has no {model} on {system}; run notebook 03 with them first")
     best = candidates.sort_values(["diverged", "val_mse", "trial"]).iloc[0]
-    if "choices" in best:  # exact, where the columns are rounded
-        return json.loads(best.choices)
-    return {name: kind(best[name]) for name, kind in COLUMNS.items() if pd.notna(best.get(name))}
+    return json.loads(best.choices)  # which is exact, where the table's other columns are rounded

@@ -13,8 +13,6 @@ from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Method
 from relalign.study.measures import recorded_chance
-from relalign.study.results import table_file
-from relalign.study.settings import MACHINE
 from relalign.study.study import Study
 from relalign.study.verdicts import Part
 from relalign.systems import Dataset, make_dataset
@@ -48,12 +46,6 @@ def flow_data(flow: Flow, time: float, n: int = 20, T: int = 500) -> Dataset:
     stretches = x.reshape(3 * n, STEPS + T, -1)[np.random.default_rng(0).permutation(3 * n), STEPS:]
     train, val, test = map(list, np.split(stretches, 3))
     return make_dataset(f"dysts:{flow.name}", train, val, test, time / STEPS)
-
-
-def must_run(study: Study, table: str, changes: Mapping) -> bool:
-    """A merged survey that came without its runs is shown as it is, unless something is to be changed."""
-    merged = "parts" in study.source.provenance() and not (study.source.root / "store").exists()
-    return study.live and not (merged and study.has(table_file(table)) and set(changes) <= set(MACHINE))
 
 
 def sizes(study: Study) -> dict[str, int]:

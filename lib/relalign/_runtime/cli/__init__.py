@@ -9,10 +9,9 @@ import threading
 import time
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, wait
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign._runtime.cli.flags import check_run, parse
 from relalign.errors import InputError, ResourceError, enough_memory
 
@@ -23,22 +22,27 @@ STOPPING = threading.RLock()  # held from a stop until the exit, so that the ker
 
 def run_study(args: argparse.Namespace) -> None:
     from relalign._runtime.cli import runner
-    from relalign.study.results import Results
+    from relalign._runtime.results.folder import Folder
 
     if args.refresh or args.publish or args.publish_from:
-        from relalign._runtime.cli import publish
+        from relalign._runtime.cli import publish  # it loads torch, which a plain run does without
+
     if args.refresh:
-        return publish.refresh(list(args.notebooks.values()))
+        publish.refresh([notebook.path for notebook in args.notebooks])
+        return
     if args.redraw:
-        results = runner.redraw(args.out or Path("runs", "published"))
+        folder = runner.redraw(args.out)
     elif args.publish_from:
-        results = Results(args.publish_from)
+        folder = Folder(args.publish_from)
     else:
         check = publish.check_publishable if args.publish else None
-        results = runner.run(args.profile, args.out, args.notebooks, args.changes, check)
+        folder = runner.run(args.profile, args.out, args.notebooks, args.changes, args.only is not None, check)
+
     if args.publish or args.publish_from:
-        publish.publish(results, list(pairs.find().values()))
-    print(f"the results are in {results.root}")
+        publish.publish(folder)
+        print("executing the committed notebooks ...", flush=True)
+        publish.refresh([notebook.path for notebook in notebooks.find().values()])
+    print(f"the results are in {folder.root}")
 
 
 def stop_when_told(time_limit: float | None) -> None:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign.errors import InputError
 from relalign.study.settings import check_changes
 
@@ -69,7 +69,7 @@ def check_run(args: argparse.Namespace) -> None:
     """Adds `changes` and `notebooks` to the flags of `relalign run`."""
     args.changes = dict(args.p) | ({"scheduler": args.scheduler} if args.scheduler else {})
     check_changes(args.profile or "quick", args.changes)
-    args.notebooks = pairs.select(args.only, args.all or args.refresh)
+    args.notebooks = notebooks.select(args.only, args.all or args.refresh)
     sets_up = args.changes or args.profile or args.publish or args.only and not args.refresh
     if (args.redraw or args.publish_from or args.refresh) and sets_up:
         raise InputError("--redraw, --refresh and --publish-from use finished results; leave out the flags of a run")

@@ -13,7 +13,7 @@ from typing import Any
 
 from jupyter_client.provisioning import LocalProvisioner
 
-LIBRARIES = ["ipykernel.kernelapp", "torch", "pandas", "matplotlib.pyplot", "scipy.integrate", "numba"]
+LIBRARIES = ["ipykernel.kernelapp", "torch", "pandas", "matplotlib.pyplot", "scipy.integrate", "numba", "seaborn"]
 
 
 def short_temporary_path() -> bool:

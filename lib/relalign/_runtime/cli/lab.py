@@ -14,7 +14,7 @@ from jupytext.async_contentsmanager import AsyncTextFileContentsManager
 from jupytext.cli import jupytext as jupytext_command
 from tornado.web import HTTPError
 
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign._runtime.atomic import write_atomic
 from relalign.errors import InputError
 
@@ -23,14 +23,14 @@ KEPT = "runs/edits"
 
 def start(flags: list[str]) -> None:
     """`flags` are JupyterLab's own, such as --port."""
-    if pairs.CHECKOUT is None:
+    if notebooks.CHECKOUT is None:
         raise InputError("--lab edits the notebooks of the git repository, not of the package; use a clone")
     options = {
-        "ServerApp.root_dir": pairs.CHECKOUT,
+        "ServerApp.root_dir": notebooks.CHECKOUT,
         "ServerApp.contents_manager_class": f"{__name__}.Pairs",
         "ServerApp.kernel_spec_manager_class": f"{__name__}.OwnKernels",
         "LabApp.default_url": "/lab/tree/notebooks",
-        "LabApp.workspaces_dir": pairs.CHECKOUT / "runs" / ".lab",  # the open tabs, apart from other projects'
+        "LabApp.workspaces_dir": notebooks.CHECKOUT / "runs" / ".lab",  # the open tabs, apart from other projects'
     }
     LabApp.launch_instance([*(f"--{name}={value}" for name, value in options.items()), *flags])
 

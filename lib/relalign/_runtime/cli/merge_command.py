@@ -6,128 +6,213 @@ import sys
 import warnings
 from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign._runtime.atomic import writing
+from relalign._runtime.results.basis import scoring_changes, training_changes
+from relalign._runtime.results.folder import RUNS, SWEEP, Folder, ancestors, basis_of, table_bytes
 from relalign.errors import InputError
-from relalign.study.ledger import enter
-from relalign.study.provenance import scoring_changes, training_changes
-from relalign.study.results import RUNS, SURVEY, SWEEP, Results, dependents, parse_table, remake, table_bytes
+
+SURVEY = "tables/survey.csv"  # the runs of a survey, which needs no other training
+
+
+class Piece(NamedTuple):
+    """One of the studies that are merged."""
+
+    folder: Folder
+    record: dict
+
+    def has(self, file: str) -> bool:
+        entry = self.record["files"].get(file)
+        return entry is not None and self.folder.path(entry.get("derived_from", file)).exists()
+
+    def table(self, file: str) -> pd.DataFrame:
+        return self.folder.table(Path(file).stem, self.record)
 
 
 def run(args: argparse.Namespace) -> None:
     merge(args.folders, args.out)
-    files = Results(args.out).provenance()["files"].keys()
-    analysed = {"tables/alignment.csv", "tables/anchors.csv"} <= files
-    flag = "--redraw" if RUNS not in files else "--only 07" if analysed else "--only 05,06,07"
-    print(f"the joined study is in {args.out}; draw it with: relalign run --out {args.out} {flag}")
+    files = Folder(args.out).record()["files"]
+    next_step = "--redraw"
+    if RUNS in files:
+        to_run = [
+            notebook.number
+            for notebook in notebooks.select(None, everything=False)
+            if notebook.needs and (notebook.draws or any(f"tables/{name}.csv" not in files for name in notebook.makes))
+        ]
+        next_step = f"--only {','.join(to_run)}"
+    print(f"the joined study is in {args.out}; draw it with: relalign run --out {args.out} {next_step}")
 
 
-def merge(folders: list[Path], out: Path) -> None:
+def merge(roots: list[Path], out: Path) -> None:
     """Tables with a `system` column are joined, and latents and stored runs are copied, where a study has them."""
-    if len(folders) < 2:
+    if len(roots) < 2:
         raise InputError("one study has nothing to be merged with; give two or more folders")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not empty; choose a new folder for --out")
-    parts = [(results := Results(folder), results.provenance()) for folder in folders]
-    main = SURVEY if all(SURVEY in record["files"] for _, record in parts) else RUNS
-    main = RUNS if all(RUNS in record["files"] for _, record in parts) else main
-    for results, record in parts:
-        if main not in record["files"]:
-            fix = "merge a survey only with surveys" if SURVEY in record["files"] else "run notebook 03 there first"
-            raise InputError(f"{results.root} holds no finished training; {fix}")
-    for one, other in combinations(parts, 2):
-        _check_pair(one, other, main)
+    pieces = [Piece(Folder(root), Folder(root).record()) for root in roots]
+    runs_file = _file_of_runs(pieces)
+    for one, other in combinations(pieces, 2):
+        _check_alike(one, other, runs_file)
 
-    contents, entries = {}, {}
-    for file in dict.fromkeys(f for _, record in parts for f in record["files"] if f.startswith(("tables", "latents"))):
-        owners = [
-            (results, record) for results, record in parts if file in record["files"] and results.path(file).exists()
-        ]
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # pandas', on a part's empty columns
-            content = _join(file, owners, main, everywhere=len(owners) == len(parts)) if owners else None
-        if content:
-            contents[file], entries[file] = content, [record["files"][file] for _, record in owners]
-
-    records, joined = [record for _, record in parts], Results(out)
-    definitions = {name: value for r in records for name, value in _basis(r, main)["definitions"].items()}
-    edited = list(dict.fromkeys(name for r in records for name in _basis(r, main)["labels"]["edited"]))
-    with joined.editing() as record:
-        record |= _joined_record(records)
-        for file, content in contents.items():
-            basis = next(_basis(r, file) for r in records if file in r["files"])
-            basis = basis | {"definitions": definitions, "labels": basis["labels"] | {"edited": edited}}
-            inputs = sorted({name for entry in entries[file] for name in entry["inputs"] if name in contents})
-            commits = " ".join(dict.fromkeys(str(entry["commit"]) for entry in entries[file]))
-            joined.write(record, file, content, **enter(record, basis) | {"inputs": inputs, "commit": commits})
-    for store in filter(Path.is_dir, (folder / "store" for folder in folders)):
-        with writing(out / "store"):
-            shutil.copytree(store, out / "store", dirs_exist_ok=True)
+    # The study is built under another name, so that a merge that is cut short leaves `out` as it was.
+    out = out.resolve()
+    building = out.with_name(f".{out.name}.merging")
+    shutil.rmtree(building, ignore_errors=True)
+    try:
+        _build(pieces, runs_file, Folder(building))
+        with writing(out):
+            building.replace(out)
+    finally:
+        shutil.rmtree(building, ignore_errors=True)
 
 
-def _basis(record: dict, file: str) -> dict:
-    return record["bases"][record["files"][file]["basis"]]
+def _file_of_runs(pieces: list[Piece]) -> str:
+    for file in (RUNS, SURVEY):
+        if all(piece.has(file) for piece in pieces):
+            return file
+    lacking = next(piece for piece in pieces if not piece.has(RUNS))
+    fix = "merge a survey only with surveys" if lacking.has(SURVEY) else f"{notebooks.advice_to_make(RUNS)} there first"
+    raise InputError(f"{lacking.folder.root} holds no finished training; {fix}")
 
 
-def _check_pair(one: tuple[Results, dict], other: tuple[Results, dict], main: str) -> None:
-    (a, first), (b, second) = one, other
-    x, y = _basis(first, main), _basis(second, main)
-    if shared := set(parse_table(a.read(main)).system) & set(parse_table(b.read(main)).system):
-        raise InputError(f"{a.root} and {b.root} both hold {min(shared)}; merge studies of different systems")
-    differences = training_changes(x, y) + scoring_changes(x, y) or training_changes(y, x)
-    p, q = first["parameters"], second["parameters"]
-    differences += ["other models"] * (set(p["models"]) != set(q["models"]))
-    differences += [f"seeds {p['seeds']}, not {q['seeds']}"] * (p["seeds"] != q["seeds"])
+def _check_alike(one: Piece, other: Piece, runs_file: str) -> None:
+    both = f"{one.folder.root} and {other.folder.root}"
+    shared_systems = set(one.table(runs_file).system) & set(other.table(runs_file).system)
+    if shared_systems:
+        raise InputError(f"{both} both hold {min(shared_systems)}; merge studies of different systems")
+    differences = _differences(one, other, runs_file)
     if differences:
-        raise InputError(f"{a.root} and {b.root} differ: the first has {differences[0]}; train them with the same")
-    if x.get("library") != y.get("library"):
-        print(f"{a.root} and {b.root} were trained by different versions of lib; both are recorded", file=sys.stderr)
+        raise InputError(f"{both} differ: the first has {differences[0]}; train them with the same")
 
 
-def _join(file: str, owners: list[tuple[Results, dict]], main: str, everywhere: bool) -> bytes | None:
-    contents = [results.read(file, record) for results, record in owners]
-    if file.startswith("latents"):
-        return contents[0]
-    tables, bases = [parse_table(content) for content in contents], [_basis(record, file) for _, record in owners]
-    usual = _basis(owners[0][1], main)
-    alike = not any(
-        training_changes(b, usual) or scoring_changes(b, usual) or b["seeds"] != bases[0]["seeds"] for b in bases
-    )
-    entries = [record["files"][file] for _, record in owners]
-    if alike and file != SWEEP and file not in dependents(owners[0][1], SWEEP):  # it owes nothing to notebook 03
-        if not everywhere and str(pairs.maker(file)).startswith(str(pairs.maker(SURVEY))):
-            print(f"{file} lacks the flows of some parts; {remake(file)} on them, and merge again", file=sys.stderr)
-        if file == SURVEY and pd.concat(tables).groupby("model").choices.nunique().max() > 1:
-            print(f"the parts of {file} chose different settings, which its column choices keeps", file=sys.stderr)
-        if len(tables) == 1 or "system" not in tables[0]:
-            return contents[0]
-        source = (rows := pd.concat(tables, keys=range(len(tables)))).index.get_level_values(0).to_series(rows.index)
-        return table_bytes(rows[source == source.groupby(rows.system.to_numpy()).transform("min")])  # a system once
-    partial = not everywhere and pairs.maker(file) in pairs.MAIN  # the main figures show every system
-    if not alike or partial or "system" not in tables[0] or any(entry.get("whole") for entry in entries):
-        print(f"{file} cannot be joined from these parts; {remake(file)} on the merged study", file=sys.stderr)
-        return None
-    return table_bytes(pd.concat(tables))
+def _differences(one: Piece, other: Piece, file: str) -> list[str]:
+    """In words, why two studies' versions of a file must not be joined."""
+    first, second = basis_of(one.record, file), basis_of(other.record, file)
+    differences = training_changes(first, second) + scoring_changes(first, second) + training_changes(second, first)
+    if first["labels"]["method"] != second["labels"]["method"] or first["labels"]["loss"] != second["labels"]["loss"]:
+        differences.append("another method or loss")
+    if set(first["grid"]["models"]) != set(second["grid"]["models"]):
+        differences.append("other models")
+    if first["grid"]["seeds"] != second["grid"]["seeds"]:
+        differences.append(f"seeds {first['grid']['seeds']}, not {second['grid']['seeds']}")
+    if first["lib"] != second["lib"]:
+        differences.append("another version of lib")
+    if one.record["files"][file].get("code") != other.record["files"][file].get("code"):
+        differences.append("another version of the notebook that made it")
+    return differences
 
 
-def _joined_record(records: list[dict]) -> dict:
-    record = {name: value for name, value in records[0].items() if name not in ("files", "bases", "notebooks")}
+def _build(pieces: list[Piece], runs_file: str, merged: Folder) -> None:
+    all_files = dict.fromkeys(file for piece in pieces for file in piece.record["files"])
+    with merged.change() as change:
+        change.record |= _joined_head([piece.record for piece in pieces])
+        for file in all_files:
+            holders = [piece for piece in pieces if piece.has(file)]
+            if not file.startswith(("tables/", "latents/")) or not holders:
+                continue
+            if file.startswith("latents/"):
+                content = holders[0].folder.read(file, holders[0].record)
+            elif _can_be_joined(file, holders, len(holders) == len(pieces), runs_file):
+                content = table_bytes(_joined_table(file, holders))
+            else:
+                continue
+            basis_holders = pieces if file.startswith("latents/") else holders
+            basis_file = runs_file if file.startswith("latents/") else file
+            change.add(file, content, _joined_basis(basis_holders, basis_file), **_joined_entry(file, holders))
+
+    for piece in pieces:
+        if (piece.folder.root / "store").is_dir():
+            with writing(merged.root):
+                shutil.copytree(piece.folder.root / "store", merged.root / "store", dirs_exist_ok=True)
+
+
+def _can_be_joined(file: str, holders: list[Piece], is_everywhere: bool, runs_file: str) -> bool:
+    first = holders[0]
+    owner = notebooks.owner(file)
+    is_alike = not any(_differences(first, other, file) for other in holders[1:])
+    is_current = not training_changes(basis_of(first.record, file), basis_of(first.record, runs_file))
+    is_by_system = "system" in first.table(file) and not first.record["files"][file].get("whole")
+    # The main figures show every system, so their tables are needed from every piece.
+    is_complete = is_everywhere or not (owner and owner.main)
+
+    if not (is_alike and is_current) or (_is_from_the_sweep(file, first) and not (is_by_system and is_complete)):
+        _say(f"{file} cannot be joined from these parts; {notebooks.advice_to_make(file)} on the merged study")
+        return False
+    if not is_everywhere and SURVEY in ancestors(first.record, file):
+        _say(f"{file} lacks the flows of some parts; {notebooks.advice_to_make(file)} on them, and merge again")
+    return True
+
+
+def _is_from_the_sweep(file: str, piece: Piece) -> bool:
+    return file == SWEEP or SWEEP in ancestors(piece.record, file)
+
+
+def _joined_table(file: str, holders: list[Piece]) -> pd.DataFrame:
+    """Each system comes from the first study that has it. A table without systems comes from the first study."""
+    tables = [piece.table(file) for piece in holders]
+    if "system" not in tables[0]:
+        return tables[0]
+    systems_so_far: set[str] = set()
+    new_rows = []
+    for table in tables:
+        new_rows.append(table[~table.system.isin(systems_so_far)])
+        systems_so_far.update(table.system)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # pandas', on a piece's empty columns
+        joined = pd.concat(new_rows)
+    if file == SURVEY and joined.groupby("model").choices.nunique().max() > 1:
+        _say(f"the parts of {file} chose different settings, which its column choices keeps")
+    return joined
+
+
+def _joined_basis(holders: list[Piece], file: str) -> dict:
+    bases = [basis_of(piece.record, file) for piece in holders]
+    definitions = {name: value for basis in bases for name, value in basis["definitions"].items()}
+    grid = bases[0]["grid"] | {"systems": _union([basis["grid"]["systems"] for basis in bases])}
+    labels = bases[0]["labels"] | {"edited": _union([basis["labels"]["edited"] for basis in bases])}
+    return bases[0] | {"definitions": definitions, "grid": grid, "labels": labels}
+
+
+def _joined_entry(file: str, holders: list[Piece]) -> dict:
+    entries = [piece.record["files"][file] for piece in holders]
+    joined = {name: entries[0][name] for name in ("code", "options", "format") if name in entries[0]}
+    joined["inputs"] = _union([entry["inputs"] for entry in entries])
+    joined["commit"] = " ".join(_union([[str(entry["commit"])] for entry in entries]))
+    joined["seconds"] = sum(entry.get("seconds", 0) for entry in entries)
+    return joined | {"merged": True}
+
+
+def _joined_head(records: list[dict]) -> dict:
+    """The head of the merged record. Under `parts`, it keeps what each study says of its code and machine."""
+    head = {name: value for name, value in records[0].items() if name not in ("files", "bases")}
     for name in ("systems", "flows", "plugins"):
-        if items := list(dict.fromkeys(item for r in records for item in r["parameters"].get(name, ()))):
-            record["parameters"] = record["parameters"] | {name: items}
-            if name == "systems" or any(name in r["changes"] for r in records):
-                record["changes"] = record["changes"] | {name: items}
+        values = _union([record["parameters"].get(name, []) for record in records])
+        if values:
+            head["parameters"] = head["parameters"] | {name: values}
+            if name == "systems" or any(name in record["changes"] for record in records):
+                head["changes"] = head["changes"] | {name: values}
     for part in ("definitions", "families", "paths"):
-        record[part] = {name: value for r in records for name, value in r.get(part, {}).items()}
-    about = ("commit", "finished", "versions", "hardware", "wall_seconds", "definitions")
-    own = [r.get("parts") or [_grid(r) | {k: r.get(k) for k in about}] for r in records]
-    notebooks: dict[str, dict] = {}
-    for number, entry in (item for r in records for item in r["notebooks"].items()):
-        notebooks[number] = entry | {"seconds": entry["seconds"] + notebooks.get(number, {}).get("seconds", 0)}
-    return record | {"parts": [part for parts in own for part in parts], "notebooks": notebooks}
+        head[part] = {name: value for record in records for name, value in record.get(part, {}).items()}
+    head["parts"] = [part for record in records for part in record.get("parts") or [_about(record)]]
+    return head
 
 
-def _grid(record: dict) -> dict:
-    return {name: record["parameters"][name] for name in ("systems", "flows")[: 1 + (SURVEY in record["files"])]}
+def _about(record: dict) -> dict:
+    about = {"systems": record["parameters"]["systems"]}
+    if SURVEY in record["files"]:
+        about["flows"] = record["parameters"]["flows"]
+    for name in ("commit", "finished", "versions", "hardware", "wall_seconds", "definitions"):
+        about[name] = record.get(name)
+    return about
+
+
+def _union(lists: list[list[str]]) -> list[str]:
+    """In the order of first appearance."""
+    return list(dict.fromkeys(item for items in lists for item in items))
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)

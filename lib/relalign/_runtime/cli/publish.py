@@ -10,103 +10,141 @@ import nbformat
 import numpy as np
 from PIL import Image
 
-from relalign._runtime import pairs
+import relalign as ra
+from relalign._runtime import notebooks
 from relalign._runtime.atomic import write_atomic
-from relalign._runtime.cli.execute import execute_together
-from relalign._runtime.engine.run import load
+from relalign._runtime.cli.execute import Execution, execute_together
+from relalign._runtime.results import folder as folders
+from relalign._runtime.results.folder import RUNS, SWEEP, Folder, basis_of, checksum, latents_file, table_file
 from relalign.errors import InputError
-from relalign.study.latents import Latents
-from relalign.study.results import RUNS, SWEEP, Results, latents_file, published, sha256
+from relalign.study.latents import ByRun, Latents
 from relalign.systems.registry import BUILT_IN
 
-SYSTEM, SEEDS = "lorenz", 2  # whose latents are published, for the notebooks to work through
-MAX_BYTES, LARGE_PICTURE = 30_000_000, 1_200_000
-NEEDED = ("tables/runs.csv", "tables/alignment.csv", "tables/anchors.csv", "figures/fig8_logistic_map.png")
+# The latents that are published, for the notebooks to work through.
+SYSTEM = "lorenz"
+SEEDS = 2
+
+MAX_BYTES = 30_000_000
+LARGE_PICTURE = 1_200_000
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def check_publishable(profile: str, parameters: dict) -> None:
-    published()
+    folders.published()  # refuses an installed package
     if profile == "smoke" or SYSTEM not in parameters["systems"]:
         raise InputError(f"the committed notebooks need real results on {SYSTEM}; publish a quick or paper run")
     if parameters.get("plugins") or not set(parameters["systems"]) <= set(BUILT_IN):
         raise InputError("the committed notebooks must run in any clone; publish without plugins or recordings")
 
 
-def publish(results: Results, notebooks: list[Path]) -> None:
+def publish(source: Folder) -> None:
     """Tables and figures that this run did not make stay as they are; each keeps its own settings and commit."""
-    record, target = results.provenance(), published()
-    files = [name for name in record["files"] if name.endswith((".csv", ".png"))]
-    trained = SWEEP in files  # otherwise the folder holds only notebooks that stand alone
-    if missing := [str(pairs.maker(name)) for name in NEEDED if name not in files and (trained or not files)]:
-        raise InputError(f"{results.root} lacks notebooks {','.join(missing)}; run them before publishing")
+    record, target = source.record(), folders.published()
+    files = [file for file in record["files"] if file.endswith((".csv", ".png"))]
+    is_trained = SWEEP in files  # otherwise the folder holds only results that need no training
+    if is_trained or not files:
+        _check_is_whole(source, files)
     check_publishable(record["profile"], record["parameters"])
-    contents = {name: results.read(name, record) for name in files}
-    contents |= {name: paletted(c) for name, c in contents.items() if name.endswith(".png") and len(c) > LARGE_PICTURE}
-    if trained:
-        contents[latents_file(SYSTEM)] = compact(Latents.from_bytes(results.read(latents_file(SYSTEM)))).to_bytes(
-            compressed=True
-        )
-        publish_weights(results, record, target.root / "weights")
-    earlier = target.provenance()
-    entries = {name: record["files"][name] | {"sha256": sha256(content)} for name, content in contents.items()}
-    for name, content in contents.items():
-        write_atomic(target.path(name), content)
-    joined = {part: earlier[part] | record[part] for part in ("notebooks", "bases")}
-    joined["files"] = {name: entry | {"inputs": []} for name, entry in (earlier["files"] | entries).items()}
-    head = {k: v for k, v in (record if trained else earlier).items() if k != "paths"}
-    target.save_provenance(head | joined)
-    if (size := sum(path.stat().st_size for path in target.root.rglob("*.*"))) > MAX_BYTES:
+
+    contents = {}
+    for file in files:
+        if "derived_from" not in record["files"][file]:
+            contents[file] = _smaller_if_large(file, source.read(file, record))
+    if is_trained:
+        latents = Latents.from_bytes(source.read(latents_file(SYSTEM), record))
+        contents[latents_file(SYSTEM)] = _compact(latents).to_bytes(compressed=True)
+        _publish_weights(source, record, target.root / "weights")
+
+    earlier = target.record()
+    head = {name: value for name, value in (record if is_trained else earlier).items() if name != "paths"}
+    entries = earlier["files"]
+    for file, content in contents.items():
+        write_atomic(target.path(file), content)
+        entries[file] = record["files"][file] | {"sha256": checksum(content)}
+    joined = {"bases": earlier["bases"] | record["bases"], "files": entries}
+    write_atomic(target.record_path, folders.record_bytes(head | joined))
+
+    size = sum(path.stat().st_size for path in target.root.rglob("*.*"))
+    if size > MAX_BYTES:
         print(f"figures/ now holds {size / 1e6:.0f} MB; git keeps every version, so think before you commit it")
-    print("executing the committed notebooks ...", flush=True)
-    refresh(notebooks)
-
-
-def publish_weights(results: Results, record: dict, folder: Path) -> None:
-    """The first seed of each unedited model, for `ra.pretrained`. Those of an earlier study never stay behind."""
-    runs, definitions = results.table("runs"), record["bases"][record["files"][RUNS]["basis"]]["definitions"]
-    for old in folder.glob("*.safetensors"):
-        old.unlink()
-    for row in runs[(runs.system == SYSTEM) & (runs.seed == 0) & ~runs.diverged].to_dict("records"):
-        if not (path := results.root / "store" / f"{row.get('run')}.safetensors").exists():
-            print(f"{results.root / 'store'} lacks {row['model']}, so its weights are not published")
-        elif definitions[f"model {row['model']}"] == "default":
-            run = load(path)
-            kept = {name: tensor for name, tensor in run.state.items() if not name.startswith("epoch.")}
-            dataclasses.replace(run, state=kept).save(folder / f"{SYSTEM}.{row['model']}.safetensors")
-
-
-def compact(latents: Latents) -> Latents:
-    def half(runs: dict) -> dict:
-        return {run: z.astype(np.float16) for run, z in runs.items() if run[1] < SEEDS}
-
-    kept: dict = {name: half(getattr(latents, name)) for name in ("trained", "further", "paths")}
-    return dataclasses.replace(latents, untrained={}, errors={}, candidates={}, **kept)
-
-
-def paletted(png: bytes) -> bytes:
-    """The same picture in 256 colours, which takes about a third of the room."""
-    Image.open(io.BytesIO(png)).convert("RGB").quantize().save(small := io.BytesIO(), "png", optimize=True)
-    return small.getvalue()
 
 
 def refresh(paths: list[Path]) -> None:
     """Execute committed notebooks with their default parameters, and save both files of each pair."""
     with tempfile.TemporaryDirectory() as scratch:
-        execute_together({Path(scratch, path.name): pairs.read(path) for path in paths}, {}, cwd=pairs.NOTEBOOKS)
-        for path in paths:
-            copy_outputs(Path(scratch, path.name), path)
+        executions = [Execution(path, notebooks.read(path), Path(scratch, path.name), path.parent) for path in paths]
+        execute_together(executions, {})
+        for execution in executions:
+            _copy_outputs(execution.output, execution.source)
 
 
-def copy_outputs(executed: Path, committed: Path) -> None:
+def _check_is_whole(source: Folder, files: list[str]) -> None:
+    """The main figures, and all that they are drawn from, must be of one study."""
+    lacking = []
+    for notebook in notebooks.select(None, everything=False):
+        wanted = [table_file(name) for name in notebook.makes if name != "latents"]
+        wanted += [f"figures/{name}.png" for name in notebook.draws]
+        is_about_the_runs = bool(notebook.needs) or SWEEP in wanted
+        if is_about_the_runs and not set(wanted) <= set(files):
+            lacking.append(notebook.number)
+    if lacking:
+        raise InputError(f"{source.root} lacks notebooks {','.join(lacking)}; run them before publishing")
+
+
+def _publish_weights(source: Folder, record: dict, weights: Path) -> None:
+    """The first seed of each unedited model, for `ra.pretrained`. Those of an earlier study never stay behind."""
+    for earlier in weights.glob("*.safetensors"):
+        earlier.unlink()
+    runs = source.table("runs", record)
+    definitions = basis_of(record, RUNS)["definitions"]
+    for row in runs[(runs.system == SYSTEM) & (runs.seed == 0) & ~runs.diverged].to_dict("records"):
+        path = source.root / "store" / f"{row.get('run')}.safetensors"
+        if not path.exists():
+            print(f"{source.root / 'store'} lacks {row['model']}, so its weights are not published")
+        elif definitions[f"model {row['model']}"] == "default":
+            run = ra.load(path)
+            without_epochs = {name: tensor for name, tensor in run.state.items() if not name.startswith("epoch.")}
+            dataclasses.replace(run, state=without_epochs).save(weights / f"{SYSTEM}.{row['model']}.safetensors")
+
+
+def _compact(latents: Latents) -> Latents:
+    def in_half_precision(by_run: ByRun) -> ByRun:
+        return {(model, seed): z.astype(np.float16) for (model, seed), z in by_run.items() if seed < SEEDS}
+
+    return dataclasses.replace(
+        latents,
+        trained=in_half_precision(latents.trained),
+        further=in_half_precision(latents.further),
+        paths=in_half_precision(latents.paths),
+        untrained={},
+        errors={},
+        candidates={},
+    )
+
+
+def _smaller_if_large(file: str, content: bytes) -> bytes:
+    """A large picture is published in 256 colours, which takes about a third of the room."""
+    if not file.endswith(".png") or len(content) <= LARGE_PICTURE:
+        return content
+    smaller = io.BytesIO()
+    Image.open(io.BytesIO(content)).convert("RGB").quantize().save(smaller, "png", optimize=True)
+    return smaller.getvalue()
+
+
+def _copy_outputs(executed: Path, committed: Path) -> None:
     """Timings, progress bars and widgets are dropped."""
-    notebook, results = pairs.read(committed), nbformat.read(executed, as_version=4).cells
-    for number, (cell, result) in enumerate(zip(notebook.cells, results, strict=True)):
+    notebook = notebooks.read(committed)
+    executed_cells = nbformat.read(executed, as_version=4).cells
+    for number, (cell, executed_cell) in enumerate(zip(notebook.cells, executed_cells, strict=True)):
         cell.id = f"cell-{number}"
-        if cell.cell_type == "code":
-            cell.execution_count = result.execution_count
-            cell.outputs = [o for o in result.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})]
-            for output in cell.outputs:
-                output.get("data", {}).pop("text/latex", None)
+        if cell.cell_type != "code":
+            continue
+        cell.execution_count = executed_cell.execution_count
+        cell.outputs = []
+        for output in executed_cell.outputs:
+            data = output.get("data", {})
+            data.pop("text/latex", None)
+            if output.get("name") != "stderr" and WIDGET not in data:
+                cell.outputs.append(output)
     write_atomic(committed, (nbformat.writes(notebook) + "\n").encode())
     write_atomic(committed.with_suffix(".py"), jupytext.writes(notebook, "py:percent").encode())

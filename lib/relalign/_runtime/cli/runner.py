@@ -1,6 +1,5 @@
-"""`relalign run`: check the request, then execute the notebooks in order. They record their own provenance."""
+"""`relalign run`: check the request, then execute the notebooks in order. They record their own results."""
 
-import json
 import os
 import sys
 import tempfile
@@ -8,144 +7,230 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import filelock
+import nbformat
+from nbformat import NotebookNode
 
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign._runtime.atomic import writing
-from relalign._runtime.cli.execute import execute, execute_together
+from relalign._runtime.cli.execute import Execution, execute, execute_together
 from relalign._runtime.cli.kernels import elsewhere
+from relalign._runtime.notebooks import Notebook
+from relalign._runtime.results.folder import KINDS, RUNS, Folder, table_file
 from relalign.errors import InputError
-from relalign.study.results import KINDS, RUNS, SURVEY, SWEEP, Results, code_record
 
-STAND_ALONE = {"01", "02", "08e", "09f", "11", "12", "13", "14", "14b", "14c", "14d"}  # these read nothing from 03
+REDRAW_TAGS = {"parameters", "setup", "figure"}
 
 
 def run(
-    profile: str | None, out: Path | None, paths: dict[str, Path], changes: dict, check: Callable | None = None
-) -> Results:
-    """Without notebook 03 among them, the notebooks go on with the settings that the folder was trained with."""
-    results, trains = Results(out or Path("runs", profile or "quick")), "03" in paths
-    results.root = results.root.absolute() if Path.cwd() == pairs.NOTEBOOKS else results.root  # see `Study`
-    profile = profile or (None if trains else results.provenance().get("profile")) or "quick"
-    check_folder(results, [f"notebooks/{path.name}" for path in paths.values()])
-    notebooks = {number: pairs.read(path) for number, path in paths.items()}  # edits from now on do not count
-    with frozen_definitions():
-        reads = not trains and paths.keys() - STAND_ALONE
-        said, settings, inherited = elsewhere(look_ahead, profile, results.root.absolute(), changes, trains)
+    profile: str | None,
+    out: Path | None,
+    selected: list[Notebook],
+    changes: dict,
+    go_on: bool,
+    check: Callable[[str, dict], None] | None = None,
+) -> Folder:
+    """Run some notebooks into a folder. With `go_on`, the settings that the folder has are kept unless changed."""
+    root = out or Path("runs", profile or "quick")
+    folder = Folder(root.absolute() if Path.cwd().is_relative_to(notebooks.FOLDER) else root)
+    check_folder(folder, [f"notebooks/{notebook.path.name}" for notebook in selected])
+    record = folder.record()
+    profile = profile or (record.get("profile") if go_on else None) or "quick"
+    inherited = record["changes"] if go_on and record.get("profile") == profile else {}
+    all_changes = inherited | changes
+    trains = any("sweep" in notebook.makes for notebook in selected)
+    contents = {notebook.name: notebooks.read(notebook.path) for notebook in selected}  # later edits do not count
+
+    with frozen_cells():
+        announcement, settings = elsewhere(look_ahead, profile, folder.root.absolute(), all_changes, trains)
         if check:
             check(profile, settings)
-        print(said, end="\n" * bool(said), flush=True)
-        if reads and not results.path(RUNS).exists():
-            raise InputError(f"{results.root} holds no finished training; run notebook 03 first, or add it to --only")
-        with locked(results.root):
-            if reads:
-                elsewhere(bring_up_to_date, profile, results.root.absolute(), changes)
-            for number, notebook in notebooks.items():
-                print(f"{paths[number].stem} ...", flush=True)
-                given = inherited if number < "03" else changes  # these notebooks take nothing from the folder
-                parameters = {"profile": profile, "out": str(results.root), "changes": given}
-                seconds = execute_into(results, paths[number].name, notebook, parameters)
-                with results.editing() as record:
-                    entry = record["notebooks"].get(number, {"seconds": 0, "seeds": settings["seeds"]})
-                    record["notebooks"][number] = entry | {"seconds": max(seconds, entry["seconds"])} | code_record()
-                print(f"{paths[number].stem} took {seconds:.0f} s", flush=True)
-    return results
+        needed = _results_needed(selected, folder)
+        kept = [f"{name} = {_as_text(value)}" for name, value in inherited.items() if name not in changes]
+        if trains and kept:
+            print(f"Going on with the study in {folder.root}: {'; '.join(kept)}")
+        if announcement:
+            print(announcement, flush=True)
+
+        not_drawn = []
+        with locked(folder.root):
+            if needed:
+                elsewhere(check_readable, profile, folder.root.absolute(), changes, needed)
+            for notebook in selected:
+                # A notebook that reads the study's results takes their settings by itself.
+                parameters = {"profile": profile, "out": str(folder.root)}
+                not_drawn += execute_into(
+                    folder,
+                    notebook,
+                    contents[notebook.name],
+                    parameters | {"changes": changes if notebook.needs else all_changes},
+                )
+    if not_drawn:
+        raise InputError(f"the other figures are in {folder.root}, but {not_drawn[0]}")
+    return folder
 
 
-def look_ahead(profile: str, out: Path, changes: dict, trains: bool) -> tuple[str, dict, dict]:
-    """Refuse what would fail later. Gives what there is to say, the settings, and all changes to the profile."""
+def look_ahead(profile: str, out: Path, changes: dict, trains: bool) -> tuple[str, dict]:
+    """Refuse what would fail later. Gives what there is to say before the run, and the settings."""
     from relalign._runtime.engine.workers import connect
     from relalign.study import Study
 
-    s = (study := Study(profile, out, changes, fresh=trains)).settings
-    with connect(s.device, 1, s.scheduler):
-        return study.check() if trains else "", vars(s), study.changes
+    study = Study(profile, out, changes, fresh=True)
+    settings = study.settings
+    with connect(settings.device, 1, settings.scheduler):  # refuses a scheduler that does not answer
+        return study.check() if trains else "", vars(settings)
 
 
-def bring_up_to_date(profile: str | None, out: Path, changes: dict) -> None:
-    """Refuse a training of other settings, and score it again if the method is new."""
+def check_readable(profile: str, out: Path, changes: dict, tables: list[str]) -> None:
+    """Refuse tables of other settings, and score the runs again if the method is new."""
     from relalign.study import Study
 
-    Study(profile, out, changes).table("runs")
+    study = Study(profile, out, changes)
+    for name in tables:
+        study.table(name)
 
 
-def execute_into(results: Results, name: str, notebook: Any, parameters: dict) -> float:
-    """Keep the executed notebook, also if a cell fails, and give its seconds."""
+def execute_into(folder: Folder, notebook: Notebook, content: NotebookNode, parameters: dict) -> list[str]:
+    """Execute a notebook, and keep it in the folder even if a cell fails. Gives its lines on figures not drawn."""
+    print(f"{notebook.name} ...", flush=True)
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
+        executed = Path(scratch, notebook.path.name)
         try:
-            execute(notebook, copy := Path(scratch, name), parameters)
+            execute(Execution(notebook.path, content, executed), parameters)
         finally:
-            if copy.exists():
-                with results.editing() as record:
-                    results.write(record, f"notebooks/{name}", copy.read_bytes())
-    return round(time.monotonic() - start, 1)
+            if executed.exists():
+                _keep_executed(folder, notebook, executed.read_bytes())
+        print(f"{notebook.name} took {time.monotonic() - start:.0f} s", flush=True)
+        return _figures_not_drawn(executed) if executed.exists() else []
 
 
-def check_folder(results: Results, files: list[str]) -> None:
+def check_folder(folder: Folder, files: list[str]) -> None:
     """Refuse, before any work, a folder in which a run would meet files that it did not make."""
-    record = results.provenance()
-    if results.path("notebooks").resolve() == pairs.NOTEBOOKS:
-        raise InputError(f"{results.root} holds the notebooks' sources; choose another --out, such as runs/mine")
-    if not record["files"] and not results.path("provenance.json").exists():
-        files = [f"{kind}/{path.name}" for kind in KINDS for path in results.path(kind).glob("[!.]*")]
-    results.check_own(record, files)
+    record = folder.record()
+    if folder.directory("notebooks").resolve() == notebooks.FOLDER:
+        raise InputError(f"{folder.root} holds the notebooks' sources; choose another --out, such as runs/mine")
+    if not record["files"] and not folder.record_path.exists():
+        files = [f"{kind}/{path.name}" for kind in KINDS for path in folder.directory(kind).glob("[!.]*")]
+    folder.check_is_ours(record, files)
+
+
+def redraw(out: Path | None) -> Folder:
+    """Draw the figures of the study in `out` again, as it was made. If it holds none, draw the published ones."""
+    folder = Folder(out or Path("runs", "published"))
+    check_folder(folder, [])
+    os.environ["MPLBACKEND"] = "agg"  # these notebooks are not kept, so they need no pictures of their own
+    files = folder.record()["files"]
+    has_a_study = any(file.startswith("tables/") for file in files)
+
+    with locked(folder.root), tempfile.TemporaryDirectory() as scratch:
+        if not folder.record_path.exists():
+            with folder.change():
+                pass  # which writes an empty record, the sign that the published figures may go here
+        executions = []
+        for notebook in notebooks.find().values():
+            if has_a_study and not _has_results_for(notebook, files):
+                continue
+            content = figure_cells(notebook.path)
+            if content.cells:
+                executions.append(Execution(notebook.path, content, Path(scratch, notebook.path.name)))
+        execute_together(executions, {"out": str(folder.root.absolute())})
+    return folder
+
+
+def figure_cells(path: Path) -> NotebookNode:
+    """A notebook cut down to the cells tagged "figure" and those that prepare them; empty if it has no figure."""
+    content = notebooks.read(path)
+    kept = [cell for cell in content.cells if REDRAW_TAGS.intersection(cell.metadata.get("tags", ()))]
+    has_a_figure = any("figure" in cell.metadata.tags for cell in kept)
+    content.cells = kept if has_a_figure else []
+    return content
 
 
 @contextmanager
-def frozen_definitions() -> Iterator[None]:
-    """Every notebook of one command gets the definition cells as they were when it started."""
+def frozen_cells() -> Iterator[None]:
+    """Every notebook of one command gets the others' cells as they were when it started."""
     with tempfile.TemporaryDirectory() as scratch:
-        (cells := Path(scratch, "cells.json")).write_text(json.dumps(pairs.definition_cells()))
-        os.environ[pairs.FROZEN] = str(cells)
+        file = Path(scratch, "cells.json")
+        notebooks.freeze(file)
+        os.environ[notebooks.FROZEN] = str(file)
         try:
             yield
         finally:
-            del os.environ[pairs.FROZEN]
-
-
-def redraw(out: Path) -> Results:
-    """Draw the figures of the study in `out` again, or if there is none, the published ones."""
-    check_folder(results := Results(out), [])
-    os.environ["MPLBACKEND"] = "agg"  # these notebooks are not kept, so they need no pictures of their own
-    files, paths = results.provenance()["files"], pairs.find()
-    if SWEEP in files:
-        elsewhere(bring_up_to_date, None, out.absolute(), {})
-    if SWEEP in files or SURVEY in files:
-        paths = {n: path for n, path in paths.items() if n == "07" and SWEEP in files or n in map(pairs.maker, files)}
-    with locked(out), tempfile.TemporaryDirectory() as scratch:
-        cut = {Path(scratch, path.name): figure_cells(path) for path in paths.values()}
-        execute_together({path: notebook for path, notebook in cut.items() if notebook.cells}, {"out": str(out)})
-    return results
-
-
-def figure_cells(path: Path) -> Any:
-    """A notebook cut down to the cells tagged "figure" and those that prepare them; empty if it has no figure."""
-    notebook = pairs.read(path)
-    tags = [set(cell.metadata.get("tags", ())) for cell in notebook.cells]
-    wanted = {"parameters", "setup", "figure"} if any("figure" in own for own in tags) else set()
-    notebook.cells = [cell for cell, own in zip(notebook.cells, tags, strict=True) if own & wanted]
-    return notebook
+            del os.environ[notebooks.FROZEN]
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(root: Path) -> Iterator[None]:
     """One command at a time in a folder. The system releases the lock of a killed command."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / ".lock")
+    with writing(root):
+        root.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(root / ".lock")
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            print(f"another command is using {folder}; waiting for it to end", file=sys.stderr, flush=True)
+            print(f"another command is using {root}; waiting for it to end", file=sys.stderr, flush=True)
             lock.acquire()
     try:
-        for leftover in (path for kind in (*KINDS, "store") for path in folder.glob(f"{kind}/.{'?' * 32}.partial")):
-            with suppress(FileNotFoundError):
-                if time.time() - leftover.stat().st_mtime > 60:  # a younger one may belong to JupyterLab
-                    leftover.unlink()
+        _delete_partial_runs(root)
         yield
     finally:
         lock.release()
+
+
+def _delete_partial_runs(root: Path) -> None:
+    """A killed command may leave half-written files. A young one may belong to a notebook that is running."""
+    for leftover in root.glob(f"store/.{'?' * 32}.partial"):
+        with suppress(FileNotFoundError):
+            if time.time() - leftover.stat().st_mtime > 60:
+                leftover.unlink()
+
+
+def _results_needed(selected: list[Notebook], folder: Folder) -> list[str]:
+    """The tables that the notebooks need and do not make. One that the folder lacks is refused."""
+    files = folder.record()["files"]
+    made: set[str] = set()
+    needed = []
+    for notebook in selected:
+        needed += [name for name in notebook.needs if name not in made and name != "latents"]
+        made.update(notebook.makes)
+    for name in needed:
+        if table_file(name) not in files:
+            lack = "no finished training" if table_file(name) == RUNS else f"no table {name}"
+            fix = f"{notebooks.advice_to_make(table_file(name))} first, or add it to --only"
+            raise InputError(f"{folder.root} holds {lack}; {fix}")
+    return list(dict.fromkeys(needed))
+
+
+def _files_of(names: list[str], files: dict) -> list[str]:
+    tables = [table_file(name) for name in names]
+    return [file for file in files if file in tables or ("latents" in names and file.startswith("latents/"))]
+
+
+def _has_results_for(notebook: Notebook, files: dict) -> bool:
+    made_by_it = any(entry.get("code", {}).get("notebook") == notebook.name for entry in files.values())
+    return made_by_it or bool(_files_of(notebook.makes or notebook.needs, files))
+
+
+def _keep_executed(folder: Folder, notebook: Notebook, content: bytes) -> None:
+    """An executed notebook is set aside along with the results that it shows."""
+    with folder.change() as change:
+        files = change.record["files"]
+        shown = _files_of(notebook.needs + notebook.makes, files)
+        for name in notebook.draws:
+            shown += files.get(f"figures/{name}.png", {}).get("inputs", [])
+        change.add(f"notebooks/{notebook.path.name}", content, inputs=sorted(set(shown)))
+
+
+def _figures_not_drawn(executed: Path) -> list[str]:
+    lines = []
+    for cell in nbformat.read(executed, as_version=4).cells:
+        for output in cell.get("outputs", ()):
+            if output.get("name") == "stderr":
+                lines += [line for line in output.text.splitlines() if notebooks.NOT_DRAWN in line]
+    return lines
+
+
+def _as_text(value: object) -> str:
+    return ",".join(value) if isinstance(value, list) else str(value)

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from relalign._runtime import pairs
+from relalign._runtime import notebooks
 from relalign._runtime.engine import store
 from relalign._runtime.engine.keys import job_settings
 from relalign._runtime.engine.workers import one_thread
@@ -216,7 +216,7 @@ def load(path: str | os.PathLike) -> Run:
 
 def pretrained(system: str, model: str) -> Run:
     """The first seed's run of the published study, with the paper's model whatever has been edited since."""
-    folder = pairs.CHECKOUT / "figures" / "weights" if pairs.CHECKOUT else pairs.PACKAGE / "weights"
+    folder = notebooks.CHECKOUT / "figures" / "weights" if notebooks.CHECKOUT else notebooks.PACKAGE / "weights"
     published = [path.name.split(".")[:2] for path in sorted(folder.glob("*.safetensors"))]
     check_choice("system with published weights", system, list(dict.fromkeys(name for name, _ in published)))
     check_choice("model with published weights", model, [name for own, name in published if own == system])

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,18 +11,19 @@ MAX_NAME_BYTES = 143  # the limit in an encrypted home folder (eCryptfs); most d
 MAX_READABLE_BYTES = 100  # of a substitute name, before its hash
 
 
-def path_in(folder: Path, name: str) -> Path:
+def path_in(folder: Path, name: str, planned: Sequence[str] = ()) -> Path:
     """Where a folder keeps the file of this name, or will keep it.
 
     A file gets its own name, unless that is too long, or differs from another file's only in letter case: macOS and
     Windows would take those two for one file. Then it gets a substitute. A file that exists is found under either.
+    `planned` are the names of files that are about to be written there.
     """
     substitute = folder / substitute_name(name)
     if substitute.exists():
         return substitute
 
     # The listing has the true spelling, whereas on such a disk `exists` would take rec.npz for Rec.npz.
-    neighbours = os.listdir(folder) if folder.is_dir() else []
+    neighbours = [*planned, *(os.listdir(folder) if folder.is_dir() else [])]
     if name in neighbours:
         return folder / name
 

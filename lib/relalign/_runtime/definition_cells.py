@@ -1,0 +1,113 @@
+"""Running the saved definition cells and plugins, so that every notebook and script gets the same study."""
+
+import io
+import linecache
+import sys
+from collections.abc import Collection, Iterable
+from contextlib import chdir, redirect_stdout
+from importlib.util import decode_source
+from pathlib import Path
+from types import ModuleType
+
+import cloudpickle
+import numpy as np
+import torch
+
+import relalign
+from relalign._runtime import notebooks
+from relalign.errors import InputError, blame
+from relalign.models import SEARCHES
+from relalign.study import define
+from relalign.systems.registry import SYSTEMS
+
+MODULE = "relalign_definitions"  # in which all definition cells run, one after the other
+ALL_BUT_CLAIMS = ("systems", "models", "training", "method")
+
+
+def load(plugins: Iterable[str], used: Collection[str]) -> None:
+    """Run every cell in order, then the plugins. A broken cell is refused only if what it defines is `used`."""
+    cells = notebooks.definition_cells()
+    earlier_names = shared_names()
+    saved_text = {cell: text for cell, (_, text) in cells.items()}
+    vars(define.current).update(vars(define.Definitions(saved_text=saved_text)))
+
+    systems_before, searches_before = dict(SYSTEMS), dict(SEARCHES)
+    names = _new_module(MODULE, ra=relalign, np=np, torch=torch)
+    for cell, (notebook, text) in cells.items():
+        try:
+            _run_cell(cell, notebook, text, names)
+        except InputError:
+            if _is_used(notebook, used):
+                raise
+
+    # Adding a system or a model makes a new entry in its table.
+    define.current.added_systems = [name for name in SYSTEMS if SYSTEMS[name] is not systems_before.get(name)]
+    define.current.added_models = [name for name in SEARCHES if SEARCHES[name] is not searches_before.get(name)]
+    _share_with_the_kernel(names, earlier_names)
+    for number, path in enumerate(plugins):
+        _run_plugin(path, f"relalign_plugin_{number}")
+
+
+def shared_names() -> dict[str, object]:
+    """What the definition cells have defined."""
+    return dict(vars(sys.modules[MODULE])) if MODULE in sys.modules else {}
+
+
+def saved_since_loading(used: Collection[str]) -> str | None:
+    """A cell that has been saved, added or removed since, in a form that this process has not run."""
+    cells = notebooks.definition_cells()
+    for cell, (notebook, text) in cells.items():
+        known_forms = (define.current.saved_text.get(cell), define.current.text.get(cell))
+        if _is_used(notebook, used) and text not in known_forms:
+            return cell
+    return next((cell for cell in define.current.saved_text if cell not in cells), None)
+
+
+def _is_used(notebook: notebooks.Notebook, used: Collection[str]) -> bool:
+    return not notebook.defines or notebook.defines in used
+
+
+def _run_cell(cell: str, notebook: notebooks.Notebook, text: str, names: dict[str, object]) -> None:
+    define.current.loading = cell
+    advice = "mend it and save its notebook; it must import what it uses"
+    try:
+        # A cell finds its files from its own folder, as it does in JupyterLab.
+        with chdir(notebook.path.parent), redirect_stdout(io.StringIO()), blame(cell, advice):
+            _run(text, f"<{cell}>", names, cell)
+    except InputError as error:
+        if str(error).startswith(cell):
+            raise
+        raise InputError(f"{cell}: {error}") from error
+    finally:
+        define.current.loading = ""
+
+
+def _run_plugin(path: str, module_name: str) -> None:
+    if Path(path).suffix != ".py" or not Path(path).is_file():
+        raise InputError(f"the plugin {path} is not a .py file; check the path")
+    label = f"the plugin {Path(path).name}"
+    with blame(label):
+        _run(decode_source(Path(path).read_bytes()), path, _new_module(module_name, __file__=path), label)
+
+
+def _run(text: str, file: str, names: dict[str, object], label: str) -> None:
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)  # for hashes and tracebacks
+    define.current.text[label] = text
+    exec(compile(text, file, "exec"), names)
+
+
+def _new_module(name: str, **names: object) -> dict[str, object]:
+    module = ModuleType(name)
+    sys.modules[name] = module
+    cloudpickle.register_pickle_by_value(module)  # so that workers need no copy of the file
+    vars(module).update(names)
+    return vars(module)
+
+
+def _share_with_the_kernel(names: dict[str, object], earlier_names: dict[str, object]) -> None:
+    """A notebook can use what the definition cells define, unless it has given a name a value of its own."""
+    kernel = notebooks.kernel_names()
+    for name, value in names.items():
+        is_the_notebooks = name in kernel and kernel[name] is not earlier_names.get(name)
+        if not name.startswith("_") and not is_the_notebooks:
+            kernel[name] = value

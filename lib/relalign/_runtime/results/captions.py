@@ -1,0 +1,69 @@
+"""What the corner of a figure says about the results that it shows."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from relalign._runtime.results import basis
+from relalign._runtime.results.folder import RUNS
+from relalign._runtime.results.stored import Result, StoredResults
+from relalign.relative import Method
+from relalign.study.controls import caveats
+
+
+def for_figure(
+    results: StoredResults, inputs: Mapping[str, Result], record: dict, with_settings: bool
+) -> tuple[list[str], list[str]]:
+    """The phrases for the corner, which describe the first input, and any warnings about the study's recordings."""
+    if not inputs:
+        return for_study(results) if with_settings else [], []
+    name, first = next(iter(inputs.items()))
+    made, phrases = results.basis_and_notes(name, record)
+    if not with_settings:
+        return phrases, []
+
+    table = first if isinstance(first, pd.DataFrame) else pd.DataFrame()
+    phrases += basis.describe(_with_its_own_size(made, table))
+    seeds = table.seed.nunique() if "seed" in table else results.wanted_grid().get("seeds", made["grid"]["seeds"])
+    phrases.append(counted(seeds, "seed"))
+    if name == "runs" and table.diverged.any():
+        phrases.append(f"{table.diverged.sum()} of {len(table)} final runs diverged (see Figure 7)")
+
+    warnings = []
+    if "seed" in table and "system" in table and RUNS in record["files"]:
+        runs = results.folder.table("runs", record)
+        warnings = caveats(runs[runs.system.isin(table.system)])
+    return phrases, warnings
+
+
+def for_study(results: StoredResults) -> list[str]:
+    origin = "published study" if results.folder.published else f"your study in {results.folder.root.name}/"
+    return [origin, *basis.describe(results.basis())]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def reference_name(method: Method, runs: pd.DataFrame | None, system: str) -> str:
+    """What stands for the true system, in words."""
+    delays = 0  # only the runs on a recording have any
+    if runs is not None and "delays" in runs:
+        delays = int(max(runs.delays[runs.system == system].dropna(), default=0))
+
+    reference = method.delayed(delays).reference
+    if callable(reference):
+        return "the edited reference"
+    if reference == "future":
+        return "the future window"
+    if reference == "state":
+        return "the observed state" if delays else "the true system"
+    return f"a delay embedding of {reference.removeprefix('delay:')} states"
+
+
+def _with_its_own_size(made: dict, table: pd.DataFrame) -> dict:
+    """Runs that record their own window and length, as the survey's do, are described by those."""
+    if "max_steps" not in table or table.empty:
+        return made
+    size = {"L": int(table.L.iloc[0]), "max_epochs": 1, "steps_per_epoch": int(table.max_steps.iloc[0])}
+    return made | {"settings": made["settings"] | size}

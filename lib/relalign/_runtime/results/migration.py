@@ -1,0 +1,210 @@
+"""All reading of the formats of earlier releases. What is opened comes out in today's form; no old file is rewritten.
+
+| format | its record | its tables | its runs |
+|---|---|---|---|
+| 1 | lists no files, and is missing if JupyterLab trained | lack some columns | hold no scaling or epochs |
+| 2 | has other hashes, and none of a result's code | lack some columns | as today |
+"""
+
+import json
+from pathlib import Path
+from urllib.parse import quote
+from zipfile import ZipFile, is_zipfile
+
+import numpy as np
+import pandas as pd
+
+from relalign.errors import InputError
+
+UNKNOWN = "unknown"  # in place of a hash that cannot be compared with today's; it is taken to match any
+WITHOUT_A_RECORD = (
+    "restore provenance.json from a backup, or copy the folder store/ into a new --out and run the study there, "
+    "which reuses its runs"
+)
+
+
+def upgrade_record(stored: dict | None, root: Path) -> dict:
+    """The content of a folder's provenance.json in today's format. `stored` is None if there is no such file."""
+    if stored is None or stored["format"] == 1:
+        stored = _record_from_format_1(stored or {}, root)
+    if stored["format"] == 2:
+        stored = _record_from_format_2(stored)
+    return stored
+
+
+def upgrade_table(name: str, table: pd.DataFrame, entry: dict) -> pd.DataFrame:
+    """A table with the columns that today's notebooks expect. `entry` is what the record says of it."""
+    if "format" not in entry:  # it was made by this release
+        return table
+    if name == "sweep" and "choices" not in table:
+        return table.assign(choices=[_choices_from_columns(row) for _, row in table.iterrows()])
+    if name == "alignment" and "untrained" not in table:
+        return table.assign(untrained=np.nan)
+    if name == "embeddings" and "trajectory" not in table:  # its points were separate windows
+        return table.assign(trajectory=np.nan)
+    if name == "anchor_pairs" and "derived_from" in entry:  # from the draws for a single pair of models
+        draws = table.groupby(["system", "a", "b", "K", "anchors", "seed", "profile"], as_index=False)
+        return draws.score.agg(score="mean", sd="std").assign(trained=True)
+    return table
+
+
+def _choices_from_columns(candidate: pd.Series) -> str:
+    types = {"width": int, "k": int} | dict.fromkeys(["dropout", "lr", "radius", "leak", "ridge"], float)
+    return json.dumps({name: kind(candidate[name]) for name, kind in types.items() if pd.notna(candidate.get(name))})
+
+
+# Format 2
+
+
+def _record_from_format_2(record: dict) -> dict:
+    parameters = record.get("parameters", {})
+    for basis in record["bases"].values():
+        definitions = basis["definitions"]
+        basis["definitions"] = {name: _comparable(value) for name, value in definitions.items()}
+        basis["scoring"]["method"] = _comparable(basis["scoring"]["method"])
+        if basis["labels"]["reference"] == "edited":
+            basis["scoring"]["reference"] = UNKNOWN
+        basis["labels"].setdefault("loss", "mse")
+        basis["lib"] = f"format 2: {basis.pop('library', UNKNOWN)}"
+        basis["grid"] = {name: parameters.get(name, []) for name in ("systems", "models")}
+        basis["grid"]["seeds"] = basis.pop("seeds")
+
+    files = record["files"]
+    for file, entry in files.items():
+        entry.setdefault("format", 2)
+        if file.startswith("notebooks/") and "tables/runs.csv" in files:
+            entry["inputs"] = ["tables/runs.csv"]
+        if "parts" in record and file.startswith("tables/") and not entry.get("whole"):
+            entry["merged"] = True
+    if "tables/anchors.csv" in files and "tables/anchor_pairs.csv" not in files:
+        derived = {"derived_from": "tables/anchors.csv", "inputs": ["tables/anchors.csv"]}
+        files["tables/anchor_pairs.csv"] = files["tables/anchors.csv"] | derived
+    if files:  # the working time was kept by notebook, and not by result
+        first_file = "tables/sweep.csv" if "tables/sweep.csv" in files else next(iter(files))
+        files[first_file]["seconds"] = record.get("wall_seconds", 0)
+    return record | {"format": 3}
+
+
+def _comparable(hash_or_default: str) -> str:
+    return "default" if hash_or_default == "default" else UNKNOWN
+
+
+# Format 1. Its record is turned into one of format 2, from the files that it could have made.
+
+TRAINING_TABLES = ["sweep", "runs", "history"]
+MAIN_TABLES = ["alignment", "embeddings", "trajectories", "anchors"]
+FURTHER_TABLES = [
+    "claims", "claim_parts", "matching", "chaotic_runs", "controls", "protocol", "metrics", "noise", "partial",
+    "input_length", "memory", "memory_lags", "memory_pairs", "disagreement", "disagreement_windows", "stitching",
+]  # fmt: skip
+TABLES_WITHOUT_INPUTS = ["systems", "calibration", "speed_compare", "speed_models", "speed_grid"]
+MAIN_FIGURES = [
+    "fig1_alignment", "fig2_alignment_and_error", "fig3_overview", "fig4_anchors", "fig5_training_paths",
+    "fig6_sweep", "fig7_test_errors", "fig8_logistic_map",
+]  # fmt: skip
+FURTHER_FIGURES = [
+    "claims", "controls", "protocol", "metrics", "calibration", "noise", "partial", "input_length", "memory",
+    "memory_heatmap", "disagreement", "stitching", "stitching_alignment", "speed",
+]  # fmt: skip
+NOTEBOOKS = [
+    "01_systems", "02_models", "03_training", "04_relative_embeddings", "05_alignment", "06_ablations", "07_figures",
+    "08_claims", "09_robustness", "10_stitching", "11_your_latents", "12_your_recordings", "13_speed",
+]  # fmt: skip
+PAPER_MODELS = [
+    "mlp", "koopman_mlp", "node_mlp", "gru", "ar_gru", "koopman_gru", "node_gru", "transformer",
+    "koopman_transformer", "node_transformer", "esn",
+]  # fmt: skip
+PAPER_SYSTEMS = [
+    "lorenz", "double_pendulum", "skew_product", "cylinder_wake", "limit_cycle", "hopf", "logistic_map",
+    "double_pendulum_chaotic",
+]  # fmt: skip
+
+
+def _record_from_format_1(record: dict, root: Path) -> dict:
+    record = record | {"format": 2, "bases": {}, "files": {}}
+    sweep, runs = root / "tables" / "sweep.csv", root / "tables" / "runs.csv"
+    was_trained_in_jupyter = sweep.exists() and (root / "store").is_dir()
+    was_only_redrawn = (root / "figures" / "fig1_alignment.pdf").exists() and not runs.exists()
+    if not ("profile" in record or was_trained_in_jupyter or was_only_redrawn):
+        return record
+    if sweep.exists() and "run" in pd.read_csv(sweep, nrows=0):  # a column that format 1 did not have
+        raise InputError(f"{root} has lost the record of what its results were made from; {WITHOUT_A_RECORD}")
+
+    unfinished = record.pop("training", False)
+    if runs.exists() and not unfinished:
+        record |= _settings_from_runs(pd.read_csv(runs, dtype=str, keep_default_na=False), record, root)
+    parameters = record.get("parameters", {})
+    record["changes"] = record.get("changes", {}) | {k: parameters[k] for k in ("systems", "models") if k in parameters}
+    record["bases"]["format 1"] = _basis_of_format_1(record.get("profile"), parameters) | {"unfinished": unfinished}
+    for file, inputs in _inputs_by_file(root).items():
+        if (root / file).exists():
+            entry = {"sha256": None, "basis": "format 1", "inputs": inputs, "commit": record.get("commit")}
+            record["files"][file] = entry | {"format": 1}
+    return record
+
+
+def _basis_of_format_1(profile: str | None, parameters: dict) -> dict:
+    """Nobody could edit the paper's systems, models, loss or method."""
+    definitions = {"loss": "default"}
+    definitions |= {f"system {name}": "default" for name in PAPER_SYSTEMS if name in parameters.get("systems", ())}
+    definitions |= {f"model {name}": "default" for name in PAPER_MODELS if name in parameters.get("models", ())}
+    listed_apart = ("systems", "models", "seeds", "plugins", "anchors")
+    return {
+        "settings": {"profile": profile} | {k: v for k, v in parameters.items() if k not in listed_apart},
+        "definitions": definitions,
+        "scoring": {"method": "default", "reference": "state", "anchors": parameters.get("anchors", UNKNOWN)},
+        "labels": {"method": "cosine", "reference": "state", "edited": []},
+        "seeds": parameters.get("seeds"),
+    }
+
+
+def _settings_from_runs(runs: pd.DataFrame, record: dict, root: Path) -> dict:
+    """The table of final runs overrules the record, which JupyterLab never updated."""
+    profile = runs.profile[0]
+    settings: dict[str, object] = {name: int(runs[name][0]) for name in ("L", "H", "batch")}
+    if record.get("profile") == profile and all(record["parameters"][k] == v for k, v in settings.items()):
+        return {}
+
+    systems = list(runs.system.unique())
+    settings |= {"systems": systems, "models": list(runs.model.unique()), "seeds": runs.seed.nunique()}
+    latents_path = root / "latents" / f"{quote(systems[0], safe='')}.npz"
+    if latents_path.exists():
+        with np.load(latents_path) as latents:
+            settings |= {"windows": len(latents["trial"]), "anchors": len(latents["anchors"])}
+    return {"profile": profile, "changes": settings, "parameters": settings}
+
+
+def _inputs_by_file(root: Path) -> dict[str, list[str]]:
+    """Every file that may be of the study, with the files that it may have been made from."""
+
+    def tables(names: list[str]) -> list[str]:
+        return [f"tables/{name}.csv" for name in names]
+
+    def figures(names: list[str]) -> list[str]:
+        return [f"figures/{name}.{suffix}" for name in names for suffix in ("png", "pdf")]
+
+    training = tables(TRAINING_TABLES) + [f"latents/{path.name}" for path in _saved_by_a_study(root, "latents/*.npz")]
+    users_tables = [path.stem for path in _saved_by_a_study(root, "tables/*.csv")]
+    users_figures = [path.stem for path in _saved_by_a_study(root, "figures/*.pdf")]
+    executed = [f"notebooks/{name}.ipynb" for name in NOTEBOOKS if not (root / "notebooks" / f"{name}.py").exists()]
+
+    inputs = dict.fromkeys(tables(users_tables + MAIN_TABLES + FURTHER_TABLES), training)
+    inputs |= dict.fromkeys(training, tables(["sweep"]))
+    inputs |= dict.fromkeys(tables(["sweep", *TABLES_WITHOUT_INPUTS]) + executed, [])
+    inputs |= dict.fromkeys(figures(users_figures + FURTHER_FIGURES), training + tables(FURTHER_TABLES))
+    inputs |= dict.fromkeys(figures(MAIN_FIGURES), training + tables(MAIN_TABLES))
+    return inputs
+
+
+def _saved_by_a_study(root: Path, pattern: str) -> list[Path]:
+    """Files of any name that a `Study` saved: its tables end in a column `profile`, and its PDFs carry no date."""
+
+    def is_ours(path: Path) -> bool:
+        if path.suffix == ".npz":
+            return is_zipfile(path) and {"format.npy", "trajectories.npy"} <= set(ZipFile(path).namelist())
+        content = path.read_bytes()
+        if path.suffix == ".csv":
+            return content.partition(b"\n")[0].endswith(b",profile")
+        return b"/Creator (Matplotlib" in content and b"/CreationDate" not in content
+
+    return sorted(filter(is_ours, root.glob(pattern)))
