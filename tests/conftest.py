@@ -28,7 +28,9 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
-    """The folder of `--profile smoke --all`, run once for all test processes."""
+    """The folder of `--profile smoke --all`, run once for all test processes. RELALIGN_SMOKE may name a finished one."""
+    if "RELALIGN_SMOKE" in os.environ:
+        return Path(os.environ["RELALIGN_SMOKE"])
     base = tmp_path_factory.getbasetemp()
     home = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "smoke"
     with FileLock(home.with_suffix(".lock")):
