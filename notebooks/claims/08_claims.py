@@ -51,12 +51,13 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
+from relalign.study.results import latents_file, table_file
+
 from relalign.errors import InputError
 from relalign.study import Study, plots
 from relalign.study.evidence import all_systems
 from relalign.study.measures import pair_table, recorded_chance
-from relalign.study.results import latents_file, table_file
-from relalign.study.variants import say
+from relalign.study.reporting import say
 from relalign.study.verdicts import ALIGNMENT, Part, draw_verdicts, judge, match_evidence, tally, verdicts, weigh
 
 study = Study(profile, out, changes)

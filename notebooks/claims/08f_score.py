@@ -60,7 +60,7 @@ from relalign.study import Study, plots
 from relalign.study.evidence import final_jobs
 from relalign.study.latents import Latents
 from relalign.study.measures import matchings
-from relalign.study.variants import say
+from relalign.study.reporting import say
 from relalign.systems import Dataset, in_batches, sample_windows
 
 study = Study(profile, out, changes)

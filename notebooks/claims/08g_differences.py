@@ -56,7 +56,7 @@ from relalign.study import Study, define, plots
 from relalign.study.evidence import final_jobs
 from relalign.study.forcing import FORCIBLE, twins
 from relalign.study.latents import Latents
-from relalign.study.variants import say
+from relalign.study.reporting import say
 from relalign.study.verdicts import FAILS, HOLDS, draw_verdicts, judge, verdicts, weigh
 from relalign.training import Job
 

@@ -67,8 +67,8 @@ from relalign.stats import mean_interval, probe, whiten
 from relalign.study import Study, define, plots, survey
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.measures import Evidence, chance_level, embeds_like_the_paper
+from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import ruled
-from relalign.study.variants import choose, diverged_note, say
 from relalign.study.verdicts import ALIGNMENT_GAP, Claim, Part, estimate, tally, verdicts
 from relalign.systems import Dataset, Windows, sample_windows
 from relalign.systems.catalogue import Flow, Unusable, select_flows
@@ -119,7 +119,7 @@ def candidates(model: str) -> list[dict]:
     return [first, *(others[i] for i in sorted(np.random.default_rng(0).permutation(len(others))[: count - 1]))]
 
 
-_, names = choose(study, None, models)
+_, names = study.subset(None, models)
 if running := survey.must_run(study, "survey", changes):
     s, size = study.settings, survey.sizes(study)
     flows = [name for name in select_flows(s.flows) if name not in (*TUNING, "HyperLu")]

@@ -49,8 +49,8 @@ from numpy import ndarray as Array
 import relalign as ra
 from relalign.grid import Run
 from relalign.study import Study, plots, survey
+from relalign.study.reporting import say
 from relalign.study.survey import STEPS, ruled
-from relalign.study.variants import say
 from relalign.study.verdicts import Part
 from relalign.systems import Dataset, sample_windows
 from relalign.systems.catalogue import Flow, Unusable, separate

@@ -3,7 +3,6 @@
 A result is a mean over seeds, geometric for errors. Diverged runs keep their rows and enter no mean.
 """
 
-import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
@@ -17,9 +16,10 @@ from torch import Tensor
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Scorer
-from relalign.stats import interval_text, mean_interval, ridge_predict, verdict
+from relalign.stats import mean_interval, ridge_predict
 from relalign.study import plots
 from relalign.study.controls import persistence_mse
+from relalign.study.reporting import blank_diverged
 from relalign.study.study import Study
 from relalign.systems import Dataset, Windows, in_batches, sample_windows
 from relalign.training import Job
@@ -89,16 +89,6 @@ def score_runs(runs: list[Run], clean: Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def converged(table: pd.DataFrame, x: str = "") -> pd.DataFrame:
-    """The same rows, with the scores of diverged runs blanked. The column `x` is no score."""
-    scores = table.select_dtypes("float").columns.difference([x])
-    return table.assign(**{column: table[column].mask(table.diverged) for column in scores})
-
-
-def diverged_note(table: pd.DataFrame, what: str = "runs here diverged") -> str:
-    return f"{int(table.diverged.sum())} of {len(table)} {what}"
-
-
 def draw_means(
     ax: Any, x: Any, values: pd.Series, model: str | None, log: bool = False, band: bool = False, **style: Any
 ) -> None:
@@ -123,7 +113,7 @@ def name_ticks(axis: Any, names: Sequence[str]) -> None:
 
 def draw_scores(error: Any, alignment: Any, rows: pd.DataFrame, x: str, reference: str, dodge: float = 0) -> list:
     """The rows of `score_runs` against their column `x`, on two axes. Returns the legend's keys for the controls."""
-    for i, (model, own) in enumerate(converged(rows, x).groupby("model", sort=False)):
+    for i, (model, own) in enumerate(blank_diverged(rows, x).groupby("model", sort=False)):
         at, colour = own[x] + dodge * ((i + 0.5) / rows.model.nunique() - 0.5), plots.colour(model)
         draw_means(error, at, own.test_mse, model, log=True)
         draw_means(alignment, at, own.alignment_true, model)
@@ -153,36 +143,3 @@ def draw_sweep(table: pd.DataFrame, x: str, xlabel: str, reference: str) -> Any:
             ax.set(xlabel=xlabel, title=plots.label(system))
     plots.model_legend(fig, table.model.unique(), keys, ncols=5)
     return fig
-
-
-def say(*sentences: str) -> None:
-    """Print one paragraph of a conclusion."""
-    print(textwrap.fill(" ".join(sentences), 110, subsequent_indent="    "))
-
-
-def report_sweep(table: pd.DataFrame, x: str, start: float = -np.inf) -> None:
-    """What changes between the outermost levels of `x` that trained, from `start` on; where controls are beaten."""
-
-    def where(gain: pd.DataFrame) -> str:
-        found = pd.Series([f"{level:g}" for level in gain]).groupby([*map(verdict, gain.T.to_numpy())], sort=False)
-        return " and ".join(f"{word} at {', '.join(at) if len(found) > 1 else 'every level'}" for word, at in found)
-
-    for system, runs in converged(table, x).groupby("system", sort=False):
-        say(f"{plots.label(system)}: {diverged_note(runs)}.")
-        for model, rows in runs.groupby("model", sort=False):
-            wide = rows.pivot(index="seed", columns=x)
-            error, alignment, change = np.log(wide.test_mse), wide.alignment_true, []
-            if len(scored := error.columns[error.notna().any() & (error.columns >= start)]) > 1:
-                first, last = scored[[0, -1]]
-                ratio, shift = error[last] - error[first], alignment[last] - alignment[first]
-                change = [
-                    f"From {x} = {first:g} to {last:g} its error is multiplied by {interval_text(ratio, log=True)}",
-                    f"({verdict(ratio)}), and its alignment changes by {interval_text(shift)} ({verdict(shift)}).",
-                ]
-            say(
-                f"- {plots.label(model)}.",
-                *change,
-                f"Against persistence its error is {where(error - np.log(wide.persistence_mse))};",
-                f"against the linear forecast, {where(error - np.log(wide.linear_mse))}.",
-                f"Against its untrained self its alignment is {where(alignment - wide.alignment_untrained)}.",
-            )
