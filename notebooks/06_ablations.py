@@ -48,7 +48,7 @@ from torch import Tensor
 import relalign as ra
 from relalign.relative import PAPER_METHOD, Scorer, alignment, zscore
 from relalign.study import Study, plots
-from relalign.study.measures import describer
+from relalign.study.claims import anchor_embedder
 
 study = Study(profile, out, changes)
 print(study)
@@ -143,7 +143,7 @@ ablation.pivot_table(index="K", columns="anchors", values="score", aggfunc=["mea
 # %%
 def ablate_all(spaces: dict[str, np.ndarray], disjoint: bool, draws: int = 30) -> pd.DataFrame:
     """For each pair and m, the mean and the deviation of the draws."""
-    rng, rows, described = np.random.default_rng(0), [], describer(list(spaces.values()), scorer)
+    rng, rows, described = np.random.default_rng(0), [], anchor_embedder(list(spaces.values()), scorer)
     for m in [m for m in COUNTS if m <= N]:
         scores = {"shared": [], "disjoint": []}
         for order in (rng.permutation(N) for _ in range(draws if m < 500 else 5)):  # large draws hardly differ

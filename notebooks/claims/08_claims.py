@@ -55,10 +55,20 @@ from relalign.study.results import latents_file, table_file
 
 from relalign.errors import InputError
 from relalign.study import Study, plots
-from relalign.study.evidence import all_systems
-from relalign.study.measures import pair_table, recorded_chance
+from relalign.study.claims import (
+    ALIGNMENT,
+    Part,
+    draw_verdicts,
+    judge,
+    match_evidence,
+    pair_table,
+    recorded_chance,
+    tally,
+    verdicts,
+    weigh,
+)
+from relalign.study.final_runs import all_systems
 from relalign.study.reporting import say
-from relalign.study.verdicts import ALIGNMENT, Part, draw_verdicts, judge, match_evidence, tally, verdicts, weigh
 
 study = Study(profile, out, changes)
 print(study)
@@ -110,8 +120,7 @@ from scipy.special import digamma, polygamma
 
 from relalign.models import family
 from relalign.study import define
-from relalign.study.measures import Evidence
-from relalign.study.verdicts import ALIGNMENT, ALIGNMENT_GAP, Claim, Estimate, Part
+from relalign.study.claims import ALIGNMENT, ALIGNMENT_GAP, Claim, Estimate, Evidence, Part
 from relalign.systems.registry import CHAOTIC, PENDULUM
 
 GRADIENT, LOGISTIC = ("mlp", "gru", "transformer"), "logistic_map"

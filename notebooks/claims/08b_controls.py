@@ -53,7 +53,7 @@ from relalign._runtime.engine.workers import one_thread
 from relalign.relative import Scorer
 from relalign.stats import probe
 from relalign.study import Study, plots
-from relalign.study.evidence import all_systems
+from relalign.study.final_runs import all_systems
 from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)

@@ -54,7 +54,7 @@ from relalign.models import PAPER_MODELS, Config, build, family
 from relalign.relative import PAPER_METHOD, Scorer
 from relalign.stats import interval_text, probe, verdict
 from relalign.study import Study, plots
-from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs
+from relalign.study.final_runs import CHAOTIC, PENDULUM, all_systems, final_jobs
 from relalign.study.forcing import Forced, forced_mse, twins
 from relalign.study.latents import Latents
 from relalign.systems import in_batches, sample_windows

@@ -46,7 +46,7 @@ import numpy as np
 import pandas as pd
 
 from relalign.study import Study, plots
-from relalign.study.evidence import all_systems
+from relalign.study.final_runs import all_systems
 from relalign.study.latents import ByRun
 from relalign.toolkit.similarity.comparison import point_scores
 from relalign.toolkit.similarity.metrics import METRICS

@@ -57,9 +57,9 @@ from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Scorer, reference, zscore
 from relalign.stats import Ridge, whiten
 from relalign.study import Study, plots
-from relalign.study.evidence import final_jobs
+from relalign.study.claims import matchings
+from relalign.study.final_runs import final_jobs
 from relalign.study.latents import Latents
-from relalign.study.measures import matchings
 from relalign.study.reporting import say
 from relalign.systems import Dataset, in_batches, sample_windows
 

@@ -53,11 +53,11 @@ import relalign as ra
 from relalign.grid import Run
 from relalign.models import Config
 from relalign.study import Study, define, plots
-from relalign.study.evidence import final_jobs
+from relalign.study.claims import FAILS, HOLDS, draw_verdicts, judge, verdicts, weigh
+from relalign.study.final_runs import final_jobs
 from relalign.study.forcing import FORCIBLE, twins
 from relalign.study.latents import Latents
 from relalign.study.reporting import say
-from relalign.study.verdicts import FAILS, HOLDS, draw_verdicts, judge, verdicts, weigh
 from relalign.training import Job
 
 study = Study(profile, out, changes)

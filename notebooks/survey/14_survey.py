@@ -65,11 +65,20 @@ from relalign.grid import Run
 from relalign.relative import Method, Scorer
 from relalign.stats import mean_interval, probe, whiten
 from relalign.study import Study, define, plots, survey
+from relalign.study.claims import (
+    ALIGNMENT_GAP,
+    Claim,
+    Evidence,
+    Part,
+    chance_level,
+    embeds_like_the_paper,
+    estimate,
+    tally,
+    verdicts,
+)
 from relalign.study.controls import linear_mse, persistence_mse
-from relalign.study.measures import Evidence, chance_level, embeds_like_the_paper
 from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import ruled
-from relalign.study.verdicts import ALIGNMENT_GAP, Claim, Part, estimate, tally, verdicts
 from relalign.systems import Dataset, Windows, sample_windows
 from relalign.systems.catalogue import Flow, Unusable, select_flows
 

@@ -49,9 +49,9 @@ from numpy import ndarray as Array
 import relalign as ra
 from relalign.grid import Run
 from relalign.study import Study, plots, survey
+from relalign.study.claims import Part
 from relalign.study.reporting import say
 from relalign.study.survey import STEPS, ruled
-from relalign.study.verdicts import Part
 from relalign.systems import Dataset, sample_windows
 from relalign.systems.catalogue import Flow, Unusable, separate
 

@@ -51,9 +51,9 @@ from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.stats import mean_interval, soft_whiten
 from relalign.study import Study, survey
+from relalign.study.claims import FAILS, HOLDS, UNDECIDED, Part
 from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import ruled
-from relalign.study.verdicts import FAILS, HOLDS, UNDECIDED, Part
 from relalign.systems import Dataset
 from relalign.training import Job, through_latent
 

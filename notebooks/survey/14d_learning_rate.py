@@ -50,10 +50,9 @@ from relalign.grid import Run
 from relalign.relative import Method, Scorer
 from relalign.stats import mean_interval
 from relalign.study import Study, survey
-from relalign.study.measures import chance_level
+from relalign.study.claims import ALIGNMENT_GAP, Part, chance_level
 from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import ruled
-from relalign.study.verdicts import ALIGNMENT_GAP, Part
 from relalign.systems import Dataset, sample_windows
 from relalign.training import Job
 

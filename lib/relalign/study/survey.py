@@ -12,9 +12,8 @@ from relalign._runtime.engine.workers import one_thread
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Method
-from relalign.study.measures import recorded_chance
+from relalign.study.claims import Part, recorded_chance
 from relalign.study.study import Study
-from relalign.study.verdicts import Part
 from relalign.systems import Dataset, make_dataset
 from relalign.systems.catalogue import Flow, Unusable, flow_names
 from relalign.training import Job

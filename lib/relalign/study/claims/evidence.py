@@ -145,7 +145,7 @@ def matchings(spaces: list[np.ndarray], scorer: Scorer) -> list[dict[str, float]
     return scores
 
 
-def describer(spaces: list[np.ndarray], scorer: Scorer) -> Callable[[np.ndarray], Tensor]:
+def anchor_embedder(spaces: list[np.ndarray], scorer: Scorer) -> Callable[[np.ndarray], Tensor]:
     """A function from anchors to (spaces, windows, m): Appendix C's embeddings of up to MOST of the windows."""
     everything = np.arange(len(spaces[0]))
 
@@ -165,7 +165,7 @@ def anchor_effects(
 
     Also the score with disjoint anchors, and that with shared ones after one space's windows were exchanged.
     """
-    N, rng, described = len(spaces[0]), np.random.default_rng(seed), describer(spaces, scorer)
+    N, rng, described = len(spaces[0]), np.random.default_rng(seed), anchor_embedder(spaces, scorer)
     orders, m = [rng.permutation(N) for _ in range(draws)], min(len(scorer.anchors), N // 2)
     limit = alignment(every := described(np.arange(N)), every).numpy()
     few = np.array([alignment(r := described(order[:16]), r).numpy() for order in orders])

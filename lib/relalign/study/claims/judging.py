@@ -21,7 +21,7 @@ from relalign.relative import Method, Scorer
 from relalign.stats import half_width
 from relalign.study import plots
 from relalign.study.latents import Latents
-from relalign.study.measures import Evidence, chance_level, gather, random_half
+from relalign.study.claims.evidence import Evidence, chance_level, gather, random_half
 from relalign.systems.registry import BUILT_IN, PAPER_SYSTEMS
 
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided"
