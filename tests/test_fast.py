@@ -90,7 +90,7 @@ def assert_agree(model, textbook, loss=mse, B=5, L=5, H=4, d=3):
 
 def test_the_pins_are_those_of_the_textbook_code():
     """After an edit on purpose, make the fast path compute the same, and then copy the new value to `pins.PINS`."""
-    ours = {cls for cls in [*guard.INSIDE, Block, Forecaster] if cls not in (nn.GRU, nn.Linear)}
+    ours = {cls for cls in [*guard.TEXTBOOK_LAYERS, Block, Forecaster] if cls not in (nn.GRU, nn.Linear)}
     assert ours == set(pins.CLASSES)
     now = {name: fingerprint(code) for name, code in pins.pinned_code().items()}
     assert now == pins.PINS, f"new values: {dict(now.items() - pins.PINS.items())}"

@@ -13,7 +13,7 @@ from relalign.training import Job, Trainer
 _SOURCES = {path.stem: path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))}
 _NOT_ON = {
     "cpu": ("cuda", "cuda_graphs", "cuda_lane", "cuda_rehearsal", "cuda_settings", "launches"),
-    "cuda": ("adam", "blocks", "cpu", "lanes", "loops", "products", "replay", "simd", "step"),
+    "cuda": ("adam", "blocks", "cpu", "gru", "lanes", "loops", "products", "replay", "simd", "step", "tape"),
 }
 
 

@@ -1,213 +1,245 @@
-"""Fast paths for the CPU: each part is written again in operations on lanes, as one node of torch's autograd."""
+"""The fast paths for the CPU: each textbook part's `forward`, written again in operations on lanes.
 
-from collections.abc import Callable
+docs/kernels.md follows one of them from the textbook code to its gradient. Shape comments leave out the lanes.
+"""
+
 from functools import partial
-from typing import Any
+from types import NotImplementedType
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from relalign._runtime.fast import blocks, lanes, loops, products
-from relalign._runtime.fast.guard import HEADS, ODE_STEPS, Paths, first_order, step_aside
-from relalign._runtime.fast.lanes import Array, Result, pack, unpack, zeros
-from relalign._runtime.fast.replay import computed
-from relalign._runtime.notices import held_back
+from relalign._runtime.fast import blocks, gru, lanes, loops, products
+from relalign._runtime.fast.guard import HEADS, ODE_STEPS, Paths
+from relalign._runtime.fast.lanes import Array, empty, pack, unpack, zeros
+from relalign._runtime.fast.tape import KernelForward, Tape, TapeFunction, main_result
 from relalign.models.esn import ESN
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
 from relalign.models.transformer import CausalTransformer, TransformerEncoder
 
-KernelForward = Callable[..., Array]  # (tape, module, input) -> result
 # The textbook lays out their (B, T, k) results step by step in memory. `.view` and dropout masks depend on that.
 TIME_FIRST = (NeuralODE, nn.GRU)
 
 
-class Tape:
-    """Runs operations on arrays and parameters, and in training keeps their pullbacks."""
-
-    def __init__(self, training: bool) -> None:
-        self.training = training
-        self.steps: list[tuple] = []
-
-    def __call__(self, op: Callable[..., Result], *inputs: Any) -> Array:
-        y, pullback = op(*(x.detach().contiguous().numpy() if type(x) is nn.Parameter else x for x in inputs))
-        if self.training:
-            self.steps.append((y, inputs, pullback))
-        return y
-
-    def linear(self, layer: Any, x: Array) -> Array:
-        return self(products.linear, x, layer.weight, layer.bias)
-
-    def norm(self, layer: Any, x: Array) -> Array:
-        return self(blocks.layer_norm, x, layer.weight, layer.bias, layer.eps)
-
-    def gru(self, cell: Any, h: Array, x: Array, last: int, readout: Any = None) -> Array:
-        V, W, a, b = cell._parameters.values()
-        R, c = (readout.weight, readout.bias) if readout else (np.empty((0, h.shape[2]), "f"), np.empty(0, "f"))
-        constant = not readout and not (x is self.x and self.wants_dx)
-        return self(loops.gru, h, x, V, a, W, b, R, c, last, self.training, constant)
-
-    def start(self, x: Tensor) -> Array:
-        """Lay out the input in lanes, and give that array."""
-        self.x, self.wants_dx = pack(x), x.requires_grad
-        return self.x
-
-    @np.errstate(all="ignore")  # as in torch, a run diverges without warnings
-    def run(self, path: KernelForward, m: nn.Module, x: Tensor, ndim: int) -> Tensor:
-        y = unpack(path(self, m, self.start(x)), len(x))
-        return y if ndim == 3 else y.squeeze_(1)
-
-    @np.errstate(all="ignore")
-    def gradients(self, d_result: Array) -> dict[int, Array]:
-        """The gradient of every input and parameter, by its id."""
-        found = {id(self.steps[-1][0]): d_result}
-        for y, inputs, pullback in reversed(self.steps):
-            for x, d in zip(map(id, inputs), pullback(found.pop(id(y))), strict=False):
-                found[x] = summed(found[x], d) if x in found else d
-        return found
+def koopman(tape: Tape, module: Koopman, z: Array) -> Array:
+    """(G, 1, k) -> (G, H, k)."""
+    return tape(loops.koopman, z, module.A, H=module.H)
 
 
-def summed(a: Array, b: Array) -> Array:
-    return lanes.add(a, b)[0] if a.ndim == 4 else computed(np.add, a, b)
+def neural_ode(tape: Tape, module: NeuralODE, z: Array) -> Array:
+    """(G, 1, k) -> (G, H, k). The ten steps and the interpolation between them are one Runge-Kutta method."""
+    first, _, last = module.field
+    output_weights = module.hermite @ SLOPE_WEIGHTS  # (H, stages)
+    tableau = np.concatenate([STAGE_WEIGHTS.numpy(), output_weights.numpy()])
+    return tape(loops.runge_kutta, z, first.weight, first.bias, last.weight, last.bias, tableau=tableau)
 
 
-def neural_ode(run: Tape, m: Any, z: Array) -> Array:
-    inner, _, outer = m.field
-    C = np.concatenate([STAGES, (m.hermite @ SLOPES).numpy()])
-    return run(loops.runge_kutta, z, inner.weight, inner.bias, outer.weight, outer.bias, C)
+def classical_runge_kutta(steps: int) -> tuple[Tensor, Tensor]:
+    """`NeuralODE.fixed_steps` as weights of the slopes at its stages: four in each step, and one at the very end.
+
+    The first result, (stages, stages), gives the point of each stage, less the start. The second, (2 steps + 1,
+    stages), gives the slopes that `hermite_weights` interpolates: each step's mean, and then the slope at each node.
+    """
+    stages = 4 * steps + 1
+    points = torch.zeros(stages, stages)
+    mean_slopes = torch.zeros(steps, stages)
+    for step in range(steps):
+        k1, k2, k3, k4 = range(4 * step, 4 * step + 4)
+        points[k2, k1] = 0.5 / steps
+        points[k3, k2] = 0.5 / steps
+        points[k4, k3] = 1 / steps
+        mean_slopes[step, [k1, k2, k3, k4]] = torch.tensor([1, 2, 2, 1]) / 6
+        points[k4 + 1 :] += mean_slopes[step] / steps  # every later stage starts from the end of this step
+    node_slopes = torch.eye(stages)[::4]
+    return points.float(), torch.cat([mean_slopes, node_slopes]).float()
 
 
-def butcher(steps: int) -> tuple[Array, Tensor]:
-    """RK4's steps as one method of 4 steps + 1 stages; and, from the stages' slopes, what `hermite` weighs."""
-    stages, means = torch.zeros(4 * steps + 1, 4 * steps + 1), torch.zeros(steps, 4 * steps + 1)
-    for i in range(steps):
-        means[i, 4 * i : 4 * i + 4] = torch.tensor([1, 2, 2, 1]) / 6
-        stages[4 * i + 1 : 4 * i + 4, 4 * i : 4 * i + 3] = torch.tensor([0.5, 0.5, 1]).diag() / steps
-        stages[4 * i + 4 :] += means[i] / steps
-    return stages.float().numpy(), torch.cat([means, torch.eye(4 * steps + 1)[::4]]).float()
+STAGE_WEIGHTS, SLOPE_WEIGHTS = classical_runge_kutta(ODE_STEPS)
 
 
-STAGES, SLOPES = butcher(ODE_STEPS)
-
-
-def gru_from_rest(run: Tape, gru: Any, x: Array, last: int = 0) -> Array:
-    return run.gru(gru, zeros(len(x), 1, gru.hidden_size), x, last or x.shape[1])
-
-
-def gru_decoder(run: Tape, m: Any, path: Array) -> Array:
-    h = run.linear(m.start, run(lanes.select, path, 0))
-    return run.linear(m.readout, run.gru(m.cell, h, path, path.shape[1], m.readout))
-
-
-def transformer(run: Tape, m: Any, x: Array, last_only: bool = False) -> Array:
-    if x.shape[1] == 1:
-        x = run(lanes.repeat, x, len(m.position))
-    x = run(products.linear, x, m.embed.weight, m.embed.bias, m.position)
-    for depth, block in enumerate(m.blocks, 1):
-        h, kv = run.norm(block.norm, x), block.key_value
-        if last_only and depth == len(m.blocks):
-            x = run(lanes.select, x, -1)
-            q = run.linear(block.query, run.norm(block.norm, x))
-            attended = run(blocks.one_query, q, h, kv.weight, kv.bias, HEADS)
-        else:
-            q = run.linear(block.query, h)
-            attended = run(blocks.attention, q, run.linear(kv, h), HEADS, q.shape[2] // HEADS, True)
-        x = run(lanes.add, x, run.linear(block.mix, attended))
-        norm, up, _, down = block.mlp
-        x = run(lanes.add, x, run.linear(down, run(blocks.gelu, run.linear(up, run.norm(norm, x)), run.training)))
-    return run.linear(m.project, x)
-
-
-class Part(torch.autograd.Function):
-    """A backward pass that kernels cannot serve, such as one towards second derivatives, goes through the textbook."""
-
-    @staticmethod
-    def forward(ctx: Any, path: KernelForward, m: nn.Module, ndim: int, x: Tensor, *weights: Tensor) -> Tensor:
-        ctx.tape, ctx.m, ctx.ids = Tape(training=True), m, list(map(id, weights))
-        ctx.save_for_backward(x, *weights)
-        return ctx.tape.run(path, m, x, ndim)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x = (inputs := ctx.saved_tensors)[0]
-        if not first_order(dy):
-            return None, None, None, *textbook_gradients(ctx.m, inputs, dy)
-        found = ctx.tape.gradients(pack(dy))
-        dx = unpack(found[id(ctx.tape.x)], len(x)).view(x.shape) if x.requires_grad else None
-        return None, None, None, dx, *(torch.from_numpy(found[i]) for i in ctx.ids)
-
-
-def states_of(result: Any) -> Tensor:
-    return result[0] if isinstance(result, tuple) else result  # nn.GRU also returns the last one
-
-
-def textbook_gradients(m: nn.Module, inputs: tuple[Tensor, ...], dy: Tensor) -> list[Tensor | None]:
-    """With respect to views of x and the weights, since x may itself depend on these weights."""
-    again = torch.is_grad_enabled()
-    step_aside(f"the gradient of {type(m).__name__}", "it is differentiated again or vectorised")
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), held_back():
-        x, *weights = views = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in inputs]
-        y = torch.func.functional_call(m, dict(zip(dict(m.named_parameters()), weights, strict=True)), x)
-        return list(torch.autograd.grad(states_of(y), views, dy, create_graph=again))
-
-
-def serve(path: KernelForward, axes: tuple[int, ...], m: Any, x: Tensor, *more: Any, **options: Any) -> Any:
-    """Kernels check no sizes, so the textbook sees each new shape first, and raises its error if it does not fit."""
-    if more or options or x.ndim not in axes or x.dtype is not torch.float32:
-        return NotImplemented
-    if x.shape[1:] not in (tried := m.forward.tried):
-        with torch.no_grad():
-            tried[x.shape[1:]] = states_of(type(m).forward(m, x[:1])).ndim
-    if torch.is_grad_enabled():
-        y = Part.apply(path, m, tried[x.shape[1:]], x, *m.forward.weights)
+def run_gru(
+    tape: Tape, cell: nn.Module, start: Array, inputs: Array, keep: int, readout: nn.Module | None = None
+) -> Array:
+    """The last `keep` states of an `nn.GRU` or `nn.GRUCell` that reads the inputs, and `readout(state)` if given."""
+    W_x, W_h, b_x, b_h = cell._parameters.values()
+    W_out: object
+    b_out: object
+    if readout is None:
+        k = start.shape[2]
+        W_out, b_out = np.empty((0, k), np.float32), np.empty(0, np.float32)
+        wants_d_inputs = inputs is tape.x and tape.wants_dx  # as a rule they are data, and a product can be saved
     else:
-        y = Tape(training=False).run(path, m, x, tried[x.shape[1:]])
-    if type(m) in TIME_FIRST:
-        return y.transpose(0, 1).contiguous().transpose(0, 1)
+        W_out, b_out = readout.weight, readout.bias
+        wants_d_inputs = True
+    weights = W_x, b_x, W_h, b_h, W_out, b_out
+    return tape(gru.gru, start, inputs, *weights, keep=keep, training=tape.training, wants_d_inputs=wants_d_inputs)
+
+
+def torch_gru(tape: Tape, module: nn.GRU, x: Array) -> Array:
+    """(G, T, features) -> (G, T, k)."""
+    G, T, _, _ = x.shape
+    return run_gru(tape, module, zeros(G, 1, module.hidden_size), x, keep=T)
+
+
+def gru_encoder(tape: Tape, module: GRUEncoder, past: Array) -> Array:
+    """(G, L, d) -> (G, 1, k)."""
+    start = zeros(len(past), 1, module.gru.hidden_size)
+    return run_gru(tape, module.gru, start, past, keep=1)
+
+
+def latent_gru(tape: Tape, module: LatentGRU, z: Array) -> Array:
+    """(G, 1, k) -> (G, H, k)."""
+    no_input = zeros(len(z), module.H, 1)
+    return run_gru(tape, module.cell, z, no_input, keep=module.H)
+
+
+def autoregressive_gru(tape: Tape, module: AutoregressiveGRU, z: Array) -> Array:
+    """(G, 1, k) -> (G, H, k)."""
+    no_features = zeros(len(z), module.H, 0)  # it reads nothing but its own output
+    return run_gru(tape, module.cell, z, no_features, keep=module.H, readout=module.readout)
+
+
+def gru_decoder(tape: Tape, module: GRUDecoder, path: Array) -> Array:
+    """(G, H, k) -> (G, H, d)."""
+    first_latent = tape(lanes.select, path, t=0)
+    start = tape.linear(module.start, first_latent)
+    hidden = run_gru(tape, module.cell, start, path, keep=path.shape[1], readout=module.readout)
+    return tape.linear(module.readout, hidden)
+
+
+def transformer(tape: Tape, module: CausalTransformer, x: Array, last_only: bool = False) -> Array:
+    """(G, T or 1, inputs) -> (G, T, outputs), or with `last_only` the last position alone: (G, 1, outputs)."""
+    if x.shape[1] == 1:
+        x = tape(lanes.repeat, x, T=len(module.position))
+    x = tape(products.embed, x, module.embed.weight, module.embed.bias, module.position)
+    for block in module.blocks:
+        if last_only and block is module.blocks[-1]:
+            x = attend_from_last_token(tape, block, x)
+        else:
+            x = attend(tape, block, x)
+        x = feed_forward(tape, block, x)
+    return tape.linear(module.project, x)
+
+
+def attend(tape: Tape, block: Any, x: Array) -> Array:
+    """The first half of a `Block`, x + attention(norm(x)): (G, T, width) -> (G, T, width)."""
+    normed = tape.norm(block.norm, x)
+    queries = tape.linear(block.query, normed)
+    keys_values = tape.linear(block.key_value, normed)
+    head_size = queries.shape[2] // HEADS
+    attended = tape(blocks.attention, queries, keys_values, heads=HEADS, scale=head_size**-0.5, causal=True)
+    return tape(lanes.add, x, tape.linear(block.mix, attended))
+
+
+def attend_from_last_token(tape: Tape, block: Any, x: Array) -> Array:
+    """The same for the last token alone, which is all that an encoder needs of its last block: -> (G, 1, width)."""
+    normed = tape.norm(block.norm, x)
+    last = tape(lanes.select, x, t=-1)
+    query = tape.linear(block.query, tape.norm(block.norm, last))
+    attended = tape(blocks.one_query, query, normed, block.key_value.weight, block.key_value.bias, heads=HEADS)
+    return tape(lanes.add, last, tape.linear(block.mix, attended))
+
+
+def feed_forward(tape: Tape, block: Any, x: Array) -> Array:
+    """The second half of a `Block`, x + mlp(x)."""
+    norm, widen, _, narrow = block.mlp
+    hidden = tape.linear(widen, tape.norm(norm, x))
+    hidden = tape(blocks.gelu, hidden, training=tape.training)
+    return tape(lanes.add, x, tape.linear(narrow, hidden))
+
+
+def transformer_encoder(tape: Tape, module: TransformerEncoder, past: Array) -> Array:
+    """(G, L, d) -> (G, 1, k)."""
+    return transformer(tape, module.net, past, last_only=True)
+
+
+class KernelPart(NamedTuple):
+    """How the kernels compute one class of textbook part."""
+
+    forward: KernelForward
+    input_ndims: tuple[int, ...]  # 2 for a latent (B, k), and 3 for a sequence (B, T, features)
+
+
+PARTS: dict[type, KernelPart] = {
+    Koopman: KernelPart(koopman, (2,)),
+    NeuralODE: KernelPart(neural_ode, (2,)),
+    GRUEncoder: KernelPart(gru_encoder, (3,)),
+    LatentGRU: KernelPart(latent_gru, (2,)),
+    AutoregressiveGRU: KernelPart(autoregressive_gru, (2,)),
+    GRUDecoder: KernelPart(gru_decoder, (3,)),
+    CausalTransformer: KernelPart(transformer, (2, 3)),
+    TransformerEncoder: KernelPart(transformer_encoder, (3,)),
+}
+
+
+def serve(part: KernelPart, module: Any, x: Tensor, *more: object, **options: object) -> Tensor | NotImplementedType:
+    """What `module(x)` gives, by the kernels. NotImplemented hands the call back to the textbook code."""
+    if more or options or x.ndim not in part.input_ndims or x.dtype is not torch.float32:
+        return NotImplemented
+    stand_in = module.forward  # see `guard.StandIn`
+
+    # Kernels check no sizes. So the textbook sees one window of each new shape, and raises its error if that is wrong.
+    window_shape = x.shape[1:]
+    if window_shape not in stand_in.result_ndims:
+        with torch.no_grad():
+            textbook_result = type(module).forward(module, x[:1])
+        stand_in.result_ndims[window_shape] = main_result(textbook_result).ndim
+    result_ndim = stand_in.result_ndims[window_shape]
+
+    if torch.is_grad_enabled():
+        y = TapeFunction.apply(part.forward, module, result_ndim, x, *stand_in.weights)
+    else:
+        y = Tape(training=False).run(part.forward, module, x, result_ndim)
+    if type(module) in TIME_FIRST:
+        y = y.transpose(0, 1).contiguous().transpose(0, 1)
     return y
 
 
-def plain_gru(m: nn.GRU, *args: Any, **options: Any) -> Any:
-    states = serve(gru_from_rest, (3,), m, *args, **options)
-    return states if states is NotImplemented else (states, states[None, :, -1].clone())
-
-
-def esn_states(m: Any, x: Tensor, skip: int = 0) -> Any:  # (B, T, d) -> (B, T - skip, k)
-    if x.shape[2:] != m.W_in.shape[1:] or not 0 <= skip < x.shape[1] or not esn_fits(m, x):
+def serve_torch_gru(module: nn.GRU, *arguments: Any, **options: Any) -> tuple[Tensor, Tensor] | NotImplementedType:
+    """For an `nn.GRU` in a user's model. It returns all its states (B, T, k), and the last one again as (1, B, k)."""
+    states = serve(KernelPart(torch_gru, (3,)), module, *arguments, **options)
+    if states is NotImplemented:
         return NotImplemented
+    return states, states[None, :, -1].clone()
+
+
+def esn_states(esn: ESN, x: Tensor, skip: int = 0) -> Tensor | NotImplementedType:
+    """`ESN.states`: (B, T, d) -> (B, T - skip, k)."""
+    if x.shape[2:] != (esn.config.d,) or not 0 <= skip < x.shape[1] or not esn_kernel_applies(esn, x):
+        return NotImplemented
+    B, T, _ = x.shape
     inputs = pack(x.double())
-    return unpack(loops.reservoir(m, zeros(len(inputs), 1, m.config.k, dtype=float), inputs, x.shape[1] - skip), len(x))
+    start = zeros(len(inputs), 1, esn.config.k, dtype=np.float64)
+    states = loops.reservoir(esn, start, inputs, keep=T - skip)
+    return unpack(states, B)
 
 
-def esn_decode(m: Any, r: Tensor) -> Any:  # (B, k) -> (B, H, d)
-    if r.shape[1:] != (m.config.k,) or not esn_fits(m, r):
+def esn_decode(esn: ESN, r: Tensor) -> Tensor | NotImplementedType:
+    """`ESN.decode`: (B, k) -> (B, H, d)."""
+    if r.shape[1:] != (esn.config.k,) or not esn_kernel_applies(esn, r):
         return NotImplemented
     start = pack(r.double())
-    loops.reservoir(m, start, x := lanes.empty(len(start), m.config.H, m.config.d, dtype=float), closed=True)
-    return unpack(x, len(r)).float()
+    forecast = empty(len(start), esn.config.H, esn.config.d, dtype=np.float64)
+    loops.reservoir(esn, start, forecast, closed_loop=True)
+    return unpack(forecast, len(r)).float()
 
 
-def esn_fits(m: Any, x: Tensor) -> bool:
-    """Its kernel has no backward pass, and trusts the sizes."""
-    tensors, k, d = (m.W, m.W_in, m.bias, m.W_out, m.b_out), m.config.k, m.config.d
-    sized = [t.shape for t in tensors] == [(k, k), (k, d), (k,), (d, k), (d,)]
-    return sized and not x.requires_grad and all(t.dtype is torch.float64 and not t.requires_grad for t in tensors)
+def esn_kernel_applies(esn: ESN, x: Tensor) -> bool:
+    """The reservoir's kernel trusts the sizes of the weights, takes float64 alone, and has no backward pass."""
+    k, d = esn.config.k, esn.config.d
+    weights_and_shapes = [(esn.W, (k, k)), (esn.W_in, (k, d)), (esn.bias, (k,)), (esn.W_out, (d, k)), (esn.b_out, (d,))]
+    for weight, shape in weights_and_shapes:
+        if weight.shape != shape or weight.dtype is not torch.float64 or weight.requires_grad:
+            return False
+    return not x.requires_grad
 
 
-PARTS: dict[type, tuple[KernelForward, tuple[int, ...]]] = {  # the path, and how many axes its input may have
-    Koopman: (lambda run, m, z: run(loops.koopman, z, m.A, m.H), (2,)),
-    NeuralODE: (neural_ode, (2,)),
-    GRUEncoder: (lambda run, m, x: gru_from_rest(run, m.gru, x, last=1), (3,)),
-    LatentGRU: (lambda run, m, z: run.gru(m.cell, z, zeros(len(z), m.H, 1), m.H), (2,)),
-    AutoregressiveGRU: (lambda run, m, z: run.gru(m.cell, z, zeros(len(z), m.H, 0), m.H, m.readout), (2,)),
-    GRUDecoder: (gru_decoder, (3,)),
-    CausalTransformer: (transformer, (2, 3)),
-    TransformerEncoder: (lambda run, m, x: transformer(run, m.net, x, last_only=True), (3,)),
-}
-PATHS: Paths = {(cls, "forward"): partial(serve, *how) for cls, how in PARTS.items()} | {
-    (nn.GRU, "forward"): plain_gru,
+PATHS: Paths = {
+    **{(cls, "forward"): partial(serve, part) for cls, part in PARTS.items()},
+    (nn.GRU, "forward"): serve_torch_gru,
     (ESN, "states"): esn_states,
     (ESN, "decode"): esn_decode,
 }

@@ -1,5 +1,8 @@
 """When a fast path may stand in for a textbook module: only while its code, its parts and its use are the known ones.
 
+A fast path is a function that computes what one method of one textbook class computes. It does not read that method,
+so it would silently ignore an edit, a swapped layer or a hook. This module looks for all of those.
+
 Code and structure are checked when a trainer is made. All else is checked at every call, since a loss may add a hook
 as it runs. Each check gives its objection in words, or "" if it has none, so that the user can be told.
 """
@@ -21,13 +24,19 @@ from relalign.models.propagators import Identity, Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
 from relalign.models.transformer import CausalTransformer, TransformerEncoder
 
-Paths = Mapping[tuple[type, str], Callable[..., Any]]  # (class, method) -> path(module, *arguments)
+# It takes the module and the method's arguments. It may return NotImplemented, to leave a call to the textbook.
+FastPath = Callable[..., Any]
+Paths = Mapping[tuple[type, str], FastPath]  # by the class, and the name of the method
 
-HEADS, ODE_STEPS = 2, 10  # as pinned; an import could catch the models' own while they are patched
+# The constants that the fast paths were written for. An import from `models` could catch them while they are patched.
+HEADS = 2
+ODE_STEPS = 10
+
+# The submodules that each part must have: a regular expression for their class names, in the order of `modules()`.
+_MLP = "Sequential Linear GELU Linear GELU Linear "
 _BLOCK = "Block LayerNorm Linear Linear Linear Sequential LayerNorm Linear GELU Linear "
 _TRANSFORMER = f"Linear ModuleList ({_BLOCK})+Linear "
-_MLP = "Sequential Linear GELU Linear GELU Linear "
-INSIDE = {  # the classes of a part's submodules, in order and as a regular expression
+TEXTBOOK_LAYERS: dict[type, str] = {
     MLPEncoder: _MLP,
     MLPDecoder: _MLP,
     Identity: "",
@@ -43,20 +52,22 @@ INSIDE = {  # the classes of a part's submodules, in order and as a regular expr
     TransformerEncoder: "CausalTransformer " + _TRANSFORMER,
     ESN: "",
 }
-_GRU = {"weight_ih": 2, "weight_hh": 2, "bias_ih": 1, "bias_hh": 1}
-WEIGHTS = {  # each class's own parameters, in order, with their ndim
-    nn.Linear: {"weight": 2, "bias": 1},
-    nn.LayerNorm: {"weight": 1, "bias": 1},
-    nn.GRUCell: _GRU,
-    nn.GRU: {f"{name}_l0": ndim for name, ndim in _GRU.items()},
-    Koopman: {"A": 2},
-    CausalTransformer: {"position": 2},
+# The parameters that each class must hold itself, in order, with their numbers of axes. Any other class has none.
+TEXTBOOK_WEIGHTS: dict[type, list[tuple[str, int]]] = {
+    nn.Linear: [("weight", 2), ("bias", 1)],
+    nn.LayerNorm: [("weight", 1), ("bias", 1)],
+    nn.GRUCell: [("weight_ih", 2), ("weight_hh", 2), ("bias_ih", 1), ("bias_hh", 1)],
+    nn.GRU: [("weight_ih_l0", 2), ("weight_hh_l0", 2), ("bias_ih_l0", 1), ("bias_hh_l0", 1)],
+    Koopman: [("A", 2)],
+    CausalTransformer: [("position", 2)],
 }
-OPTIONS = dict(solver="fixed", approximate="none", batch_first=True)
-HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# The attributes of NeuralODE, nn.GELU and nn.GRU that choose another computation.
+TEXTBOOK_SETTINGS = {"solver": "fixed", "approximate": "none", "batch_first": True}
+HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")  # torch's names
 
 
 def step_aside(what: str, objection: str) -> None:
+    """Tell the user, once, why something does without its fast path."""
     say_once(f"{what} runs as plain PyTorch, which is slower, since {objection}")
 
 
@@ -76,6 +87,7 @@ def install(model: nn.Module, paths: Paths) -> None:
             reported.update(module.modules())
             continue
         for method in methods:
+            # An attribute of the instance hides the method of its class, so no other model is touched.
             setattr(module, method, StandIn(module, method, paths[type(module), method]))
         vars(module)["__getstate__"] = StateForCopies(module)
 
@@ -83,24 +95,29 @@ def install(model: nn.Module, paths: Paths) -> None:
 class StandIn(SpeedUp):
     """Takes the place of one method of one module, and calls the fast path or the textbook method."""
 
-    def __init__(self, module: nn.Module, method: str, path: Callable[..., Any]) -> None:
+    def __init__(self, module: nn.Module, method: str, fast_path: FastPath) -> None:
         self.module = module
         self.method = method
-        self.path = path
+        self.fast_path = fast_path
+
+        # The module as it was when its structure was checked.
         self.modules = list(module.modules())
         self.members = self.current_members()
         self.weights = list(module.parameters())
         self.shapes = [weight.shape for weight in self.weights]
-        self.tried: dict[torch.Size, int] = {}  # shapes of a window that the textbook accepts, and its result's ndim
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
+        # For `cpu.serve`: each shape of a window that the textbook has accepted, and how many axes its result had.
+        self.result_ndims: dict[torch.Size, int] = {}
+
+    def __call__(self, *args: object, **options: object) -> Any:
+        """The method's result, by the fast path unless something speaks against it."""
         textbook = getattr(type(self.module), self.method)
         if torch.compiler.is_compiling():  # the user has chosen another way to be fast
             return textbook(self.module, *args, **options)
 
         objection = self.objection(args)
         if not objection:
-            result = self.path(self.module, *args, **options)
+            result = self.fast_path(self.module, *args, **options)
             if result is not NotImplemented:
                 return result
             objection = "it is called with arguments that its fast path does not take"
@@ -109,18 +126,20 @@ class StandIn(SpeedUp):
             return textbook(self.module, *args, **options)
 
     def objection(self, args: tuple) -> str:
+        """What speaks against the fast path for this call. It runs at every call, so it must be quick."""
         if not args or type(args[0]) is not Tensor or args[0].numel() == 0:
             return "its first argument is no plain tensor with values"
         members = self.current_members()
-        if len(members) != len(self.members) or not all(map(is_, members, self.members)):
+        same_members = len(members) == len(self.members) and all(map(is_, members, self.members))
+        if not same_members:
             return "one of its weights, parts or methods was replaced"
         if [weight.shape for weight in self.weights] != self.shapes:  # a kernel would read beyond its end
             return "one of its weights has changed its size"
         return objection_to_mode(args[0].device) or objection_to_settings(self.modules)
 
-    def current_members(self) -> list:
-        """All submodules, parameters and methods."""
-        members: list = []
+    def current_members(self) -> list[object]:
+        """All submodules, parameters and methods. They are compared by identity, to see whether one was replaced."""
+        members: list[object] = []
         for module in self.modules:
             members += module._modules.values()
             members += module._parameters.values()
@@ -137,7 +156,8 @@ class StateForCopies(SpeedUp):
     def __init__(self, module: nn.Module) -> None:
         self.module = module
 
-    def __call__(self) -> dict[str, Any]:
+    def __call__(self) -> dict[str, object]:
+        """The module's attributes, without the stand-ins and without this object."""
         state: Any = type(self.module).__getstate__(self.module)
         return {name: value for name, value in state.items() if not isinstance(value, SpeedUp)}
 
@@ -146,13 +166,14 @@ def objection_to_structure(part: nn.Module) -> str:
     """A part must have the submodules, the parameters and the code that its fast path stands for."""
     modules = list(part.modules())
     class_names = "".join(f"{type(module).__name__} " for module in modules[1:])
-    if not re.fullmatch(INSIDE[type(part)], class_names):
+    if not re.fullmatch(TEXTBOOK_LAYERS[type(part)], class_names):
         return "it has other layers than the textbook's"
-    if len(modules) != len(list(part.named_modules(remove_duplicate=False))):
+    modules_with_repeats = list(part.named_modules(remove_duplicate=False))
+    if len(modules_with_repeats) != len(modules):
         return "it uses one layer twice"
     for module in modules:
         weights = [(name, weight.ndim) for name, weight in module.named_parameters(recurse=False)]
-        if weights != list(WEIGHTS.get(type(module), {}).items()):
+        if weights != TEXTBOOK_WEIGHTS.get(type(module), []):
             return "it has other weights than the textbook's"
     if not all(map(sizes_agree, modules)):
         return "its sizes rely on broadcasting"
@@ -163,7 +184,10 @@ def objection_to_structure(part: nn.Module) -> str:
 
 
 def sizes_agree(module: Any) -> bool:
-    """torch stretches an axis of length 1 to fit, where a kernel would read beyond its end."""
+    """Whether a module does without broadcasting, by which torch stretches an axis of length 1 to fit.
+
+    A kernel would read beyond the end of such an axis. Other sizes that do not fit make the textbook raise an error.
+    """
     for name, bias in module.named_parameters(recurse=False):
         if name.startswith("bias"):
             weight = getattr(module, name.replace("bias", "weight"))
@@ -171,7 +195,7 @@ def sizes_agree(module: Any) -> bool:
                 return False
     if type(module) is NeuralODE:
         first, _, last = module.field.children()
-        return len(last.weight) == first.weight.shape[1]  # type: ignore[index, arg-type]
+        return last.weight.shape[0] == first.weight.shape[1]  # type: ignore[index]
     if type(module) is CausalTransformer:
         widths: list[float] = [module.position.shape[1], len(module.embed.weight)]
         blocks: Any = module.blocks
@@ -186,13 +210,14 @@ def objection_to_settings(modules: list[nn.Module]) -> str:
     """No module may have a hook, a method of its own, an unusual option, or a weight that is frozen or not float32."""
     for module in modules:
         attributes = vars(module)
-        if any(map(attributes.get, HOOKS)):
+        if any(map(attributes.get, HOOK_TABLES)):
             return "it has a hook"
-        for name in attributes.keys() & vars(type(module)).keys():
+        hidden_class_attributes = attributes.keys() & vars(type(module)).keys()
+        for name in hidden_class_attributes:
             if not isinstance(attributes[name], SpeedUp):
                 return "one of its methods was replaced"
-        for name in attributes.keys() & OPTIONS.keys():
-            if attributes[name] != OPTIONS[name]:
+        for name in attributes.keys() & TEXTBOOK_SETTINGS.keys():
+            if attributes[name] != TEXTBOOK_SETTINGS[name]:
                 return f"its {name} is {attributes[name]!r}"
         for weight in attributes["_parameters"].values():
             if weight is None:  # such as the bias of a layer with bias=False
@@ -217,4 +242,6 @@ def objection_to_mode(device: torch.device) -> str:
 
 def first_order(gradient: Tensor) -> bool:
     """Within a backward pass: whether it is a plain one, neither to be differentiated again nor vectorised."""
-    return not torch.is_grad_enabled() and torch._C._has_storage(gradient)
+    differentiated_again = torch.is_grad_enabled()
+    vectorised = not torch._C._has_storage(gradient)
+    return not (differentiated_again or vectorised)

@@ -1,100 +1,145 @@
-"""Activations as NumPy arrays (G, T, features, LANES), G groups of LANES windows, and the linear operations on them.
+"""How the kernels lay out activations, and the simple operations on them.
 
-Here and in `loops.py` and `blocks.py`, an operation returns its result and its pullback, which maps the result's
-gradient to those of the leading arguments and changes nothing that it reads. Weights have torch's layout.
-Every operation can be replayed: see `replay.py`.
+torch holds a batch as (B, T, features). Here it is a NumPy array (G, T, features, LANES): the B windows are split into
+G groups of LANES, and the values of one feature in one group lie side by side, where a single instruction reaches them
+all (see `simd.py`). A latent has T = 1. Shape comments leave out the last axis. Weights keep torch's layout.
+
+Every operation, here and in the files that build on this one, follows three rules:
+
+- It returns its result and its pullback. The pullback maps the gradient of the result to a tuple with the gradients
+  of the leading arguments, in their order. `dx` is short for the derivative of the loss with respect to x.
+- A pullback changes nothing that it reads, since a user's loss may go backward twice.
+- It changes values only in a kernel, `do` or `computed`, so that it can be replayed (see `replay.py`).
 """
 
+import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from relalign._runtime.fast.replay import computed, do
 from relalign._runtime.fast.simd import LANES, kernel
 
 Array = np.ndarray
-Result = tuple[Array, Callable[[Array], tuple]]
+Pullback = Callable[[Array], tuple]
+Result = tuple[Array, Pullback]
+
+FEATURES_PER_PASS = 64  # what `_transpose` moves for all windows before it goes on, so that it stays in the cache
 
 
-def empty(*shape: int, dtype: Any = np.float32) -> Array:
-    """(*shape, LANES), aligned so that no vector straddles two cache lines."""
-    return torch.empty((*shape, LANES), dtype=torch.float32 if dtype == np.float32 else torch.float64).numpy()
+def empty(*shape: int, dtype: DTypeLike = np.float32) -> Array:
+    """An array (*shape, LANES). torch allocates it, since it aligns memory so that no vector spans two cache lines."""
+    return torch.empty((*shape, LANES), dtype=_torch_dtype(dtype)).numpy()
 
 
-def zeros(*shape: int, dtype: Any = np.float32) -> Array:
+def zeros(*shape: int, dtype: DTypeLike = np.float32) -> Array:
+    """An array (*shape, LANES) of zeros, which every replay clears again."""
     x = empty(*shape, dtype=dtype)
     do(x.fill, 0)
     return x
 
 
-def aligned(x: Array) -> Array:
-    """A copy."""
-    y = empty(*x.shape[:3])
+def empty_like(x: Array) -> Array:
+    """A float32 array of the shape of x."""
+    return empty(*x.shape[:-1])
+
+
+def zeros_like(x: Array) -> Array:
+    """A float32 array of zeros, of the shape of x."""
+    return zeros(*x.shape[:-1])
+
+
+def _torch_dtype(dtype: DTypeLike) -> torch.dtype:
+    return torch.float32 if dtype == np.float32 else torch.float64
+
+
+def contiguous(x: Array) -> Array:
+    """A copy of a slice, in one piece of memory. Numba would compile a kernel a second time for a slice."""
+    y = empty_like(x)
     do(np.copyto, y, x)
     return y
 
 
 def transposed(W: Array) -> Array:
+    """The transpose of a weight matrix, as a contiguous copy."""
     return computed(np.transpose, W)
 
 
-def pack(x: Tensor) -> Array:  # (B, T, n) or (B, n) -> (G, T or 1, n, LANES), filled up with windows of zeros
-    rows = np.ascontiguousarray(x.numpy(force=True)).reshape(len(x), -1)
-    lanes = (zeros if len(x) % LANES else empty)(-(-len(x) // LANES), rows.shape[1], dtype=rows.dtype)
-    _transpose(rows, lanes, True)
-    return lanes.reshape(len(lanes), -1, x.shape[-1], LANES)
+def pack(x: Tensor) -> Array:
+    """From torch's layout to lanes: (B, T, n) -> (G, T, n), or (B, n) -> (G, 1, n)."""
+    B = len(x)
+    G = math.ceil(B / LANES)
+    windows = np.ascontiguousarray(x.numpy(force=True)).reshape(B, -1)  # (B, T n)
+    allocate = zeros if B % LANES else empty  # windows of zeros fill up the last group
+    lanes = allocate(G, windows.shape[1], dtype=windows.dtype)
+    _transpose(windows, lanes, True)
+    return lanes.reshape(G, -1, x.shape[-1], LANES)
 
 
-def unpack(lanes: Array, B: int) -> Tensor:  # (G, T, n, LANES) -> (B, T, n)
-    x = torch.empty((B, *lanes.shape[1:3]), dtype=torch.float32 if lanes.dtype == np.float32 else torch.float64)
-    _transpose(x.numpy().reshape(B, -1), lanes.reshape(len(lanes), -1, LANES), False)
+def unpack(lanes: Array, B: int) -> Tensor:
+    """From lanes to torch's layout: (G, T, n) -> (B, T, n)."""
+    G, T, n, _ = lanes.shape
+    x = torch.empty((B, T, n), dtype=_torch_dtype(lanes.dtype))
+    _transpose(x.numpy().reshape(B, -1), lanes.reshape(G, -1, LANES), False)
     return x
 
 
 @kernel
-def _transpose(x: Array, lanes: Array, inward: bool) -> None:  # (B, n) <-> (G, n, LANES)
-    for start in range(0, x.shape[1], 64):
-        for b in range(len(x)):
-            row, column = x[b, start : start + 64], lanes[b // LANES, start:, b % LANES]
-            for i in range(len(row)):
-                if inward:
-                    column[i] = row[i]
+def _transpose(windows: Array, lanes: Array, into_lanes: bool) -> None:
+    """Copy windows[b, i] to lanes[b // LANES, i, b % LANES], or back."""
+    for start in range(0, windows.shape[1], FEATURES_PER_PASS):
+        for b in range(len(windows)):
+            window = windows[b, start : start + FEATURES_PER_PASS]
+            lane = lanes[b // LANES, start:, b % LANES]
+            for i in range(len(window)):
+                if into_lanes:
+                    lane[i] = window[i]
                 else:
-                    row[i] = column[i]
+                    window[i] = lane[i]
 
 
 def add(x: Array, y: Array) -> Result:
-    do(np.add, x, y, result := empty(*x.shape[:3]))
-    return result, lambda d: (d, d)
+    """x + y. Each of the two gets the gradient of the sum."""
+    result = empty_like(x)
+    do(np.add, x, y, result)
+    return result, lambda d_result: (d_result, d_result)
 
 
-def multiply(x: Array, factor: Any) -> Result:
-    """By a factor that has no gradient."""
-    do(np.multiply, x, factor, result := empty(*np.broadcast_shapes(x.shape, factor.shape)[:3]))
-    return result, lambda d: (multiply(d, factor)[0],)
+def multiply(x: Array, factor: Array | np.float32) -> Result:
+    """y = factor x, for a factor that needs no gradient. Then dx = factor dy."""
+    return times(x, factor), lambda dy: (times(dy, factor),)
 
 
-def over_steps(x: Array) -> Array:
-    """The sum, as one step."""
-    return computed(lambda: x.sum(1, keepdims=True))
+def times(x: Array, factor: Array | np.float32) -> Array:
+    """The product alone, element by element and with broadcasting."""
+    G, T, n, _ = np.broadcast_shapes(x.shape, factor.shape)
+    product = empty(G, T, n)
+    do(np.multiply, x, factor, product)
+    return product
+
+
+def sum_over_steps(x: Array) -> Array:
+    """(G, T, n) -> (G, 1, n)."""
+    return computed(lambda: x.sum(axis=1, keepdims=True))
 
 
 def repeat(x: Array, T: int) -> Result:
-    """One step, T times."""
-    y = empty(len(x), T, x.shape[2])
+    """One step, T times: (G, 1, n) -> (G, T, n). The gradients of the copies add up."""
+    G, _, n, _ = x.shape
+    y = empty(G, T, n)
     do(np.copyto, y, x)
-    return y, lambda d: (over_steps(d),)
+    return y, lambda dy: (sum_over_steps(dy),)
 
 
 def select(x: Array, t: int) -> Result:
-    """Step t alone."""
+    """Step t alone: (G, T, n) -> (G, 1, n). The other steps get a gradient of zero."""
 
-    def pullback(dy: Array) -> tuple:
-        dx = zeros(*x.shape[:3])
+    def pullback(dy: Array) -> tuple[Array]:
+        dx = zeros_like(x)
         do(np.copyto, dx[:, t], dy[:, 0])
         return (dx,)
 
-    return aligned(x[:, t, None]), pullback
+    return contiguous(x[:, t, None]), pullback

@@ -1,8 +1,10 @@
-"""Fast paths for CUDA, where launching an operation costs more than running it: the same results in fewer of them.
+"""The fast paths for CUDA, where launching an operation costs more than running it: the same results in fewer of them.
 
-A result also has the textbook's layout in memory, on which `.view` and dropout masks depend.
+They are plain torch, so the tests also run them on the CPU. Each result has the textbook's layout in memory, on which
+`.view` and dropout masks depend.
 """
 
+from types import NotImplementedType
 from typing import Any
 
 import torch
@@ -15,121 +17,211 @@ from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, LatentGRU
 from relalign.models.transformer import TransformerEncoder
 
 
-def koopman(m: Any, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
-    """K^n carries the first n latents to the next n."""
-    power = torch.eye(len(m.A), device=z.device) + m.A.T / m.H
-    path = (z @ power)[None]
-    while (n := len(path)) < m.H:
-        path, power = torch.cat([path, path[: m.H - n] @ power]), power @ power
+def koopman(module: Koopman, z: Tensor) -> Tensor:
+    """(B, k) -> (B, H, k). K^n carries the first n latents to the next n, so each product doubles the path."""
+    power = torch.eye(len(module.A), device=z.device) + module.A.T / module.H  # K^n, transposed
+    path = (z @ power)[None]  # (n, B, k)
+    while len(path) < module.H:
+        missing = module.H - len(path)
+        path = torch.cat([path, path[:missing] @ power])
+        power = power @ power
     return path.transpose(0, 1).contiguous()
 
 
-def neural_ode(m: Any, z: Tensor) -> Tensor:  # (B, k) -> (B, H, k)
-    """Integrates the hidden layer, du/dt = tanh(u) W + b, which takes one product a stage."""
+def neural_ode(module: NeuralODE, z: Tensor) -> Tensor | NotImplementedType:
+    """(B, k) -> (B, H, k). It integrates the field's hidden layer in place of z, which takes one product a stage.
+
+    With u = first(z) and dz/dt = last(tanh(u)), u follows du/dt = tanh(u) W + b. `last` is affine, so it can be applied
+    afterwards, to all slopes at once.
+    """
     if z.ndim != 2:
         return NotImplemented
-    inner, _, outer = m.field
-    W, b, h, u = (inner.weight @ outer.weight).T, inner.weight @ outer.bias, 1 / ODE_STEPS, inner(z)
-    slopes, sums = [u.tanh()], []
+    first: Any
+    last: Any
+    first, _, last = module.field
+    W = (first.weight @ last.weight).T
+    b = first.weight @ last.bias
+    h = 1 / ODE_STEPS
+
+    u = first(z)
+    at_nodes = [u.tanh()]  # tanh(u) at the start, and at the end of each step
+    step_sums = []  # a1 + 2 a2 + 2 a3 + a4, where a1 to a4 are tanh(u) at the four stages of a step
     for _ in range(ODE_STEPS):
-        middle, end = u.add(b, alpha=h / 2), u.add(b, alpha=h)
-        a2 = torch.addmm(middle, slopes[-1], W, alpha=h / 2).tanh()
+        middle = u.add(b, alpha=h / 2)
+        end = u.add(b, alpha=h)
+        a1 = at_nodes[-1]
+        a2 = torch.addmm(middle, a1, W, alpha=h / 2).tanh()  # tanh(middle + h / 2 a1 W)
         a3 = torch.addmm(middle, a2, W, alpha=h / 2).tanh()
         a4 = torch.addmm(end, a3, W, alpha=h).tanh()
-        sums.append((slopes[-1] + a4).add(a2 + a3, alpha=2))
-        u = torch.addmm(end, sums[-1], W, alpha=h / 6)
-        slopes.append(u.tanh())
-    f = outer(torch.cat([torch.stack(sums) / 6, torch.stack(slopes)]))
-    return (z + torch.tensordot(m.hermite, f, 1)).transpose(0, 1)
+        step_sum = (a1 + a4).add(a2 + a3, alpha=2)
+        u = torch.addmm(end, step_sum, W, alpha=h / 6)
+        step_sums.append(step_sum)
+        at_nodes.append(u.tanh())
+
+    slopes = last(torch.cat([torch.stack(step_sums) / 6, torch.stack(at_nodes)]))  # (2 ODE_STEPS + 1, B, k)
+    path = z + torch.tensordot(module.hermite, slopes, dims=1)  # (H, B, k)
+    return path.transpose(0, 1)
 
 
-def last_token(m: Any, past: Tensor) -> Tensor:  # (B, L, d) -> (B, k)
-    """The last block needs one query alone, which attends to all."""
-    *blocks, last = m.net.blocks
-    x = m.net.embed(past if past.ndim == 3 else past[:, None]) + m.net.position
-    for block in blocks:
+def transformer_encoder(module: TransformerEncoder, past: Tensor) -> Tensor:
+    """(B, L, d) -> (B, k). The last block needs only the query of the last token, which attends to all tokens."""
+    net = module.net
+    last_block: Any
+    *earlier_blocks, last_block = net.blocks
+    if past.ndim != 3:
+        past = past[:, None]
+    x = net.embed(past) + net.position
+    for block in earlier_blocks:
         x = block(x)
-    h = last.norm(x)
-    parts = [last.query(h[:, -1:]), *last.key_value(h).chunk(2, -1)]
-    q, k, v = (part.unflatten(-1, (HEADS, -1)).transpose(1, 2) for part in parts)
-    x = x[:, -1] + last.mix(scaled_dot_product_attention(q, k, v).flatten(1))
-    return m.net.project(x + last.mlp(x))
+
+    normed = last_block.norm(x)
+    query = last_block.query(normed[:, -1:])
+    key, value = last_block.key_value(normed).chunk(2, dim=-1)
+    attended = scaled_dot_product_attention(_split_heads(query), _split_heads(key), _split_heads(value))
+    x = x[:, -1] + last_block.mix(attended.flatten(1))  # (B, width)
+    return net.project(x + last_block.mlp(x))
 
 
-def unroll(cell: Any, h: Tensor, T: int, inputs: Tensor | None = None, feedback: nn.Linear | None = None) -> Tensor:
-    """The (B, T, k) states of an nn.GRUCell that starts at h and reads [inputs[:, t], feedback(h)]."""
-    B, k = h.shape
-    w_in, w_hidden, b_in, b_hidden = cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh
-    r_u, n = torch.cat([w_in, b_in[:, None]], 1).split(2 * k)
-    w_in, bias = torch.cat([r_u, torch.zeros_like(n), n]).split([w_in.shape[1], 1], 1)
-    W, bias = pad(w_hidden, (0, 0, 0, k)), bias + pad(b_hidden, (0, k))[:, None]
-    if feedback is not None:  # a linear function of h, so it folds into W
-        w_back = w_in[:, -feedback.out_features :]
-        W, bias = W + w_back @ feedback.weight, bias + w_back @ feedback.bias[:, None]
-    x = h.new_ones(T, 1, B)
+def _split_heads(x: Tensor) -> Tensor:
+    """(B, T, width) -> (B, HEADS, T, width / HEADS)."""
+    return x.unflatten(-1, (HEADS, -1)).transpose(1, 2)
+
+
+def latent_gru(module: LatentGRU, z: Tensor) -> Tensor:
+    """(B, k) -> (B, H, k)."""
+    return unroll(module.cell, z, module.H)
+
+
+def autoregressive_gru(module: AutoregressiveGRU, z: Tensor) -> Tensor:
+    """(B, k) -> (B, H, k)."""
+    return unroll(module.cell, z, module.H, readout=module.readout)
+
+
+def gru_decoder(module: GRUDecoder, path: Tensor) -> Tensor:
+    """(B, H, k) -> (B, H, d)."""
+    start = module.start(path[:, 0])
+    hidden = unroll(module.cell, start, path.shape[1], inputs=path, readout=module.readout)
+    return module.readout(hidden)
+
+
+def unroll(cell: nn.GRUCell, start: Tensor, T: int, inputs: Tensor | None = None, readout: Any = None) -> Tensor:
+    """The states (B, T, k) of a GRU cell that reads inputs[:, t], and then the linear `readout` of its own state.
+
+    Either may be missing. This function rearranges the weights for `Scan`, and autograd follows it back.
+    """
+    B, k = start.shape
+
+    # Four blocks of rows, (r, u, h_n, x_n). The first two sum what comes from the input and from the state. The
+    # candidate keeps its two terms apart, since the reset gate acts on only one of them.
+    gate_rows, candidate_rows = torch.cat([cell.weight_ih, cell.bias_ih[:, None]], dim=1).split(2 * k)
+    input_rows = torch.cat([gate_rows, torch.zeros_like(candidate_rows), candidate_rows])
+    W_input, bias = input_rows.split([cell.weight_ih.shape[1], 1], dim=1)  # (4k, features) and (4k, 1)
+    W_h = pad(cell.weight_hh, (0, 0, 0, k))  # (4k, k)
+    bias = bias + pad(cell.bias_hh, (0, k))[:, None]
+
+    if readout is not None:  # what is fed back is a linear function of the state, so it folds into W_h
+        W_fed_back = W_input[:, -readout.out_features :]
+        W_h = W_h + W_fed_back @ readout.weight
+        bias = bias + W_fed_back @ readout.bias[:, None]
+
+    # The bias is the weight of one more input, which is always 1.
+    x = start.new_ones(T, 1, B)
+    W_x = bias
     if inputs is not None:
-        x = torch.cat([inputs.permute(1, 2, 0), x], 1)
-        bias = torch.cat([w_in[:, : inputs.shape[2]], bias], 1)
-    return Scan.apply(x, bias, W, h.T).permute(2, 0, 1).contiguous()
+        x = torch.cat([inputs.permute(1, 2, 0), x], dim=1)
+        W_x = torch.cat([W_input[:, : inputs.shape[2]], bias], dim=1)
+
+    states = Scan.apply(x, W_x, W_h, start.T)  # (T, k, B)
+    return states.permute(2, 0, 1).contiguous()
 
 
 class Scan(torch.autograd.Function):
-    """A GRU with its gradient written out: x (T, i, B), V (4k, i), W (4k, k), h0 (k, B) -> states (T, k, B).
+    """A GRU with its gradient written out. `gru.py` derives the same equations, and `Scan.loop` states them in torch.
 
-    One product gives four blocks (r, u, m, n) = W h + V x, and h <- lerp(tanh(n + sigmoid(r) m), h, sigmoid(u)).
+    It maps x (T, features, B), W_x (4k, features), W_h (4k, k) and start (k, B) to the states (T, k, B). The windows
+    are on the last axis, so that each block of k rows is one piece of memory.
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, V: Tensor, W: Tensor, h0: Tensor) -> Tensor:
-        (T, _, B), k = x.shape, len(h0)
-        gates, states = torch.bmm(V.expand(T, -1, -1), x), x.new_empty(T + 1, k, B)
-        states[0] = h0
+    def loop(x: Tensor, W_x: Tensor, W_h: Tensor, h: Tensor) -> Tensor:
+        """The states, by operations that autograd can differentiate any number of times."""
+        states = []
+        for from_x in W_x @ x:
+            before_r, before_u, h_n, x_n = (from_x + W_h @ h).chunk(4)
+            n = torch.tanh(x_n + before_r.sigmoid() * h_n)
+            h = torch.lerp(n, h, before_u.sigmoid())  # n + u (h - n)
+            states.append(h)
+        return torch.stack(states)
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, W_x: Tensor, W_h: Tensor, start: Tensor) -> Tensor:
+        """The same states, in five operations a step. They work in place, and leave (r, u, h_n, n) in `gates`."""
+        T, _, B = x.shape
+        k = len(start)
+        gates = torch.bmm(W_x.expand(T, -1, -1), x)  # (T, 4k, B): the input's terms, for all steps at once
+        states = x.new_empty(T + 1, k, B)
+        states[0] = start
+
+        # `unbind` makes the views of all steps in one call, which is quicker than indexing at each step.
         h = states.unbind()
-        for t, (g, r_u, r, u, m, n) in enumerate(zip(gates, gates[:, : 2 * k], *gates.split(k, 1), strict=True)):
-            g.addmm_(W, h[t])
-            r_u.sigmoid_()
-            torch.lerp(n.addcmul_(r, m).tanh_(), h[t], u, out=h[t + 1])
-        ctx.save_for_backward(x, V, W, h0, gates, states)
+        all_blocks = gates.unbind()
+        r_and_u = gates[:, : 2 * k].unbind()
+        r, u, h_n, n = (block.unbind() for block in gates.split(k, dim=1))
+        for t in range(T):
+            all_blocks[t].addmm_(W_h, h[t])
+            r_and_u[t].sigmoid_()
+            n[t].addcmul_(r[t], h_n[t]).tanh_()
+            torch.lerp(n[t], h[t], u[t], out=h[t + 1])
+
+        ctx.save_for_backward(x, W_x, W_h, start, gates, states)
         return states[1:].clone()
 
     @staticmethod
-    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        x, V, W, h0, gates, states = ctx.saved_tensors
-        if not first_order(d_output):
-            return torch.func.vjp(Scan.loop, x, V, W, h0)[1](d_output)
-        T, k, B = d_output.shape
-        r, u, m, n = gates.split(k, 1)
-        d_gates = gates.new_empty(T, 4, k, B)  # first d h / d block, for all steps at once
-        d_r, d_u, d_m, d_n = d_gates.unbind(1)
-        torch.ops.aten.tanh_backward(1 - u, n, grad_input=d_n)
-        torch.mul(d_n, r, out=d_m)
-        torch.ops.aten.sigmoid_backward(d_n * m, r, grad_input=d_r)
-        torch.ops.aten.sigmoid_backward(states[:-1] - n, u, grad_input=d_u)
+    def backward(ctx: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
+        """The gradients of x, W_x, W_h and the start, in three operations a step."""
+        x, W_x, W_h, start, gates, states = ctx.saved_tensors
+        if not first_order(d_result):
+            _, pullback = torch.func.vjp(Scan.loop, x, W_x, W_h, start)  # type: ignore[misc]
+            return pullback(d_result)
+        T, k, B = d_result.shape
+        r, u, h_n, n = gates.split(k, dim=1)
+        old_states = states[:-1]
+
+        # First the slope of the next state with respect to each block, which needs no loop over the steps.
+        d_blocks = gates.new_empty(T, 4, k, B)
+        slope_r, slope_u, slope_h_n, slope_x_n = d_blocks.unbind(1)
+        torch.ops.aten.tanh_backward(1 - u, n, grad_input=slope_x_n)  # (1 - u) (1 - n^2)
+        torch.mul(slope_x_n, r, out=slope_h_n)
+        torch.ops.aten.sigmoid_backward(slope_x_n * h_n, r, grad_input=slope_r)  # ... r (1 - r)
+        torch.ops.aten.sigmoid_backward(old_states - n, u, grad_input=slope_u)  # (h - n) u (1 - u)
+
+        # Then, backward in time, each slope is multiplied by the gradient of the next state.
         d_states = torch.zeros_like(states)
-        d_states[1:] = d_output
-        d_flat, back = d_gates.flatten(1, 2), W.T.contiguous()
-        d_h, blocks, flat, keep = d_states.unbind(), d_gates.unbind(), d_flat.unbind(), u.unbind()
+        d_states[1:] = d_result
+        d_gates = d_blocks.flatten(1, 2)  # (T, 4k, B), in the same memory
+        W_h_T = W_h.T.contiguous()
+        dh = d_states.unbind()
+        d_blocks_at = d_blocks.unbind()
+        d_gates_at = d_gates.unbind()
+        u_at = u.unbind()
         for t in reversed(range(T)):
-            blocks[t].mul_(d_h[t + 1])
-            d_h[t].addcmul_(d_h[t + 1], keep[t]).addmm_(back, flat[t])
-        d_x = torch.bmm(V.T.expand(T, -1, -1), d_flat) if ctx.needs_input_grad[0] else None
-        return d_x, torch.bmm(d_flat, x.mT).sum(0), torch.bmm(d_flat, states[:-1].mT).sum(0), d_h[0]
+            d_blocks_at[t].mul_(dh[t + 1])
+            dh[t].addcmul_(dh[t + 1], u_at[t])
+            dh[t].addmm_(W_h_T, d_gates_at[t])
 
-    @staticmethod
-    def loop(x: Tensor, V: Tensor, W: Tensor, h: Tensor) -> Tensor:
-        """The same states, by operations that autograd can differentiate any number of times."""
-        states = []
-        for drive in V @ x:
-            r, u, m, n = (drive + W @ h).chunk(4)
-            states.append(h := torch.lerp((n + r.sigmoid() * m).tanh(), h, u.sigmoid()))
-        return torch.stack(states)
+        dx = None
+        if ctx.needs_input_grad[0]:
+            dx = torch.bmm(W_x.T.expand(T, -1, -1), d_gates)
+        dW_x = torch.bmm(d_gates, x.mT).sum(dim=0)
+        dW_h = torch.bmm(d_gates, old_states.mT).sum(dim=0)
+        return dx, dW_x, dW_h, dh[0]
 
 
-PATHS: Paths = {  # a GRU encoder needs none: cuDNN fuses its loop
+PATHS: Paths = {  # a GRU encoder needs none, since cuDNN fuses its loop
     (Koopman, "forward"): koopman,
     (NeuralODE, "forward"): neural_ode,
-    (LatentGRU, "forward"): lambda m, z: unroll(m.cell, z, m.H),
-    (AutoregressiveGRU, "forward"): lambda m, z: unroll(m.cell, z, m.H, feedback=m.readout),
-    (GRUDecoder, "forward"): lambda m, z: m.readout(unroll(m.cell, m.start(z[:, 0]), z.shape[1], z, m.readout)),
-    (TransformerEncoder, "forward"): last_token,
+    (LatentGRU, "forward"): latent_gru,
+    (AutoregressiveGRU, "forward"): autoregressive_gru,
+    (GRUDecoder, "forward"): gru_decoder,
+    (TransformerEncoder, "forward"): transformer_encoder,
 }

@@ -1,39 +1,52 @@
-"""Recording work on fixed arrays, to do it again without the Python around it: the CPU's kind of CUDA graph.
+"""Recording work on fixed arrays, to do it again without the Python around it. This is the CPU's kind of CUDA graph.
 
-All that an operation does to values must pass through `do` or `computed`, or a replay would keep the first result.
+The first step of training allocates its arrays and makes a few hundred calls that fill them. Every later step makes
+the same calls on the same arrays, so a list of those calls is the whole step.
+
+For that to hold, all that an operation does to values must pass through `do` or `computed`. Anything else would run
+only once, and every replay would keep its first result.
 """
 
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-_CALLS: ContextVar[list[Callable[[], Any]] | None] = ContextVar("calls", default=None)
-
-
-def do(work: Callable[..., Any], *args: Any) -> None:
-    """`work` writes into some of its arguments."""
-    work(*args)
-    if (calls := _CALLS.get()) is not None:
-        calls.append(partial(work, *args))
+Call = Callable[[], object]
+_recording: ContextVar[list[Call] | None] = ContextVar("recording", default=None)
 
 
-def computed(formula: Callable[..., Any], *args: Any) -> np.ndarray:
-    """A new contiguous array that holds formula(*args), after every replay too."""
-    result = np.array(formula(*args), order="C")
-    if (calls := _CALLS.get()) is not None:
-        calls.append(lambda: np.copyto(result, formula(*args)))
+def do(work: Callable[..., object], *arguments: object) -> None:
+    """Call a function that writes its result into some of its arguments, now and in every replay."""
+    work(*arguments)
+    calls = _recording.get()
+    if calls is not None:
+        calls.append(partial(work, *arguments))
+
+
+def computed(formula: Callable[..., ArrayLike], *arguments: object) -> np.ndarray:
+    """A new contiguous array that holds `formula(*arguments)`. Every replay computes it again, into that array."""
+    result = np.array(formula(*arguments), order="C")
+    calls = _recording.get()
+    if calls is not None:
+        calls.append(lambda: np.copyto(result, formula(*arguments)))
     return result
 
 
-def record(work: Callable[[], None]) -> list[Callable[[], Any]]:
-    """Do the work, and give the calls that repeat it."""
-    calls: list[Callable[[], Any]] = []
-    token = _CALLS.set(calls)
+def record(work: Callable[[], None]) -> list[Call]:
+    """Do the work once, and give the calls that repeat it.
+
+    >>> x = np.zeros(1)
+    >>> [call] = record(lambda: do(np.add, x, 1, x))
+    >>> call()
+    array([2.])
+    """
+    calls: list[Call] = []
+    token = _recording.set(calls)
     try:
         work()
     finally:
-        _CALLS.reset(token)
+        _recording.reset(token)
     return calls

@@ -1,13 +1,30 @@
-"""Vectors for Numba: one value for each of LANES windows, with the arithmetic of a single number.
+"""The little language that the kernels are written in. To read a kernel, you need only this docstring.
 
-LLVM maps them to whatever registers the CPU has, so kernels compile quickly and rely on no auto-vectoriser.
-The only liberty taken with IEEE arithmetic is the fused multiply-add, so NaN and infinity propagate.
+Numba compiles a Python function of loops and arrays to machine code, at its first call. A CPU can apply one operation
+to LANES numbers at once, 8 or 16 of them. So a kernel is written as if for a single window, and each of its "numbers"
+is a `Vector` that holds the values of LANES windows. `lanes.py` lays out the arrays to match.
+
+| in a kernel | means |
+|---|---|
+| `rows = at(x, g, t)` | the features of group g at step t, for an array x of shape (G, T, features, LANES) |
+| `rows[i]` | feature i, as a vector. It can be assigned a vector or a number |
+| `rows + n` | the same rows, from feature n on: what `rows[n:]` is for a list |
+| `+`, `+=`, `-`, `*`, `/`, `max` | lane by lane, of a vector and a vector or a number. Write `0 - x` for `-x` |
+| `exp(x)`, `sqrt(x)` | lane by lane |
+| `total(x)` | the sum over the lanes, as a number |
+| `registers(x)` | scratch rows: 16 vectors of the dtype of the array x |
+
+A kernel allocates nothing, returns nothing and checks no index. Its caller makes the arrays that it writes to.
+
+The rest of this file teaches these words to Numba, by giving the instructions of LLVM (Numba's compiler) for each.
+LLVM maps a vector to whatever registers the CPU has, so kernels compile quickly and rely on no auto-vectoriser. The
+only liberty taken with IEEE arithmetic is the fused multiply-add, so NaN and infinity propagate.
 """
 
 import math
 import operator
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,166 +32,247 @@ from typing import Any
 from llvmlite import ir
 from numba import config, njit, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.core.codegen import get_host_cpu_features
-from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 from relalign._runtime.fast.cache import keep_on_disk
 from relalign._runtime.fast.replay import do
 
-LANES = 16 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 8  # type: ignore[attr-defined]
+_CPU_FEATURES = config.CPU_FEATURES or get_host_cpu_features()  # type: ignore[attr-defined]
+LANES = 16 if "+avx512f" in _CPU_FEATURES else 8  # the float32 numbers that fit in one register
+
+# For annotations. These values exist only in compiled code, so Python has no class for them.
+Vector = Any
+Rows = Any
+
+_NUMBA_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",  # a division by zero gives infinity, and needs no check
+    "_nrt": False,  # no memory management, since kernels allocate nothing
+    "no_cfunc_wrapper": True,  # no entry point for C callers, which would only take time to compile
+}
 _SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_STAMP = f"_{LANES}_{zlib.crc32(_SOURCE):x}"
+_CACHE_STAMP = f"_{LANES}_{zlib.crc32(_SOURCE):x}"
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile at first use, and keep the result on disk. A kernel allocates nothing and checks no index."""
-    # The name of the cache file. Without the stamp, it would outlive an edit of a function that this one calls.
-    function.__qualname__ += _STAMP
-    compiled = njit(function, **_OPTIONS)
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Make a function that Python calls into a kernel: compiled at first use, kept on disk, and replayable."""
+    # This names the cache file. Without the stamp, the file would outlive an edit of a function that this one calls.
+    function.__qualname__ += _CACHE_STAMP
+    compiled = njit(function, **_NUMBA_OPTIONS)
     keep_on_disk(compiled)
     return partial(do, compiled)
 
 
-def inner(function: Callable[..., Any]) -> Any:
-    """A function that only kernels call. It is kept as part of them."""
-    return njit(function, no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
+def inner(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only kernels call. It is kept on disk as part of them."""
+    return njit(function, no_cpython_wrapper=True, **_NUMBA_OPTIONS)  # type: ignore[call-overload]
 
 
-class _OfFloats(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.ir = dtype, ir.VectorType(ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), LANES)
+# The two types, as Numba's type inference sees them and as LLVM stores them.
+
+
+class _LanesType(types.Type):
+    """What the two have in common: a dtype, float32 or float64, and LLVM's type for a vector of it."""
+
+    def __init__(self, dtype: types.Float) -> None:
+        element = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
+        self.dtype = dtype
+        self.llvm_vector = ir.VectorType(element, LANES)
         super().__init__(f"{type(self).__name__}({dtype})")
 
 
-class Vector(_OfFloats):
-    """Takes + - * / with a vector or a number."""
+class VectorType(_LanesType):
+    """One number for each of LANES windows."""
 
 
-class Rows(_OfFloats):
-    """Consecutive vectors in memory: `rows[i]` is one of them, and `rows + n` starts n further on."""
+class RowsType(_LanesType):
+    """The address of consecutive vectors in memory."""
 
 
-register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.ir))
-register_model(Rows)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.ir.as_pointer()))
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm_vector))
+register_model(RowsType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm_vector.as_pointer()))
+
+# An emitter runs while a kernel is compiled. It gets the types of a call in `signature` and its arguments in `values`,
+# appends instructions by calling `builder`, and returns the value of the call.
+Values = Sequence[ir.Value]
+Emitter = Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value]
+
+_INT32 = ir.IntType(32)
+_MAY_FUSE = ["contract"]  # lets LLVM compute a * b + c in one instruction, with one rounding
 
 
-def _builtin(result: Callable[..., Any], *kinds: Any, name: Any = None) -> Callable[[Any], Any]:
-    """Let kernels call `emit`, or the operator `name`, on these kinds of arguments. `result` gives its type."""
+def _builtin(
+    *takes: type, returns: Callable[..., types.Type], spelled: Callable | None = None
+) -> Callable[[Emitter], Callable[..., Any]]:
+    """Let kernels call the decorated emitter by its name, or by the operator that it is `spelled` as.
 
-    def register(emit: Any) -> Any:
-        def typer(*given: Any) -> Any:
-            fits = len(given) == len(kinds) and all(map(isinstance, given, kinds))
-            return result(*given)(*map(types.unliteral, given)) if fits else None
+    `takes` has a class of types for each argument, and `returns` maps the arguments' types to that of the result.
+    """
 
-        template = type("Template", (AbstractTemplate,), {"key": name or emit, "generic": lambda _, a, k: typer(*a)})
-        infer_global(name or emit, types.Function(template))
-        lower_builtin(name or emit, *kinds)(emit)
-        return emit
+    def register(emitter: Emitter) -> Callable[..., Any]:
+        function = spelled or emitter
+
+        class Typing(AbstractTemplate):
+            key = function
+
+            def generic(self, arguments: tuple[types.Type, ...], keywords: dict) -> Signature | None:
+                """Numba asks this of each call. None tells it that the emitter does not apply."""
+                if len(arguments) != len(takes) or not all(map(isinstance, arguments, takes)):
+                    return None
+                result = returns(*arguments)
+                return Signature(result, tuple(map(types.unliteral, arguments)), recvr=None)
+
+        infer_global(function, types.Function(Typing))
+        lower_builtin(function, *takes)(emitter)
+        return emitter
 
     return register
 
 
-def _vector(context: Any, builder: Any, value: Any, kind: Any, wanted: Any) -> Any:
-    """A vector as it is, or a number in every lane."""
-    if isinstance(kind, Vector):
+def _as_vector(
+    context: BaseContext, builder: ir.IRBuilder, value: ir.Value, kind: types.Type, wanted: _LanesType
+) -> ir.Value:
+    """A vector as it is, or a number copied to every lane."""
+    if isinstance(kind, VectorType):
         return value
-    first = builder.insert_element(wanted.ir(None), context.cast(builder, value, kind, wanted.dtype), _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+    number = context.cast(builder, value, kind, wanted.dtype)
+    in_first_lane = builder.insert_element(wanted.llvm_vector(None), number, _INT32(0))
+    all_from_first_lane = ir.VectorType(_INT32, LANES)(None)  # a vector of zeros
+    return builder.shuffle_vector(in_first_lane, in_first_lane, all_from_first_lane)
 
 
-def _arithmetic(emit: Callable[..., Any], *names: Any) -> None:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_vector(context, builder, *pair, signature.return_type) for pair in pairs))
-
-    for name in names:
-        for kinds in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
-            _builtin(lambda a, b: a if isinstance(a, Vector) else b, *kinds, name=name)(lower)
+# Arithmetic.
 
 
-_INT, _FUSE = ir.IntType(32), ["contract"]
-_arithmetic(lambda builder, a, b: builder.fadd(a, b, flags=_FUSE), operator.add, operator.iadd)
-_arithmetic(lambda builder, a, b: builder.fsub(a, b, flags=_FUSE), operator.sub)
-_arithmetic(lambda builder, a, b: builder.fmul(a, b, flags=_FUSE), operator.mul)
-_arithmetic(lambda builder, a, b: builder.fdiv(a, b), operator.truediv)
-_arithmetic(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a), max)
+def _define_operator(spelled: Callable, instruction: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> None:
+    """Define an operator between two vectors, or between a vector and a number in either order."""
+
+    def emitter(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        left = _as_vector(context, builder, values[0], signature.args[0], signature.return_type)
+        right = _as_vector(context, builder, values[1], signature.args[1], signature.return_type)
+        return instruction(builder, left, right)
+
+    _builtin(VectorType, VectorType, returns=lambda left, right: left, spelled=spelled)(emitter)
+    _builtin(VectorType, types.Number, returns=lambda left, right: left, spelled=spelled)(emitter)
+    _builtin(types.Number, VectorType, returns=lambda left, right: right, spelled=spelled)(emitter)
 
 
-@_builtin(lambda rows, i: rows, Rows, types.Integer, name=operator.add)
-def _further(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.gep(values[0], [values[1]])
+_define_operator(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_MAY_FUSE))
+_define_operator(operator.iadd, lambda builder, a, b: builder.fadd(a, b, flags=_MAY_FUSE))
+_define_operator(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_MAY_FUSE))
+_define_operator(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_MAY_FUSE))
+_define_operator(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define_operator(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
 
 
-@_builtin(lambda rows, i: Vector(rows.dtype), Rows, types.Integer, name=operator.getitem)
-def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.load(builder.gep(values[0], [values[1]]), align=4)
+@_builtin(VectorType, returns=lambda x: x.dtype)
+def total(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """total(x): the sum over the lanes. The upper half is added to the lower half, until one lane is left."""
+    [x] = values
+    half = LANES // 2
+    while half >= 1:
+        lane_numbers = ir.VectorType(_INT32, half)
+        lower = builder.shuffle_vector(x, x, lane_numbers(list(range(half))))
+        upper = builder.shuffle_vector(x, x, lane_numbers(list(range(half, 2 * half))))
+        x = builder.fadd(lower, upper)
+        half //= 2
+    return builder.extract_element(x, _INT32(0))
 
 
-@_builtin(lambda *_: types.none, Rows, types.Integer, Vector, name=operator.setitem)
-@_builtin(lambda *_: types.none, Rows, types.Integer, types.Number, name=operator.setitem)
-def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    value = _vector(context, builder, values[2], signature.args[2], signature.args[0])
-    builder.store(value, builder.gep(values[0], [values[1]]), align=4)
+@_builtin(VectorType, returns=lambda x: x)
+def sqrt(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """sqrt(x): LLVM's own square root."""
+    kind = signature.return_type
+    name = f"llvm.sqrt.v{LANES}f{kind.dtype.bitwidth}"
+    function_type = ir.FunctionType(kind.llvm_vector, [kind.llvm_vector])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), values)
+
+
+@_builtin(VectorType, returns=lambda x: x)
+def exp(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """exp(x) = 2^n exp(r), where n is the whole number nearest to x / ln 2, and r = x - n ln 2 is below 0.35 in size.
+
+    x is first clamped to [-40, 40], which keeps results far from the subnormal numbers that a CPU is slow with.
+    """
+    [x] = values
+    bits = signature.return_type.dtype.bitwidth
+    mantissa_bits = {32: 23, 64: 52}[bits]
+    degree = {32: 6, 64: 12}[bits]  # of a series that is as exact as the dtype
+    reals = x.type  # called with a number, either type gives a constant with that number in every lane
+    integers = ir.VectorType(ir.IntType(bits), LANES)
+
+    def multiply_add(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+        return builder.fadd(builder.fmul(a, b, flags=_MAY_FUSE), c, flags=_MAY_FUSE)
+
+    x = builder.select(builder.fcmp_ordered(">", x, reals(40.0)), reals(40.0), x)
+    x = builder.select(builder.fcmp_ordered("<", x, reals(-40.0)), reals(-40.0), x)
+
+    # A float as large as `rounder` has no fractional part. So adding it rounds, and leaves n in the lowest bits.
+    rounder = reals(1.5 * 2**mantissa_bits)
+    n_plus_rounder = multiply_add(x, reals(1 / math.log(2)), rounder)
+    n = builder.fsub(n_plus_rounder, rounder)
+    r = multiply_add(n, reals(-math.log(2)), x)
+
+    exp_r = reals(1 / math.factorial(degree))  # Taylor's series, by Horner's rule
+    for power in reversed(range(degree)):
+        exp_r = multiply_add(exp_r, r, reals(1 / math.factorial(power)))
+
+    # 2^n is the float 1.0, with n added to the bits of its exponent.
+    n_as_exponent = builder.shl(builder.bitcast(n_plus_rounder, integers), integers(mantissa_bits))
+    two_to_the_n = builder.add(n_as_exponent, builder.bitcast(reals(1.0), integers))
+    return builder.fmul(exp_r, builder.bitcast(two_to_the_n, reals), flags=_MAY_FUSE)
+
+
+# Memory. LLVM's `gep(address, [n])` is the address n elements further on.
+
+
+@_builtin(types.Array, types.Integer, types.Integer, returns=lambda x, g, t: RowsType(x.dtype))
+def at(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """at(x, g, t): the rows x[g, t] of an array (G, T, features, LANES)."""
+    array, g, t = values
+    x = context.make_array(signature.args[0])(context, builder, array)
+    bytes_to_group = builder.mul(g, builder.extract_value(x.strides, 0))
+    bytes_to_step = builder.mul(t, builder.extract_value(x.strides, 1))
+    first_byte = builder.bitcast(x.data, cgutils.voidptr_t)
+    address = builder.gep(first_byte, [builder.add(bytes_to_group, bytes_to_step)])
+    return builder.bitcast(address, signature.return_type.llvm_vector.as_pointer())
+
+
+@_builtin(types.Array, returns=lambda x: RowsType(x.dtype))
+def registers(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """registers(x): 16 vectors of x's dtype. They stay in registers if only loops of fixed length index them."""
+    return cgutils.alloca_once(builder, signature.return_type.llvm_vector, size=16)
+
+
+@_builtin(RowsType, types.Integer, returns=lambda rows, n: rows, spelled=operator.add)
+def _further(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """rows + n."""
+    rows, n = values
+    return builder.gep(rows, [n])
+
+
+@_builtin(RowsType, types.Integer, returns=lambda rows, i: VectorType(rows.dtype), spelled=operator.getitem)
+def _load(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """rows[i]."""
+    rows, i = values
+    return builder.load(builder.gep(rows, [i]), align=4)
+
+
+@_builtin(RowsType, types.Integer, VectorType, returns=lambda *_: types.none, spelled=operator.setitem)
+@_builtin(RowsType, types.Integer, types.Number, returns=lambda *_: types.none, spelled=operator.setitem)
+def _store(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """rows[i] = value."""
+    rows, i, value = values
+    rows_type, _, value_type = signature.args
+    vector = _as_vector(context, builder, value, value_type, rows_type)
+    builder.store(vector, builder.gep(rows, [i]), align=4)
     return context.get_dummy_value()
 
 
-@_builtin(lambda x, g, t: Rows(x.dtype), types.Array, types.Integer, types.Integer)
-def at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """at(x, g, t): the rows x[g, t] of an array (G, T, features, LANES)."""
-    x = context.make_array(signature.args[0])(context, builder, values[0])
-    g, t = (builder.mul(values[1 + axis], builder.extract_value(x.strides, axis)) for axis in (0, 1))
-    start = builder.gep(builder.bitcast(x.data, cgutils.voidptr_t), [builder.add(g, t)])
-    return builder.bitcast(start, signature.return_type.ir.as_pointer())
-
-
-@_builtin(lambda x: Rows(x.dtype), types.Array)
-def registers(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """registers(x): 16 vectors of x's dtype, which stay in registers if loops of fixed length index them."""
-    return cgutils.alloca_once(builder, signature.return_type.ir, size=16)
-
-
-@_builtin(lambda x: x.dtype, Vector)
-def total(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """total(x): the sum over the lanes."""
-    [x], n = values, LANES
-    while n := n // 2:
-        halves = (ir.VectorType(_INT, n)(list(range(start, start + n))) for start in (0, n))
-        x = builder.fadd(*(builder.shuffle_vector(x, x, half) for half in halves))
-    return builder.extract_element(x, _INT(0))
-
-
-@_builtin(lambda x: x, Vector)
-def sqrt(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    kind = signature.return_type
-    name = f"llvm.sqrt.v{LANES}f{kind.dtype.bitwidth}"
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind.ir, [kind.ir]), name), values
-    )
-
-
-@_builtin(lambda x: x, Vector)
-def exp(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """exp(x) = 2^n exp(r), with Taylor's series for |r| < 0.35. It saturates at |x| = 40, far from slow subnormals."""
-    [x], bits = values, signature.return_type.dtype.bitwidth
-    (mantissa, degree), whole = {32: (23, 6), 64: (52, 12)}[bits], ir.VectorType(ir.IntType(bits), LANES)
-
-    def fma(a: Any, b: Any, c: Any) -> Any:
-        return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
-
-    for beyond, limit in (">", x.type(40.0)), ("<", x.type(-40.0)):
-        x = builder.select(builder.fcmp_ordered(beyond, x, limit), limit, x)
-    rounder = x.type(1.5 * 2**mantissa)  # adding it leaves n in the lowest bits
-    n = fma(x, x.type(1 / math.log(2)), rounder)
-    r, series = fma(builder.fsub(n, rounder), x.type(-math.log(2)), x), x.type(1 / math.factorial(degree))
-    for i in reversed(range(degree)):
-        series = fma(series, r, x.type(1 / math.factorial(i)))
-    power = builder.add(builder.shl(builder.bitcast(n, whole), whole(mantissa)), builder.bitcast(x.type(1.0), whole))
-    return builder.fmul(series, builder.bitcast(power, x.type), flags=_FUSE)
-
-
-@_builtin(lambda address: types.CPointer(types.float32), types.Integer)
-def floats(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """floats(address): the memory of a float32 tensor."""
-    return builder.inttoptr(values[0], ir.FloatType().as_pointer())
+@_builtin(types.Integer, returns=lambda address: types.CPointer(types.float32))
+def floats(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """floats(address): the memory of a float32 tensor, as plain numbers. Adam's kernel reaches the weights that way."""
+    [address] = values
+    return builder.inttoptr(address, ir.FloatType().as_pointer())
