@@ -7,7 +7,7 @@ from scipy.stats import ttest_1samp, ttest_ind
 
 from relalign import compare
 from relalign.errors import InputError
-from relalign.toolkit.similarity.estimates import Estimate
+from relalign.toolkit.comparison.intervals import JackknifedScore
 
 GROUPS = np.arange(200) // 10
 RNG = np.random.default_rng(0)
@@ -25,14 +25,16 @@ def closer(a, b, c, **options):
 
 def test_the_jackknife_of_a_mean_gives_students_interval_and_test():
     x = np.random.default_rng(0).normal(size=8) + 0.5
-    estimate = Estimate(x.mean(), x.mean(), (x.sum() - x) / 7, {})
+    estimate = JackknifedScore(x.mean(), x.mean(), (x.sum() - x) / 7, {})
     np.testing.assert_allclose(estimate.interval(), ttest_1samp(x, 0).confidence_interval())
     assert estimate.p_value() == pytest.approx(ttest_1samp(x, 0, alternative="greater").pvalue)
 
 
 def test_seeds_alone_give_welchs_test():
     b, c = np.random.default_rng(0).normal([[0.5], [0.6]], [[0.1], [0.3]], size=(2, 5))
-    difference = Estimate.of(np.tile(b, (12, 1, 1)), "a", "b") - Estimate.of(np.tile(c, (12, 1, 1)), "a", "c")
+    with_b = JackknifedScore.between("a", "b", np.tile(b, (12, 1, 1)))
+    with_c = JackknifedScore.between("a", "c", np.tile(c, (12, 1, 1)))
+    difference = with_b - with_c
     np.testing.assert_allclose(difference.interval(), ttest_ind(b, c, equal_var=False).confidence_interval())
     assert difference.p_value() == pytest.approx(ttest_ind(b, c, equal_var=False, alternative="greater").pvalue)
 
@@ -67,6 +69,7 @@ def test_one_lucky_seed_is_not_a_closer_model():
 
 
 @pytest.mark.parametrize("n", [2, 4])
+@pytest.mark.slow
 def test_equal_models_seldom_differ(n):
     rng = np.random.default_rng(n)
     models = ([seeds(*rng.lognormal(0, 0.3, n), rng=rng) for _ in range(3)] for _ in range(50))

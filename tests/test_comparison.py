@@ -10,9 +10,9 @@ import torch
 from scipy.signal import lfilter
 
 from relalign.errors import InputError
-from relalign.toolkit.similarity import resampling
-from relalign.toolkit.similarity.comparison import compare, compare_keeping_invalid, point_scores
-from relalign.toolkit.similarity.metrics import METRICS
+from relalign.metrics import DEFAULT_METRICS
+from relalign.toolkit.comparison.compare import compare, compare_keeping_invalid, point_scores
+from relalign.toolkit.comparison.nulls import choose_null
 
 MIX = np.random.default_rng(0).normal(size=(5, 8)) / 5**0.5
 MIXED = [(1, 3), (0.2, 5), (0.1, 3), (0, 90)]  # the signal and the width of a space
@@ -48,6 +48,7 @@ def noted(result, words):
 
 
 @pytest.mark.parametrize("G, T", [(20, 8), (1, 160), (3, 50)])
+@pytest.mark.slow
 def test_independent_autocorrelated_spaces_are_seldom_significant(G, T):
     table = trials(25, G, T, copy=False)
     assert ((table.p_value < 0.05).groupby(table.metric).sum() <= 4).all()  # P(5 or more of 25) < 1%
@@ -61,6 +62,7 @@ def test_the_same_spaces_fool_a_row_shuffle():
 
 
 @pytest.mark.parametrize("G, T", [(20, 8), (1, 160)])
+@pytest.mark.slow
 def test_a_noisy_copy_is_detected_and_intervals_cover(G, T):
     large = point_scores(two_spaces(np.random.default_rng(0), 20_000, 1, copy=True), anchors=16)
     table = trials(20, G, T, copy=True).merge(large[["metric", "score"]], on="metric", suffixes=("", "_large"))
@@ -69,6 +71,7 @@ def test_a_noisy_copy_is_detected_and_intervals_cover(G, T):
     assert (table.high - table.low).mean() < 0.35
 
 
+@pytest.mark.slow
 def test_swaps_hold_for_random_walks_of_unequal_length():
     lengths, p_values = [10, 12, 12, 15, 20, 25, 30, 40], []
     for seed in range(40):
@@ -115,8 +118,8 @@ def test_every_grouping_gets_a_null_that_can_reject(lengths, null, words):
 @pytest.mark.parametrize("lengths", [[5000], [900, 70, 3], [40] * 30, [2] * 900, [3000] + [1] * 2000])
 def test_nulls_stay_in_their_limit_and_keep_trajectories_whole(lengths):
     rng = np.random.default_rng(0)
-    null = resampling.choose_null(np.array(lengths), 200, rng)
-    order, group = null.reorder(rng), labels(lengths)[null.rows]
+    null = choose_null(np.array(lengths), 200, rng)
+    order, group = null.draw_order(rng), labels(lengths)[null.rows]
     assert 100 < len(order) <= 200 and sorted(order) == list(range(len(order)))
     assert len(set(zip(group, group[order], strict=True))) == len(set(group))
 
@@ -129,7 +132,7 @@ def test_few_orders_are_all_tried_once(groups, orders):
 
 def test_scores_alone_are_the_same_scores():
     spaces = {"x": X, "wide": np.tanh(np.tile(X, 20) * np.arange(1, 61)), "y": Y}
-    full, alone = (compare(spaces, metrics=[*METRICS, "knn"], resamples=n).table for n in (9, 0))
+    full, alone = (compare(spaces, metrics=[*DEFAULT_METRICS, "knn"], resamples=n).table for n in (9, 0))
     pd.testing.assert_frame_equal(alone.iloc[:, :4], full.iloc[:, :4], atol=1e-12)
     assert alone[["low", "high", "p_value"]].isna().all(axis=None) and set(alone["null"]) == {"none"}
 
@@ -138,7 +141,7 @@ def test_a_pair_has_the_same_p_values_among_others_as_alone():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(80, 4))
     spaces = {i: s * x @ rng.normal(size=(4, k)) + rng.normal(size=(80, k)) for i, (s, k) in enumerate(MIXED)}
-    options = {"metrics": [*METRICS, "knn"], "resamples": 59, "anchors": 8}
+    options = {"metrics": [*DEFAULT_METRICS, "knn"], "resamples": 59, "anchors": 8}
     together = compare(spaces, **options).table
     alone = pd.concat(compare({a: spaces[a], b: spaces[b]}, **options).table for a, b in combinations(spaces, 2))
     pd.testing.assert_frame_equal(together, alone.reset_index(drop=True))
@@ -174,7 +177,7 @@ def test_input_past_a_limit_is_refused(spaces, message):
 
 
 def test_only_the_metrics_that_decompose_a_space_limit_its_smaller_side(monkeypatch):
-    monkeypatch.setattr("relalign.toolkit.similarity.comparison.MAX_SQUARE", 2)
+    monkeypatch.setattr("relalign.toolkit.comparison.compare.MAX_SQUARE", 2)
     assert quick(X, X, metrics="cosine").table.score.item() == pytest.approx(1)
     with pytest.raises(InputError, match="over 2 of both rows and features"):
         quick(X, X, metrics="cka")
@@ -186,6 +189,7 @@ def test_wide_noise_scores_low_by_default():
     assert noted(result, "50 (reduced from 80") and noted(result, "more features than rows")
 
 
+@pytest.mark.slow
 def test_memory_is_linear_in_the_rows_and_subsampling_is_reported():
     a, b = np.random.default_rng(0).normal(size=(2, 50_000, 4))
     tracemalloc.start()
@@ -202,7 +206,7 @@ def test_table_is_reproducible_and_independent_of_what_else_is_compared():
     result = compare(spaces, resamples=39)
     table = result.table
     assert list(table) == ["a", "b", "metric", "score", "low", "high", "p_value", "null"]
-    assert list(table.a + table.b + table.metric) == [p + m for p in ("xy", "xz", "yz") for m in METRICS]
+    assert list(table.a + table.b + table.metric) == [p + m for p in ("xy", "xz", "yz") for m in DEFAULT_METRICS]
     assert table.score.between(table.low, table.high).all()
     assert "procrustes" in repr(result) and result.notes[0] in repr(result)
     pd.testing.assert_frame_equal(point_scores(spaces), table.iloc[:, :4])

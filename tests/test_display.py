@@ -31,7 +31,7 @@ def test_the_figure_is_vector_and_shows_names_and_scores_as_they_are():
     figure.savefig(svg := io.StringIO(), format="svg")
     ax = figure.axes[0]
     assert "<image" not in svg.getvalue() and [t.get_text() for t in ax.get_yticklabels()] == [*map(str, NAMES)]
-    assert {t.get_position(): t.get_text() for t in ax.texts}[2, 0] == f"{RESULT.matrix('cka').iloc[0, 2]:.2f}"
+    assert {t.get_position(): t.get_text() for t in ax.texts}[2.5, 0.5] == f"{RESULT.matrix('cka').iloc[0, 2]:.2f}"
 
 
 def test_html_has_a_heatmap_for_each_metric_and_no_markup_of_the_users():
@@ -89,7 +89,7 @@ def test_the_figure_marks_the_scores_that_have_no_valid_test():
     noises = dict(enumerate(np.random.default_rng(2).normal(size=(12, 300, 2))))
     too_many_to_number = compare({"a": WALKS[0]}, against={"b": WALKS[1]} | noises, metrics="cka", resamples=1)
     daggers = too_many_to_number.plot().axes[0].collections[-1]
-    assert daggers.get_offsets().tolist() == [[0, 0]]
+    assert daggers.get_offsets().tolist() == [[0.5, 0.5]]
 
 
 def test_latex_breaks_a_long_table():

@@ -1,4 +1,4 @@
-"""Each metric against an independent implementation, and what it is and is not invariant to."""
+"""Each metric against an independent implementation, its speed-ups against it, and what it is invariant to."""
 
 import sys
 
@@ -11,23 +11,29 @@ from scipy.spatial import procrustes
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import ortho_group, rankdata, spearmanr
 
-from relalign import load_system, relative_embedding
+from relalign import load_system, metrics, relative_embedding
+from relalign._runtime.linalg import WHITENING_TOLERANCE, centred, whiten_in_place
 from relalign.errors import InputError
-from relalign.relative import alignment, view
-from relalign.toolkit.similarity.anchored import Anchored, centred_ranks
-from relalign.toolkit.similarity.comparison import compare, point_scores
-from relalign.toolkit.similarity.metrics import FAMILIES, METRICS, RELATIVE
-from relalign.toolkit.similarity.spaces import Work, centre
+from relalign.metrics import DEFAULT_METRICS, METRICS, random_anchors
+from relalign.stats import whiten
+from relalign.toolkit.comparison.compare import compare, point_scores
+from relalign.toolkit.comparison.evaluators import SPEED_UPS
+from relalign.toolkit.comparison.evaluators.anchored import fast_centred_ranks
+from relalign.toolkit.comparison.intervals import jackknife_subsets
+from relalign.toolkit.comparison.options import Options
+from relalign.toolkit.comparison.prepared import PreparedSpaces
 
 PAIR = np.array([[0, 1]])
+RELATIVE = ["cosine", "rank", "top1"]
+WIDTHS = [(4, 7), (1, 3), (90, 5), (70, 80)]
 
 
-def family(metric, *spaces, **options):
-    return FAMILIES[metric](Work([centre(z) for z in spaces], np.array([len(spaces[0])]), **options), [metric])
-
-
-def without_each(folds):
-    return folds != np.arange(-1, folds.max() + 1)[:, None]
+def speed_up(metric, *spaces, **options):
+    """The metric's fast evaluator, for spaces that are one series."""
+    data = PreparedSpaces(np.array([len(spaces[0])]), Options(**options))
+    for number, z in enumerate(spaces):
+        data.add(str(number), z)
+    return SPEED_UPS[metric](data, [metric])
 
 
 def scores(x, y, **options):
@@ -40,17 +46,16 @@ def related(N=60, k1=4, k2=7, seed=0):
     return x, np.tanh(x @ rng.normal(size=(k1, k2)) / k1) + 0.3 * rng.normal(size=(N, k2))
 
 
-def naive_cka(x, y):
-    """The cosine between U-centred Gram matrices (Szekely and Rizzo's form of the unbiased HSIC)."""
+def songs_cka(x, y):
+    """From the unbiased HSIC, as Song et al. (2012) write it."""
 
-    def u_centred(z):
-        N, K = len(z), z @ z.T
-        np.fill_diagonal(K, 0)
-        K = K - K.sum(0) / (N - 2) - K.sum(1)[:, None] / (N - 2) + K.sum() / (N - 1) / (N - 2)
-        np.fill_diagonal(K, 0)
-        return K / np.linalg.norm(K)
+    def hsic(a, b):
+        N = len(a)
+        K = a @ a.T * (1 - np.eye(N))
+        L = b @ b.T * (1 - np.eye(N))
+        return np.trace(K @ L) + K.sum() * L.sum() / (N - 1) / (N - 2) - 2 * (K @ L).sum() / (N - 2)
 
-    return (u_centred(x) * u_centred(y)).sum()
+    return hsic(x, y) / np.sqrt(hsic(x, x) * hsic(y, y))
 
 
 def scipy_procrustes(x, y):
@@ -62,77 +67,129 @@ def scipy_rsa(x, y):
     return spearmanr(pdist(x), pdist(y)).statistic
 
 
-REFERENCES = {"cka": naive_cka, "rsa": scipy_rsa, "procrustes": scipy_procrustes}
-WIDTHS = [(4, 7), (1, 3), (90, 5), (70, 80)]
+def sorted_knn(x, y):
+    in_x, in_y = (cdist(z, z).argsort(axis=1)[:, 1:11] for z in (x, y))
+    return np.mean([len(set(a) & set(b)) / 10 for a, b in zip(in_x, in_y, strict=True)])
+
+
+REFERENCES = {"cka": songs_cka, "rsa": scipy_rsa, "procrustes": scipy_procrustes}
 
 
 @pytest.mark.parametrize("k1, k2", WIDTHS)
-@pytest.mark.parametrize("metric", REFERENCES)
-def test_matches_reference(metric, k1, k2):
+@pytest.mark.parametrize("metric, reference", (REFERENCES | {"knn": sorted_knn}).items())
+def test_the_definition_matches_an_independent_implementation(metric, reference, k1, k2):
     x, y = related(k1=k1, k2=k2)
-    assert scores(x, y, metrics=metric)[metric] == pytest.approx(REFERENCES[metric](x, y), abs=1e-6)
+    assert METRICS[metric](x, y) == pytest.approx(reference(x, y), abs=1e-9)
+
+
+def test_relative_metrics_compare_the_papers_embeddings_without_the_anchor_rows():
+    x, y = related()
+    r_x, r_y = (relative_embedding(z, range(9))[9:] for z in (x, y))
+    cosines = 1 - cdist(r_x, r_y, "cosine").diagonal()
+    correlations = [spearmanr(a, b).statistic for a, b in zip(r_x, r_y, strict=True)]
+    assert metrics.cosine(x, y, anchors=range(9)) == pytest.approx(cosines.mean())
+    assert metrics.rank(x, y, anchors=range(9)) == pytest.approx(np.mean(correlations))
+    assert metrics.top1(x, y, anchors=range(9)) == np.mean(r_x.argmax(axis=1) == r_y.argmax(axis=1))
 
 
 @pytest.mark.parametrize("k1, k2", WIDTHS)
+@pytest.mark.parametrize("metric", SPEED_UPS)
+def test_every_speed_up_gives_the_score_of_the_definition(metric, k1, k2):
+    N = 120 if metric == "dsa" else 60
+    x, y = related(N, k1, k2)
+    groups = range(N) if metric == "knn" else None  # so that any other row may be a neighbour
+    table = compare({"x": x, "y": y}, groups=groups, metrics=metric, resamples=0).table
+    assert table.score.item() == pytest.approx(METRICS[metric](x, y), abs=1e-6)
+
+
 @pytest.mark.parametrize("metric", RELATIVE)
-def test_relative_scores_are_the_papers_without_the_anchor_rows(metric, k1, k2):
-    x, y = related(k1=k1, k2=k2)
-    expected = [
-        alignment(*(view(torch.from_numpy(relative_embedding(z, draw[:9])[draw[9:]]), metric) for z in (x, y)))
-        for draw in Anchored(Work([], np.array([60]), seed=3), []).draws(len(x))
-    ]
-    assert scores(x, y, metrics=metric, anchors=9, seed=3)[metric] == pytest.approx(np.mean(expected))
+def test_the_number_and_the_seed_of_the_anchors_mean_the_same_in_the_definition(metric):
+    x, y = related()
+    assert scores(x, y, metrics=metric, anchors=9, seed=3)[metric] == pytest.approx(METRICS[metric](x, y, 9, seed=3))
 
 
-def test_ranks_match_scipy_with_and_without_ties():
-    rng = np.random.default_rng(0)
-    r = np.vstack([rng.uniform(-1, 1, size=(5, 8)), rng.integers(-1, 2, size=(5, 8))])
-    np.testing.assert_array_equal(centred_ranks(r), rankdata(r, axis=1) - 4.5)
+@pytest.mark.parametrize("metric", [*DEFAULT_METRICS, "knn"])
+def test_every_speed_up_gives_the_definitions_score_of_a_reordered_space(metric):
+    x, y = related()
+    rows = np.arange(60)
+    order = np.roll(rows, 7)
+    evaluator = speed_up(metric, x, y, anchors=10)
+    options = {}
+    if metric in RELATIVE:
+        options = {"anchors": random_anchors(60, 10)[0]}
+    if metric == "knn":
+        options = {"allowed": evaluator.allowed_neighbours(rows)[0]}
+    expected = METRICS[metric](x, y[order], **options)
+    assert evaluator.statistic(rows).exact(order, PAIR).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("metric", ["cka", "procrustes"])
 def test_subtracting_moments_equals_dropping_rows(metric):
     x, y = related()
-    sample = x[:, 0] > np.quantile(x[:, 0], 0.3)  # moves the mean, so the centring has to follow
-    score = family(metric, x, y).scores(PAIR, without_each(1 * sample))[0, 1, 0]
-    assert score == pytest.approx(REFERENCES[metric](x[sample], y[sample]), abs=1e-6)
+    is_kept = x[:, 0] > np.quantile(x[:, 0], 0.3)  # moves the mean, so the centring has to follow
+    score = speed_up(metric, x, y).scores(PAIR, jackknife_subsets(1 * is_kept))[0, 1, 0]
+    assert score == pytest.approx(METRICS[metric](x[is_kept], y[is_kept]), abs=1e-6)
 
 
-@pytest.mark.parametrize("metric", [*METRICS, "knn"])
-def test_null_statistic_equals_that_of_a_reordered_space(metric):
-    (x, y), rows = related(), np.arange(60)
-    expected = family(metric, x, np.roll(y, 7, 0), anchors=10).statistic(rows).exact(rows, PAIR)
-    assert family(metric, x, y, anchors=10).statistic(rows).exact(np.roll(rows, 7), PAIR) == pytest.approx(expected)
+@pytest.mark.parametrize("metric", RELATIVE)
+def test_leaving_out_a_fold_drops_its_rows_and_its_anchors(metric):
+    x, y = related()
+    kept = np.arange(20, 60)
+    by_draw = []
+    rows_scored = []
+    for anchors in random_anchors(60, 12):
+        remaining = anchors[anchors >= 20] - 20
+        by_draw.append(METRICS[metric](x[kept], y[kept], anchors=remaining))
+        rows_scored.append(len(kept) - len(remaining))
+    score = speed_up(metric, x, y, anchors=12).scores(PAIR, jackknife_subsets(np.arange(60) // 20))[0, 1, 0]
+    assert score == pytest.approx(np.average(by_draw, weights=rows_scored))
+
+
+def test_fast_ranks_match_scipy_with_and_without_ties():
+    rng = np.random.default_rng(0)
+    r = np.vstack([rng.uniform(-1, 1, size=(5, 8)), rng.integers(-1, 2, size=(5, 8))])
+    np.testing.assert_array_equal(fast_centred_ranks(r), rankdata(r, axis=1) - 4.5)
+
+
+@pytest.mark.parametrize("k", [4, 9, 100])
+def test_whitening_in_place_is_the_packages_whitening_up_to_a_rotation(k):
+    z = centred(related()[0] @ np.random.default_rng(0).normal(size=(4, k)))
+    expected = whiten(torch.from_numpy(z), WHITENING_TOLERANCE).numpy()
+    fast = whiten_in_place(z.copy())
+    assert fast.shape == expected.shape == (60, 4)
+    np.testing.assert_allclose(fast @ fast.T, expected @ expected.T, atol=1e-8)
 
 
 @pytest.mark.parametrize("k1, k2", WIDTHS + [(1, 1)])
 @pytest.mark.parametrize("metric", ["cka", "procrustes"])
 def test_the_ceiling_is_never_below_the_statistic(metric, k1, k2):
     (x, y), rows = related(k1=k1, k2=k2), np.arange(60)
-    statistic, pairs = family(metric, x, y, y**3).statistic(rows), np.array([[0, 1], [0, 2], [1, 2]])
+    statistic, pairs = speed_up(metric, x, y, y**3).statistic(rows), np.array([[0, 1], [0, 2], [1, 2]])
     for order in (np.roll(rows, lag) for lag in range(60)):
         assert (statistic.ceiling(order, pairs) >= statistic.exact(order, pairs)).all()
 
 
 @pytest.mark.parametrize("metric", ["top1", "cka", "procrustes"])
-def test_held_out_score_ignores_closeness_within_a_trajectory(metric):
+def test_the_debiased_score_ignores_closeness_within_a_trajectory(metric):
     rng, folds = np.random.default_rng(0), np.repeat(np.arange(10), 20)
     spaces = [rng.normal(size=(10, 8))[folds] + 0.1 * rng.normal(size=(200, 8)) for _ in range(2)]
-    inside, *_, held_out = family(metric, *spaces).scores(PAIR, without_each(folds)).ravel()
-    assert held_out < inside / 2
+    inside, *_, debiased = speed_up(metric, *spaces).scores(PAIR, jackknife_subsets(folds)).ravel()
+    assert debiased < inside / 2
 
 
-def test_held_out_cka_of_single_rows_is_the_debiased_cka():
+def test_the_debiased_cka_of_single_rows_is_the_unbiased_cka():
     x, y = related(N=12)
-    assert family("cka", x, y).scores(PAIR, without_each(np.arange(12)))[0, -1, 0] == pytest.approx(naive_cka(x, y))
+    assert speed_up("cka", x, y).scores(PAIR, jackknife_subsets(np.arange(12)))[0, -1, 0] == pytest.approx(
+        songs_cka(x, y)
+    )
 
 
-def test_held_out_cka_correlates_what_row_effects_leave_of_the_kernels():
+def test_the_debiased_cka_correlates_what_row_effects_leave_of_the_kernels():
     (x, y), folds = related(N=20), np.repeat(range(5), [2, 3, 4, 10, 1])
     i, j = np.nonzero(folds[:, None] != folds)
     design, kernels = np.eye(20)[i] + np.eye(20)[j], np.array([(z @ z.T)[i, j] for z in (x, y)]).T
     expected = np.corrcoef((kernels - design @ np.linalg.lstsq(design, kernels)[0]).T)[0, 1]
-    assert family("cka", x, y).scores(PAIR, without_each(folds))[0, -1, 0] == pytest.approx(expected)
+    assert speed_up("cka", x, y).scores(PAIR, jackknife_subsets(folds))[0, -1, 0] == pytest.approx(expected)
 
 
 def test_knn_counts_the_shared_neighbours_from_other_trajectories():
@@ -186,6 +243,7 @@ def test_dsa_tells_circles_apart_by_their_speed_and_not_by_their_shape(groups):
     assert result.closer("circle", "sheared", than="faster").p_value.item() < 0.01
 
 
+@pytest.mark.slow
 def test_dsa_knows_lorenz_in_other_coordinates_and_on_another_orbit_but_not_by_its_shape():
     rng, (a, other) = np.random.default_rng(0), load_system("lorenz", n=2, T=1500, dt=0.02, warmup=500).train.numpy()
     others = {
@@ -216,13 +274,13 @@ def test_only_the_classical_metrics_ignore_rotation():
     x = np.random.default_rng(0).normal(size=(300, 2)) * [10, 1]
     result = scores(x, x @ [[1, 1], [-1, 1]])
     np.testing.assert_allclose(result[list(REFERENCES)], 1)
-    assert (result[list(RELATIVE)] < 0.99).all() and result["cosine"] < 0.8
+    assert (result[RELATIVE] < 0.99).all() and result["cosine"] < 0.8
 
 
 def test_only_the_relative_metrics_ignore_the_units_of_a_column():
     x = np.random.default_rng(0).normal(size=(300, 3))
     result = scores(x, x * [30, 1, 1])
-    np.testing.assert_allclose(result[list(RELATIVE)], 1)
+    np.testing.assert_allclose(result[RELATIVE], 1)
     assert (result[list(REFERENCES)] < 0.8).all()
 
 

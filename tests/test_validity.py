@@ -6,7 +6,7 @@ import pytest
 from scipy.signal import lfilter
 
 from relalign import compare
-from relalign.toolkit.similarity.comparison import compare_keeping_invalid
+from relalign.toolkit.comparison.compare import compare_keeping_invalid
 
 T, TRIALS = np.linspace(0, 1, 300)[:, None], np.arange(300) // 30
 
@@ -41,6 +41,7 @@ def tables(make, groups, n=20, **options):
         (lambda rng: noise(rng, 400, 0.8), None, "shift, invalid: memory"),
     ],
 )
+@pytest.mark.slow
 def test_false_alarms_are_marked(make, groups, sign):
     table, notes = tables(make, groups)
     alarms = table.p_value <= 0.05
@@ -82,6 +83,7 @@ def test_independent_samples_that_were_sorted_can_be_tested_once_shuffled(groups
 
 
 @pytest.mark.parametrize("groups", [None, TRIALS])
+@pytest.mark.slow
 def test_sound_data_are_seldom_marked_even_when_aligned(groups):
     def sound(rng):
         return noise(rng, memory=0.7) if groups is None else rng.normal(size=(10, 30, 8)).cumsum(1).reshape(300, 8)
@@ -99,6 +101,7 @@ def test_one_sound_space_keeps_the_test_valid():
         assert result.table[column].isna().tolist() == [False, True, False]
 
 
+@pytest.mark.slow
 def test_intervals_cover_zero_for_a_dozen_random_walks():
     lengths = np.random.default_rng(0).integers(10, 50, 12)
 

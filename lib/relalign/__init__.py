@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from relalign.relative import add_method, alignment_score, relative_embedding, score
     from relalign.systems.registry import add_flow, add_map, load_system
     from relalign.toolkit.activations import layers
+    from relalign.toolkit.comparison.compare import compare
     from relalign.toolkit.one_model import train
     from relalign.toolkit.readers import read
-    from relalign.toolkit.similarity.comparison import compare
     from relalign.training import add_loss
 
 __all__ = [
@@ -26,7 +26,7 @@ _HOMES = {
     "toolkit.activations": ("layers",),
     "toolkit.one_model": ("train",),
     "toolkit.readers": ("read",),
-    "toolkit.similarity.comparison": ("compare",),
+    "toolkit.comparison.compare": ("compare",),
     "training": ("add_loss",),
 }
 
@@ -36,7 +36,7 @@ def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"relalign.{home}"), name)
-    if name in ("errors", "grid", "models", "study", "training"):
+    if name in ("errors", "grid", "metrics", "models", "study", "training"):
         return import_module(f"relalign.{name}")
     raise AttributeError(f"module 'relalign' has no attribute {name!r}")
 

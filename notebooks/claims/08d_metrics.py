@@ -45,11 +45,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
+from relalign.metrics import DEFAULT_METRICS
 from relalign.study import Study, plots
 from relalign.study.final_runs import all_systems
 from relalign.study.latents import ByRun
-from relalign.toolkit.similarity.comparison import point_scores
-from relalign.toolkit.similarity.metrics import METRICS
+from relalign.toolkit.comparison.compare import point_scores
 
 study = Study(profile, out, changes)
 print(study)
@@ -116,12 +116,12 @@ if study.live:
 def draw_metrics(metrics: pd.DataFrame) -> plt.Figure:
     fig, axes = plt.subplots(1, 2, figsize=(9, 3.4))
     tables = {
-        "Agreement between metrics, mean over systems": (metrics[metrics.a != metrics.b], "b", METRICS),
+        "Agreement between metrics, mean over systems": (metrics[metrics.a != metrics.b], "b", DEFAULT_METRICS),
         "Steadiness between seeds": (metrics[metrics.a == metrics.b], "system", metrics.system.unique()),
     }
     for ax, (title, (rows, index, names)) in zip(axes, tables.items(), strict=True):
         if rows.correlation.notna().any():
-            table = rows.pivot_table("correlation", index, "a").reindex(index=names, columns=METRICS)
+            table = rows.pivot_table("correlation", index, "a").reindex(index=names, columns=DEFAULT_METRICS)
             plots.heatmap(ax, table, numbers=True, cmap="RdBu", vmin=-1, vmax=1, aspect="auto")
             ax.tick_params(labelrotation=0)
         else:

@@ -50,9 +50,9 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import relalign as ra
+from relalign.metrics import DEFAULT_METRICS
 from relalign.study import Study, plots
-from relalign.toolkit.similarity.comparison import compare_keeping_invalid, point_scores
-from relalign.toolkit.similarity.metrics import METRICS
+from relalign.toolkit.comparison.compare import compare_keeping_invalid, point_scores
 
 study = Study(profile, out, changes)
 print(study)
@@ -117,7 +117,7 @@ def calibrate(trials: int) -> pd.DataFrame:
         spaces = two_spaces(seed, 5000, 1, copy=True)
         large_samples.append(point_scores(spaces, anchors=ANCHORS, seed=seed))
     value_for_copies = pd.concat(large_samples).groupby("metric").score.mean()
-    value_for_independent = {metric: 1 / ANCHORS if metric == "top1" else 0 for metric in METRICS}
+    value_for_independent = {metric: 1 / ANCHORS if metric == "top1" else 0 for metric in DEFAULT_METRICS}
 
     tables = []
     for G, copy, seed in product((20, 1), (False, True), range(trials)):
@@ -201,7 +201,7 @@ SCENARIOS = {  # a space, and its groups
 # %%
 def strain_nulls(trials: int) -> pd.DataFrame:
     """For each scenario and metric: how often p <= 0.05, a pair is marked, and p <= 0.05 without a mark."""
-    options = {"metrics": [*METRICS, "knn"], "anchors": ANCHORS, "resamples": 39}
+    options = {"metrics": [*DEFAULT_METRICS, "knn"], "anchors": ANCHORS, "resamples": 39}
     tables = []
     for number, (scenario, (draw, groups)) in enumerate(SCENARIOS.items()):
         for seed in range(trials):
@@ -248,7 +248,7 @@ def noisy_models(seed: int, G: int, seed_count: int, noise_ratio: float) -> list
 def pair_up(trials: int) -> pd.DataFrame:
     """How often `closer` has p < 0.05, and how often its interval covers 0, for each scenario and metric."""
     scenarios = [(20, 1, 1), (1, 1, 1), (20, 2, 1), (1, 3, 1), (20, 5, 1), (20, 5, 2)]
-    options = {"metrics": [*METRICS, "knn"], "anchors": ANCHORS, "resamples": 1}
+    options = {"metrics": [*DEFAULT_METRICS, "knn"], "anchors": ANCHORS, "resamples": 1}
     tables = []
     for (G, seed_count, noise_ratio), seed in product(scenarios, range(trials)):
         a, b, c = noisy_models(seed, G, seed_count, noise_ratio)
@@ -273,11 +273,11 @@ def draw_calibration(calibration: pd.DataFrame) -> plt.Figure:
     limits = [FALSE_ALARMS, DETECTED, COVERED, COVERED]
     for ax, ((column, title), kind), limit in zip(axes, panels, limits, strict=True):
         for i, (G, rows) in enumerate(calibration[calibration.spaces == kind].groupby("trajectories")):
-            y = rows.metric.map(METRICS.index) + 0.3 * i - 0.15
+            y = rows.metric.map(DEFAULT_METRICS.index) + 0.3 * i - 0.15
             ax.plot(100 * rows[column], y, "os"[i], color=f"C{i}", label=f"{G} trajectories" if G > 1 else "one series")
         ax.axvline(100 * limit, color="0.3", ls=":", label="limit")
-        ax.set(title=f"{kind}:\n{title}", xlabel="% of trials", ylim=(len(METRICS) - 0.5, -0.5))
-        ax.set_yticks(range(len(METRICS)), METRICS)
+        ax.set(title=f"{kind}:\n{title}", xlabel="% of trials", ylim=(len(DEFAULT_METRICS) - 0.5, -0.5))
+        ax.set_yticks(range(len(DEFAULT_METRICS)), DEFAULT_METRICS)
         ax.margins(x=0.15)
     axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return fig

@@ -1,61 +1,44 @@
 """`layers`: what each layer of a torch module puts out, with a row for each of N inputs.
 
-Where an output holds the inputs is found by running three of them, and then two of those. Sizes that merely equal N
-cannot mislead that, and an input's row must come out the same each time.
+`tracing.py` records the outputs, and `layouts.py` finds where each of them holds the inputs.
 """
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from relalign.errors import InputError, blame, enough_memory
+from relalign.toolkit.layouts import TrialPasses, find_layouts
 from relalign.toolkit.readers.table import listing
-from relalign.toolkit.tracing import Call, Trace, first_tensor, mapped, observed, trace
+from relalign.toolkit.tracing import Call, Trace, first_tensor, map_nested, observed, trace
 
 
-@dataclass(frozen=True)
-class Layout:
-    """An axis that runs over (outer, inputs, inner), as when time and inputs were flattened together."""
+def layers(model: nn.Module, x: Tensor | ArrayLike | tuple | Mapping, *, axis: int | None = None) -> dict[str, Tensor]:
+    """Record what each innermost module of a model puts out for each of N inputs.
 
-    axis: int
-    outer: int
-    inner: int
+    The model runs in eval mode, several times, and then gets its mode back.
 
-    def rows(self, output: Tensor, N: int) -> Tensor | None:
-        if output.ndim <= self.axis or output.shape[self.axis] != self.outer * N * self.inner:
-            return None
-        output = torch.view_as_real(output) if output.is_complex() else output
-        rows = output.unflatten(self.axis, (self.outer, N, self.inner)).movedim(self.axis + 1, 0).reshape(N, -1)
-        return rows if rows.dtype == torch.float64 else rows.float()
+    Args:
+        model: A torch module.
+        x: The N inputs, as a tensor or an array. A tuple of them gives several arguments, and a dict named ones.
+        axis: The axis of x, or of its first tensor, along which the inputs lie. By default the first, or the second
+            for a model that takes time first.
 
+    Returns:
+        The name of each module with its flattened output, (N, k), in the order of the calls. A module's second call is
+        "name#2". Of several outputs the first is taken, and one that has no row for each input is left out.
 
-@dataclass
-class Probe:
-    axis: int  # of x
-    chosen: list[int]  # three inputs
-    outputs: dict[Call, Tensor]  # for those
-    layouts: dict[Call, Layout]
-    agreeing: int  # calls in which an input's row does not depend on the other inputs
-    loops: bool  # whether the model loops along this axis
-
-
-def layers(model: nn.Module, x: Any, *, axis: int | None = None) -> dict[str, Tensor]:
-    """{name: (N, k)}: the output of each call of a leaf module on the N inputs x, in the order of the calls.
-
-    x: a tensor or an array; a tuple of them for several arguments, or a dict for named ones.
-    axis: the axis of x, or of its first tensor, along which the inputs lie. By default the first, or the second for a
-        time-first model.
-
-    A module's second call is "name#2". Of several outputs the first is taken, and one that has no row for each input
-    is left out. The model runs in eval mode, several times, and then gets its mode back.
+    Example:
+        >>> model = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 2))
+        >>> {name: tuple(z.shape) for name, z in layers(model, torch.rand(50, 3)).items()}
+        {'0': (50, 8), '1': (50, 8), '2': (50, 2)}
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model is a {type(model).__name__}; give a torch module, such as run.model()")
@@ -64,7 +47,7 @@ def layers(model: nn.Module, x: Any, *, axis: int | None = None) -> dict[str, Te
 
     holds_several_arguments = type(x) is tuple or isinstance(x, Mapping)
     with blame("x", "give a tensor or an array, or a tuple or a dict of them"):
-        arguments = mapped(partial(_like, model), x if holds_several_arguments else (x,))
+        arguments = map_nested(partial(_as_input_of, model), x if holds_several_arguments else (x,))
     first = first_tensor(arguments)
     if first is None or isinstance(x, PackedSequence):
         raise InputError(f"x is a {type(x).__name__}; give a tensor or an array, or a tuple or a dict of them")
@@ -74,21 +57,18 @@ def layers(model: nn.Module, x: Any, *, axis: int | None = None) -> dict[str, Te
         _check_axis(axis, first)
 
     with observed(model), enough_memory("give fewer inputs"):
-        if axis is None:  # noqa: SIM108
-            probe = _guess(model, arguments, first)
-        else:
-            probe = _probe(model, arguments, first, axis % first.ndim)
+        trial_passes = find_layouts(model, arguments, first, axis)
         with blame("the model"):
             full_pass = trace(model, arguments)
 
     activations = {}
     unsteady = []  # layers in which an input's row was another in the trial pass
-    for call, rows in _rows_of_leaves(full_pass, probe, N=first.shape[probe.axis]).items():
+    for call, rows in _rows_of_leaves(full_pass, trial_passes, N=first.shape[trial_passes.axis]).items():
         name = _layer_name(call, model)
         # This tells `compare` that no column is a counter, and that a dict of these holds layers, not seeds.
         rows.from_layer = name  # type: ignore[attr-defined]
         activations[name] = rows
-        if call in probe.outputs and _error(probe.outputs[call], probe.layouts[call], rows[probe.chosen]) > 1:
+        if trial_passes.differs_from(call, rows):
             unsteady.append(name)
     if not activations:
         raise InputError("no output of the model has a row for each input; give axis=, the inputs' axis")
@@ -98,101 +78,42 @@ def layers(model: nn.Module, x: Any, *, axis: int | None = None) -> dict[str, Te
     return activations
 
 
-def _check_axis(axis: Any, first: Tensor) -> None:
+def _as_input_of(model: nn.Module, value: object) -> object:
+    """An array, a list or a tensor, as a tensor on the model's device. Floats take the model's precision."""
+    if isinstance(value, Tensor):
+        tensor = value
+    elif isinstance(value, list) or hasattr(value, "__array__"):
+        tensor = torch.from_numpy(np.array(value))
+    else:
+        return value
+
+    weights = [weight for weight in [*model.parameters(), *model.buffers()] if weight.is_floating_point()]
+    if not weights:
+        return tensor
+    return tensor.to(weights[0].device, weights[0].dtype if tensor.is_floating_point() else None)
+
+
+def _check_axis(axis: int, first: Tensor) -> None:
+    """Refuse an axis that the first tensor of x does not have."""
     is_whole_number = isinstance(axis, Integral) and not isinstance(axis, bool)  # True would pass for axis 1
     if not is_whole_number or not -first.ndim <= axis < first.ndim:
         problem = f"axis is {axis!r}, and x has shape {tuple(first.shape)}"
         raise InputError(f"{problem}; give the axis of the inputs as a whole number from 0 to {first.ndim - 1}")
 
 
-def _rows_of_leaves(full_pass: Trace, probe: Probe, N: int) -> dict[Call, Tensor]:
+def _rows_of_leaves(full_pass: Trace, trial_passes: TrialPasses, N: int) -> dict[Call, Tensor]:
     """(N, k) for each call that has a row for each input, and that makes no such call itself."""
     rows_by_call = {}
     for call in list(full_pass.outputs):
         output = full_pass.outputs.pop(call)  # so that its memory is freed once its rows are copied
-        # A solver may take more steps than it did in the trial pass. Those are laid out as its first.
-        probed_call = call if call in probe.outputs else (call[0], 1)
-        layout = probe.layouts.get(probed_call)
-        rows = layout.rows(output, N) if layout else None
-        if rows is not None:
-            rows_by_call[call] = rows
+        layout = trial_passes.layout_of(call)
+        if layout is not None and layout.fits(output, N):
+            rows_by_call[call] = layout.rows(output, N)
     callers = {caller for call in rows_by_call for caller in full_pass.callers[call]}
     return {call: rows for call, rows in rows_by_call.items() if call not in callers}
 
 
 def _layer_name(call: Call, model: nn.Module) -> str:
-    module_name, number = call
-    name = module_name or type(model).__name__  # torch gives the model itself no name
-    return name if number == 1 else f"{name}#{number}"
-
-
-def _like(model: nn.Module, value: Any) -> Any:
-    """An array or a tensor on the model's device, and in its precision if it holds floats."""
-    if not isinstance(value, Tensor | list) and not hasattr(value, "__array__"):
-        return value
-    value = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
-    weight = next((w for w in [*model.parameters(), *model.buffers()] if w.is_floating_point()), value)
-    return value.to(weight.device, weight.dtype if value.is_floating_point() else None)
-
-
-def _guess(model: nn.Module, given: Any, first: Tensor) -> Probe:
-    """The inputs lie along the axis that keeps them apart in more calls. Doubt is left to the user."""
-    probes, failures = {}, []
-    for axis in range(min(first.ndim, 2)):
-        try:
-            probes[axis] = _probe(model, given, first, axis)
-        except InputError as error:
-            failures.append(error)
-    if not probes or 0 not in probes and not probes[1].agreeing:
-        raise failures[0]
-    if len(probes) == 1 or not probes[1].layouts or probes[0].agreeing > probes[1].agreeing:
-        return probes[min(probes)]
-    time_first = probes[0].loops or any(getattr(m, "batch_first", True) is False for m in model.modules())
-    if time_first == (probes[1].agreeing > probes[0].agreeing):
-        return probes[int(time_first)]
-    shape = tuple(first.shape)
-    raise InputError(f"x of shape {shape} may hold {shape[0]} inputs or, time first, {shape[1]}; give axis=0 or axis=1")
-
-
-def _probe(model: nn.Module, given: Any, first: Tensor, axis: int) -> Probe:
-    N = first.shape[axis]
-    inputs = first.movedim(axis, 0).reshape(N, -1)
-    chosen = [0, N // 2, int((inputs - inputs[0] * 1.0).abs().nan_to_num().sum(1).argmax())] if N > 1 else [0] * 3
-
-    def outputs(rows: list[int], squares: bool) -> dict[Call, Tensor]:
-        def some(value: Any) -> Any:
-            """A further argument, such as a mask or a hidden state, may hold the inputs along another axis."""
-            if not isinstance(value, Tensor) or not squares and value.shape == (N, N) and value is not first:
-                return value
-            axes = [a for a in (axis, 0, 1) if a < value.ndim and value.shape[a] == N]
-            return value.index_select(axes[0], torch.tensor(rows, device=value.device)) if axes else value
-
-        with blame("the model", "it must also take a few inputs of x alone"):
-            return trace(model, mapped(some, given)).outputs
-
-    try:
-        three, two = outputs(chosen, True), outputs(chosen[::2], True)
-    except InputError:  # an (N, N) argument may be a mask over N steps
-        three, two = outputs(chosen, False), outputs(chosen[::2], False)
-    found = {call: own for call in three if call in two and (own := _layout(three[call], two[call]))}
-    layouts, agreeing = {call: own[0] for call, own in found.items()}, sum(own[1] <= 1 for own in found.values())
-    return Probe(axis, chosen, three, layouts, agreeing, len(three) > len(two))
-
-
-def _layout(three: Tensor, two: Tensor) -> tuple[Layout, float] | None:
-    """The layout under which the two passes agree best, and its error."""
-    axes = [a for a, (m, n) in enumerate(zip(three.shape, two.shape, strict=False)) if m and 2 * m == 3 * n]
-    each = three.shape[axes[0]] // 3 if axes else 0
-    layouts = [Layout(axes[0], outer, each // outer) for outer in range(1, each + 1) if each % outer == 0]
-    errors = {layout: max(_error(three, layout, layout.rows(two, 2)), 1) for layout in layouts}
-    return min(errors.items(), key=lambda item: item[1], default=None)
-
-
-def _error(three: Tensor, layout: Layout, again: Any) -> float:
-    """How far the rows of three inputs are from those of another pass, or two of them; up to 1 is rounding."""
-    rows: Any = layout.rows(three, 3)
-    k = min(rows.shape[1], again.shape[1])  # packed sequences are padded to the longest that is present
-    rows, again = rows[:, :k].nan_to_num(0, 0, 0), again[:, :k].nan_to_num(0, 0, 0)
-    eps = torch.finfo(three.dtype).eps if three.is_floating_point() else 0
-    rounding = 1e-3 * (rows - rows.mean(0)).norm() + 4 * eps * rows.norm() + 1e-30
-    return float((rows[:: 1 if len(again) == 3 else 2] - again).norm() / rounding)
+    """The module's name, with the number of the call from the second on."""
+    name = call.module or type(model).__name__  # torch gives the model itself no name
+    return name if call.number == 1 else f"{name}#{call.number}"

@@ -18,7 +18,19 @@ NEGATIVE_NUMBER = re.compile(r"-(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|in
 
 
 def to_csv(table: pd.DataFrame, float_format: str | None = None) -> bytes:
-    """The table without its index, in UTF-8. `float_format`, such as "%.6g", rounds the columns of floats."""
+    r"""Write a table as CSV in which a spreadsheet finds no formula.
+
+    Args:
+        table: Its index is left out.
+        float_format: Rounds the columns of floats, as "%.6g" does.
+
+    Returns:
+        The content of the file, in UTF-8.
+
+    Example:
+        >>> to_csv(pd.DataFrame({"name": ["=1+1"], "score": [-0.5]})).decode("utf-8-sig")
+        "name,score\r\n'=1+1,-0.5\r\n"
+    """
     texts = [str(name) for name in table.columns]
     for position in _text_columns(table):
         texts += [str(cell) for cell in table.iloc[:, position]]
@@ -35,7 +47,19 @@ def to_csv(table: pd.DataFrame, float_format: str | None = None) -> bytes:
 
 
 def from_csv(content: bytes, **options: Any) -> pd.DataFrame:
-    """The table that `to_csv` was given. The options are those of `pandas.read_csv`."""
+    """Read back the table that `to_csv` was given.
+
+    Args:
+        content: The content of the file.
+        **options: Those of `pandas.read_csv`.
+
+    Returns:
+        The table, with each text as it was.
+
+    Example:
+        >>> from_csv(to_csv(pd.DataFrame({"name": ["=1+1"]})))["name"].tolist()
+        ['=1+1']
+    """
     table = pd.read_csv(io.BytesIO(content), **options)
     if not content.startswith(codecs.BOM_UTF8):
         return table
@@ -53,14 +77,17 @@ def _text_columns(table: pd.DataFrame) -> list[int]:
 
 
 def _looks_like_formula(text: str) -> bool:
+    """Whether a spreadsheet would run this text. A negative number starts like a formula, but is none."""
     return FORMULA.match(text) is not None and NEGATIVE_NUMBER.fullmatch(text) is None
 
 
-def _escape(cell: Any) -> Any:
+def _escape(cell: object) -> object:
+    """The cell, with an apostrophe in front if it looks like a formula."""
     return f"'{cell}" if _looks_like_formula(str(cell)) else cell
 
 
-def _unescape(cell: Any) -> Any:
+def _unescape(cell: object) -> object:
+    """The cell, without the apostrophe that `_escape` gave it."""
     if isinstance(cell, str) and cell.startswith("'") and _looks_like_formula(cell[1:]):
         return cell[1:]
     return cell

@@ -9,56 +9,76 @@ from matplotlib import rc_context
 
 from relalign._runtime.atomic import write_atomic
 from relalign.errors import InputError, check_count
+from relalign.toolkit.comparison.compare import compare
+from relalign.toolkit.comparison.options import check_metrics
+from relalign.toolkit.comparison.result import Comparison
+from relalign.toolkit.comparison.roster import Roster
 from relalign.toolkit.readers import read_labels, split_source
 from relalign.toolkit.readers.table import printable
-from relalign.toolkit.similarity.comparison import compare
-from relalign.toolkit.similarity.metrics import check_metrics
-from relalign.toolkit.similarity.roster import Roster
 from relalign.toolkit.sources import read_spaces, split_options
 
 OUTPUTS = ("alignment.csv", "alignment.tex", "alignment.png", "alignment.pdf")
 
 
 def run(args: argparse.Namespace) -> None:
+    """Check the arguments, read the files, compare them, and print and save the result."""
     if len(args.files) < 2:
         raise InputError("one file has nothing to be compared with; give two or more, such as a.npy b.csv")
-    Roster(dict(enumerate(args.files)))  # refuses too many
+    Roster(dict(enumerate(args.files)))  # refuses too many, before any is read
     metrics = check_metrics([name.strip().lower() for name in args.metrics.split(",")])
-    options = {name: getattr(args, name) for name in ("anchors", "resamples", "seed")}
-    for name, value in options.items():
-        check_count(f"--{name}", value, 2 * (name == "anchors"))
-    out = Path(args.out).expanduser()
-    _check_out(out, [*(split_options(file)[0] for file in args.files), *filter(None, [args.groups])])
+    check_count("--anchors", args.anchors, 2)
+    check_count("--resamples", args.resamples, 0)
+    check_count("--seed", args.seed, 0)
 
-    spaces, groups = {}, None
+    out = Path(args.out).expanduser()
+    sources = [split_options(file)[0] for file in args.files]
+    if args.groups:
+        sources.append(args.groups)
+    _check_out(out, sources)
+
+    spaces = {}
     for name, table in read_spaces(args.files):
         spaces[name] = table
         print(f"{name} = {table}", flush=True)
+    groups = None
     if args.groups:
         groups, summary = read_labels(args.groups, len(table.values))
         print(f"groups = {summary}")
 
-    result = compare(spaces, groups=groups, metrics=metrics, whiten=args.whiten, **options)
+    result = compare(
+        spaces,
+        groups=groups,
+        metrics=metrics,
+        anchors=args.anchors,
+        whiten=args.whiten,
+        resamples=args.resamples,
+        seed=args.seed,
+    )
     print(f"\n{result}\n")
-    csv, tex, *pictures = (out / name for name in OUTPUTS)
-    result.to_csv(csv)
-    write_atomic(tex, result.to_latex().encode())
-    figure = result.plot()
-    for path in pictures:
-        with rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
-            figure.savefig(picture := io.BytesIO(), format=path.suffix[1:], dpi=150, bbox_inches="tight")
-        write_atomic(path, picture.getvalue())
+    _save(result, out)
     print(f"Wrote {', '.join(OUTPUTS)} to {printable(str(out))}")
 
 
 def _check_out(out: Path, sources: list[str]) -> None:
     """Find out now, not after the computation, whether the results can be written. Leaves nothing behind."""
     try:
-        existing = next(folder for folder in [out, *out.parents] if folder.exists() or folder.is_symlink())
-        tempfile.TemporaryFile(dir=existing).close()
+        nearest_existing = next(folder for folder in [out, *out.parents] if folder.exists() or folder.is_symlink())
+        tempfile.TemporaryFile(dir=nearest_existing).close()
         inputs = {split_source(source)[0].resolve() for source in sources}
         taken = [name for name in OUTPUTS if (out / name).is_dir() or (out / name).resolve() in inputs]
     except OSError as error:
         raise InputError(f"--out {printable(str(out))}: {error.strerror}; name a writable folder") from None
     if taken:
         raise InputError(f"--out {printable(str(out))}: {taken[0]} is a folder or an input; choose another")
+
+
+def _save(result: Comparison, out: Path) -> None:
+    """Write each file of `OUTPUTS`, whole or not at all."""
+    result.to_csv(out / "alignment.csv")
+    write_atomic(out / "alignment.tex", result.to_latex().encode())
+    figure = result.plot()
+    for file_format in ("png", "pdf"):
+        picture = io.BytesIO()
+        with rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
+            figure.savefig(picture, format=file_format, dpi=150, bbox_inches="tight")
+        write_atomic(out / f"alignment.{file_format}", picture.getvalue())

@@ -1,1 +1,0 @@
-"""`compare`: metrics, nulls and intervals for any latent spaces."""
