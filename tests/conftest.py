@@ -16,6 +16,7 @@ from jupyter_stand_in import Lab
 from relalign._runtime import notebooks
 from relalign._runtime.cli import runner
 from relalign._runtime.results.recipe import is_definition
+from relalign.study import plots
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 torch.set_num_threads(1)
@@ -64,3 +65,16 @@ def lab(tmp_path, monkeypatch):
     monkeypatch.setattr(notebooks, "FOLDER", tmp_path / "notebooks")
     monkeypatch.setattr(runner, "elsewhere", lambda function, *arguments: function(*arguments))
     return Lab(tmp_path, NOTEBOOKS)
+
+
+@pytest.fixture
+def corners(monkeypatch):
+    """The text in the corner of each figure that is saved from now on. The pictures themselves are left empty."""
+    texts = []
+
+    def render(figure):
+        texts.append(" ".join(figure.texts[-1].get_text().split()))
+        return {"png": f"picture {len(texts)}".encode()}
+
+    monkeypatch.setattr(plots, "render", render)
+    return texts

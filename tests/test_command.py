@@ -1,5 +1,6 @@
 """`relalign run` as users meet it: refusals, interruptions, and their own data and models."""
 
+import itertools
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import numpy as np
@@ -17,10 +19,11 @@ import psutil
 import pytest
 import torch
 
-from relalign._runtime import cli
 from relalign._runtime.cli import compare_command, execute, runner
+from relalign._runtime.cli import main as cli
+from relalign._runtime.results import live
+from relalign._runtime.results.folder import Folder
 from relalign.study import Study
-from relalign.study.ledger import Ledger
 
 RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
 SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 8"
@@ -69,7 +72,7 @@ def test_bad_input_is_one_line_before_any_kernel_starts(flags, message, tmp_path
 
 def test_help_and_a_bad_flag_load_no_large_library():
     script = (
-        "import sys; from relalign._runtime.cli import main\n"
+        "import sys; from relalign._runtime.cli.main import main\n"
         "for sys.argv[1:] in ['run', '-p', 'seed', '3'], ['run', '--only', '77'], ['compare']: assert main() == 2\n"
         "assert not {'torch', 'numpy', 'pandas'} & sys.modules.keys()"
     )
@@ -77,9 +80,13 @@ def test_help_and_a_bad_flag_load_no_large_library():
 
 
 def test_the_wall_time_counts_the_runs_that_are_reused(lab, monkeypatch):
-    monkeypatch.setattr(Ledger, "_lap", lambda _: 25)  # for each of the four files that notebook 03 writes
-    records = [lab.train(**changes).study.source.provenance() for changes in ({}, {"seeds": 2}, {"seeds": 2, "L": 5})]
-    assert [(r["parameters"]["seeds"], r["wall_seconds"]) for r in records] == [(1, 100), (2, 200), (2, 100)]
+    clock = itertools.count(step=50)  # so each of notebook 03's two results takes 50 seconds
+    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    seconds = []
+    for changes in ({}, {"seeds": 2}, {"seeds": 2, "L": 5}):
+        lab.train(**changes)
+        seconds.append(Folder(lab.out).record()["wall_seconds"])
+    assert seconds == [100, 200, 100]
 
 
 def test_a_run_starts_by_saying_its_device_its_size_and_a_rough_time(lab):
@@ -89,18 +96,24 @@ def test_a_run_starts_by_saying_its_device_its_size_and_a_rough_time(lab):
     )
 
 
+def run_cell(source, output):
+    content = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+    execute.execute(execute.Execution(output, content, output), {})
+
+
+@pytest.mark.slow
 def test_a_kernel_starts_under_a_long_temporary_path(tmp_path, monkeypatch):
     (long := tmp_path / ("x" * 100)).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(long))
     monkeypatch.setattr(execute, "stop_children", lambda **_: None)
-    execute.execute(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("6 * 7")]), tmp_path / "a.ipynb", {})
+    run_cell("6 * 7", tmp_path / "a.ipynb")
     assert nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs[0].data["text/plain"] == "42"
 
 
+@pytest.mark.slow
 def test_what_a_cell_prints_is_one_output_whatever_its_timing(tmp_path, monkeypatch):
     monkeypatch.setattr(execute, "stop_children", lambda **_: None)
-    cell = nbformat.v4.new_code_cell("print(1, flush=True); print(2, flush=True)")
-    execute.execute(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "a.ipynb", {})
+    run_cell("print(1, flush=True); print(2, flush=True)", tmp_path / "a.ipynb")
     assert [output.text for output in nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs] == ["1\n2\n"]
 
 
@@ -141,6 +154,7 @@ def scandir(folder):
     return list(os.scandir(folder)) if folder.exists() else []
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_uninterrupted_tables(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     subprocess.run([*RUN, *SMALL, "--out", whole], check=True)
@@ -160,6 +174,7 @@ def test_a_killed_run_resumes_to_the_uninterrupted_tables(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_time_limit_stops_the_command(tmp_path):
     command = start(tmp_path, "-p", "max_epochs", "100000", "-p", "patience", "100000", "--time-limit", "12")
     errors = command.communicate(timeout=120)[1]
@@ -168,7 +183,7 @@ def test_the_time_limit_stops_the_command(tmp_path):
 
 DIES_AT_THE_LIMIT = """
 import sys, threading, time
-from relalign._runtime import cli
+from relalign._runtime.cli import main as cli
 from relalign._runtime.cli import execute
 
 killed = threading.Event()
@@ -183,11 +198,13 @@ sys.exit(cli.main())
 """
 
 
+@pytest.mark.slow
 def test_a_kernel_that_the_time_limit_kills_is_no_failure():
     done = subprocess.run([sys.executable, "-c", DIES_AT_THE_LIMIT, "run", "--time-limit", "1"], capture_output=True)
     assert done.returncode == 75 and b"time limit reached" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_recording_and_a_plugin_reach_the_tables_and_figures(tmp_path):
     rng = np.random.default_rng(0)
     trials = [
@@ -226,7 +243,7 @@ def test_a_notebook_that_is_cut_short_on_disk_leaves_the_disks_own_error(tmp_pat
     monkeypatch.setattr(execute.papermill, "execute_notebook", cut_short)
     monkeypatch.setattr(execute, "stop_children", lambda **_: None)
     with pytest.raises(OSError, match="File too large"):
-        execute.execute(None, tmp_path / "a.ipynb", {})
+        run_cell("", tmp_path / "a.ipynb")
 
 
 def test_the_speed_notebook_runs_on_a_node_whose_gpus_are_a_clusters(lab, monkeypatch):

@@ -51,7 +51,7 @@ def test_a_whole_model_in_a_new_cell_joins_the_study_and_is_tuned(lab):
     assert runs.beta.item() == sweep.beta.iloc[sweep.val_mse.argmin()] and runs.loss.item() == "own"
     assert runs.dropout.isna().all()  # it has none, so none is tuned
     assert ra.load(lab.out / "store" / f"{runs.run.item()}.safetensors").job.config.beta in (0, 1 / 3, 2)
-    assert "lstm" in set(lab.run("05").cells.a)
+    assert "lstm" in set(lab.run("05").scores.a)
     recorded = json.loads((lab.out / "provenance.json").read_text())["definitions"]
     assert recorded["definition cell 2 of 02_models"].strip() == LSTM.strip()
 
@@ -87,7 +87,7 @@ def test_an_edit_trains_again_what_it_reaches(lab, number, old, new, retrained, 
     assert stamp in repr(study)
 
 
-def test_another_method_rescores_every_table_and_figure_and_trains_nothing(lab, monkeypatch):
+def test_another_method_rescores_every_table_and_figure_and_trains_nothing(lab, corners):
     lab.train(max_epochs=14, steps_per_epoch=2, models="mlp,gru")
     lab.run("05"), lab.run("06")
     before, stored = (
@@ -97,12 +97,8 @@ def test_another_method_rescores_every_table_and_figure_and_trains_nothing(lab, 
     lab.edit("04", *RBF)
     lab.edit("04", "return draw_anchors(len(past), m)", "return past[:, -1, 0].argsort()[:m]")
     lab.run("04"), lab.run("05"), lab.run("06")
-    figures = {}
-    monkeypatch.setattr(
-        plots, "render", lambda figure: figures.setdefault(figure.texts[-1].get_text() + str(len(figures)), {})
-    )
     lab.run("07")
-    assert len(figures) == 8 and all("edited anchors, similarity" in " ".join(stamp.split()) for stamp in figures)
+    assert len(corners) == 8 and all("edited anchors, similarity" in corner for corner in corners)
     assert lab.stored() == stored
 
     latents = Study(None, lab.out).latents("hopf")
@@ -179,9 +175,14 @@ def test_added_models_stand_apart_unless_they_join_a_family():
 @pytest.mark.parametrize(
     ("number", "old", "new", "message"),
     [
-        ("01", '"rho": 28', '"roh": 28', "lorenz has no parameter 'roh'; choose from sigma, rho, beta, n, T"),
+        (
+            "01",
+            '"rho": 28',
+            '"roh": 28',
+            "cell 1 of 01_systems: lorenz has no parameter 'roh'; choose from sigma, rho, beta, n, T",
+        ),
         ("01", '"n": 20', '"n": 2.5', "n is 2.5; give one whole number"),
-        ("01", '"hopf": {', '"hopff": {', "unknown system 'hopff'"),
+        ("01", '"hopf": {', '"hopff": {', "cell 1 of 01_systems: unknown system 'hopff'"),
         (
             "02",
             "compose(MLPEncoder, Identity,",
@@ -192,19 +193,18 @@ def test_added_models_stand_apart_unless_they_join_a_family():
         ("02", '"esn": ESN', '"esn": Reservoir', "cell 1 of 02_models fails with NameError.*line 2"),
         ("03", "mse_loss(model(past), future)\n", "model(past) - future\n", r"shape \(16, 10, 2\), which is no scalar"),
         ("03", "mse_loss(model(past), future)\n", "mse_loss(past[:, 0], future[:, 0])\n", "loss has no gradient"),
-        ("03", '"dropout": [', '"drop": [', "unknown hyperparameter 'drop'"),
+        ("03", '"dropout": [', '"drop": [', "cell 1 of 03_training has the unknown hyperparameter 'drop'"),
         ("04", "unit(z) @ unit(a).T", "unit(a) @ unit(z).T", r"the method gives \(7, 100\), not \(100, 7\)"),
         ("04", "unit(z) @ unit(a).T", "(z @ a.T).log()", "NaN or infinity"),
         ("04", "return draw_anchors(len(past), m)", "return past[:m]", "returns m row indices"),
-        ("04", 'reference="state")\n\n#', 'reference="delay:9")\n\n#', "choose from 1 to L = 8"),
-        ("04", 'reference="state")\n\n#', 'reference="truth")\n\n#', "unknown reference 'truth'"),
+        ("04", 'reference="state")', 'reference="delay:9")', "choose from 1 to L = 8"),
+        ("04", 'reference="state")', 'reference="truth")', "unknown reference 'truth'"),
     ],
 )
 def test_a_bad_definition_is_one_line_before_any_training(lab, number, old, new, message):
     lab.edit(number, old, new)
-    changes = {k: v for k, v in lab.TINY.items() if "hopff" not in new or k != "systems"}
     with pytest.raises(InputError, match=message) as refusal:
-        Study("smoke", lab.out, changes).check()
+        Study("smoke", lab.out, lab.TINY).check()
     assert len(refusal.value._render_traceback_()[0].splitlines()) == 1 and not lab.out.exists()
 
 
@@ -218,5 +218,53 @@ def test_a_definition_that_the_next_notebook_would_not_get_is_refused_before_tra
     with pytest.raises(InputError, match="the loss is no longer what the saved cells define"):
         study.train([study.job(study.data["hopf"], "mlp", 0)])
     lab.define("03", "define.training(loss, search)")
-    with pytest.raises(InputError, match="cell 2 of 03_training calls define.training, and so does .* cell 1"):
+    with pytest.raises(InputError, match="cell 2 of 03_training: it calls define.training, and so does .* cell 1"):
         Study("smoke", lab.out)
+
+
+@pytest.mark.parametrize(
+    ("broken", "call", "still_starts", "stops"),
+    [("08", "define.claims(", ["01", "03", "05"], "08"), ("04", "define.method(", ["01", "02"], "03")],
+)
+def test_a_typo_stops_only_the_notebooks_that_use_that_definition(lab, broken, call, still_starts, stops):
+    lab.edit(broken, call, "misspelt(")
+    for number in still_starts:
+        assert "Your study" in repr(lab.run(number, tags=["parameters", "setup"]).study)
+    with pytest.raises(InputError, match=f"definition cell . of {broken}_.* fails with NameError"):
+        lab.run(stops, tags=["parameters", "setup"])
+
+
+def test_a_definition_in_a_notebook_without_a_number_is_said_to_be_unused(lab, capsys):
+    cell = {"cell_type": "code", "metadata": {"tags": ["definition"]}, "source": "ra.add_model('mine', like='mlp')"}
+    (lab.notebooks / "my_ideas.ipynb").write_text(json.dumps({"cells": [cell], "metadata": {}}))
+    assert "mine" not in Study("smoke", lab.out).settings.models
+    assert "does not use the definition cell of my_ideas.ipynb" in capsys.readouterr().err
+    (lab.notebooks / "my_ideas.ipynb").rename(lab.notebooks / "20_my_ideas.ipynb")
+    assert "mine" in Study("smoke", lab.out).settings.models
+
+
+@pytest.mark.parametrize(("header", "is_used"), [("#     formats: ipynb,py:percent\n", False), ("", True)])
+def test_the_script_of_a_deleted_notebook_is_gone_but_a_script_of_its_own_counts(lab, capsys, header, is_used):
+    cell = '# %% tags=["definition"]\nra.add_model("mine", like="mlp")\n'
+    (lab.notebooks / "20_mine.py").write_text(header + cell)
+    assert ("mine" in Study("smoke", lab.out).settings.models) == is_used
+    assert ("20_mine.py is left out" in capsys.readouterr().err) != is_used
+
+
+@pytest.mark.parametrize("working_folder", [".", "notebooks", "notebooks/claims"])
+def test_a_file_that_a_definition_names_is_found_from_any_working_folder(lab, tmp_path, monkeypatch, working_folder):
+    pd.DataFrame({"x": np.sin(np.arange(600) / 3)}).to_csv(lab.notebooks / "rec.csv", index=False)
+    (lab.notebooks / "rho.txt").write_text("20")
+    lab.edit("01", '"rho": 28', '"rho": float(open("rho.txt").read())')
+    lab.edit("01", '"hopf": {', '"rec.csv": {}, "hopf": {')
+    monkeypatch.chdir(tmp_path / working_folder)
+    study = Study("smoke", lab.out)
+    assert study.data["rec"].recorded and "edited: lorenz" in repr(study)
+
+
+def test_a_cell_that_is_older_than_its_saved_file_says_which_is_newer(lab, capsys):
+    kernel = lab.run("03", tags=["parameters", "setup", "definition"])
+    [old_cell] = kernel.cells("definition")
+    lab.edit("03", '"leak": [0.2,', '"leak": [0.3,')
+    kernel.execute(old_cell)
+    assert "03_training.py is newer than this cell" in capsys.readouterr().err

@@ -16,9 +16,9 @@ from test_training import job, lorenz
 from relalign._runtime.engine.keys import job_keys, job_settings
 from relalign._runtime.fingerprint import fingerprint, library_versions
 from relalign._runtime.notebooks import PACKAGE
+from relalign._runtime.results import basis
 from relalign.grid import train
 from relalign.models import BUILT_IN
-from relalign.study import provenance
 
 CELL = '''
 import math
@@ -205,9 +205,9 @@ def test_keys_are_the_same_in_another_process_and_another_clone(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "relalign", ignore=shutil.ignore_patterns("__pycache__"))
     script = (
         "import sys; sys.path.insert(0, sys.argv[1]); from test_keys import *; "
-        "print(PACKAGE.parent.name, provenance._library(), *job_keys([*map(job, BUILT_IN)], 'cpu'))"
+        "print(PACKAGE.parent.name, basis.lib_fingerprint(), *job_keys([*map(job, BUILT_IN)], 'cpu'))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parent, text=True)
     train([job(name) for name in BUILT_IN])  # using the code must not change its hash
-    library, keys = provenance._library.__wrapped__(), job_keys([*map(job, BUILT_IN)], "cpu")
+    library, keys = basis.lib_fingerprint.__wrapped__(), job_keys([*map(job, BUILT_IN)], "cpu")
     assert printed.split() == [tmp_path.name, library, *keys]

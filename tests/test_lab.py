@@ -21,7 +21,8 @@ from requests.adapters import HTTPAdapter, Retry
 from tornado.testing import bind_unused_port
 from tornado.web import HTTPError
 
-from relalign._runtime import cli, notebooks
+from relalign._runtime import notebooks
+from relalign._runtime.cli import main as cli
 from relalign._runtime.cli.lab import KEPT, Pairs
 
 ROOT = Path(__file__).parents[1]
@@ -83,15 +84,24 @@ def test_a_save_as_text_asks_nothing_and_updates_the_notebook(lab):
 
 
 @pytest.mark.parametrize("paths", [(PY, IPYNB), (IPYNB, PY)])
-def test_a_conflict_keeps_both_sides_before_either_is_dropped(lab, paths):
+def test_a_conflict_names_the_newer_side_and_keeps_all_that_is_typed_after_it(lab, paths):
     first, second = (Editor(lab, path) for path in paths)
     first.edit("a = 1", "a = 2").save()
-    assert second.edit("a = 1", "a = 3").hash_on_disk() == second.model["hash"]  # no chance yet to reload
-    with pytest.raises(HTTPError, match=KEPT):
-        second.save()
-    assert first_cells() == ["a = 2"] * 2 and kept() == {"a = 1", "a = 3"}
-    assert second.save()
-    assert first_cells() == ["a = 3"] * 2 and "a = 2" in kept()
+    for old, new in [("a = 1", "a = 3"), ("a = 3", "a = 4")]:
+        assert second.edit(old, new).hash_on_disk() == second.model["hash"]  # so no dialog offers to drop it
+        with pytest.raises(HTTPError, match=f"the version there.* is the newer one. Yours went to {KEPT}"):
+            second.save()
+    assert first_cells() == ["a = 2"] * 2 and kept() == {"a = 1", "a = 3", "a = 4"}
+
+    shutil.copy(max(Path(KEPT).iterdir()), PY)  # as the message advises
+    assert not Editor(lab, IPYNB).save()
+    assert first_cells() == ["a = 4"] * 2 and "a = 2" in kept()
+
+
+def test_a_deleted_notebook_takes_its_script_along(lab):
+    lab.delete_to_trash = False
+    asyncio.run(lab.delete(IPYNB))
+    assert not Path(PY).exists() and kept() == {"a = 1"}
 
 
 def test_a_second_window_is_asked_and_the_first_one_s_edit_is_kept(lab):
@@ -150,6 +160,7 @@ def test_refusals_take_one_line(flags, said, monkeypatch, capsys):
     assert said in line
 
 
+@pytest.mark.slow
 def test_the_server_shows_the_checkout_with_this_interpreter(tmp_path):
     (other := tmp_path / "kernels" / "python3").mkdir(parents=True)
     (other / "kernel.json").write_text(json.dumps({"argv": ["elsewhere"], "display_name": "x", "language": "python"}))

@@ -6,71 +6,81 @@ import pytest
 
 import relalign as ra
 from relalign._runtime.cli import publish
+from relalign._runtime.results import folder as folders
+from relalign._runtime.results import opening
+from relalign._runtime.results.folder import Folder
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, MODELS
-from relalign.study import Study, plots
-from relalign.study import study as study_module
-from relalign.study.results import Results
+from relalign.study import Study
 from relalign.systems import sample_windows
 
 SMALL = {"systems": "lorenz", "L": 8, "H": 5, "max_epochs": 1, "steps_per_epoch": 8}
 
 
 @pytest.fixture
-def target(lab, tmp_path, monkeypatch):
-    """An earlier publication, made from a notebook that stands alone, and a trained study to put into it."""
-    target = Results(tmp_path / "figures", published=True)
-    monkeypatch.setattr(publish, "published", lambda: target)
-    monkeypatch.setattr(study_module, "published", lambda: target)
-    Study("paper", tmp_path / "earlier").save_table("calibration", pd.DataFrame({"run": ["old"]}))
-    with monkeypatch.context() as patch:
-        patch.setattr(publish, "refresh", lambda _: None)
-        publish.publish(Results(tmp_path / "earlier"), [])
-    lab.run("03", "quick", **{"models": "mlp", "seeds": 1, "trials": 1, "windows": 40, "anchors": 5} | SMALL)
-    lab.run("05", "quick")
+def target(tmp_path, monkeypatch):
+    """An empty place to publish into."""
+    target = Folder(tmp_path / "figures", published=True)
+    for module in (folders, opening):
+        monkeypatch.setattr(module, "published", lambda: target)
     return target
 
 
-def test_publishing_replaces_what_was_run_and_refreshes_the_notebooks(lab, target, tmp_path):
-    study = lab.run("06", "quick").study
-    study.save_figure(plt.figure(figsize=(1, 1)), "fig8_logistic_map", None)
-    source = f"import sys\nprint('progress', file=sys.stderr)\nopen({str(target.path('tables/runs.csv'))!r}).read()[:6]"
-    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), path := tmp_path / "a.ipynb")
-    publish.publish(study.source, [path])
+@pytest.fixture
+def trained(lab, target, tmp_path):
+    """An earlier publication of a table that needs no training, and a trained study to put beside it."""
+    Study("paper", tmp_path / "earlier").result("earlier", lambda: pd.DataFrame({"run": ["old"]}))
+    publish.publish(Folder(tmp_path / "earlier"))
+    lab.run("03", "quick", **{"models": "mlp", "seeds": 1, "trials": 1, "windows": 40, "anchors": 5} | SMALL)
+    lab.run("05", "quick")
+    return Folder(lab.out)
+
+
+@pytest.mark.slow
+def test_publishing_replaces_what_was_run_and_keeps_the_rest_with_its_own_settings(lab, target, trained, corners):
+    lab.run("06", "quick")
+    study = lab.run("07", "quick").study
+    publish.publish(trained)
 
     shown = Study()
-    assert shown.table("runs").equals(study.table("runs")) and shown.table("calibration").run[0] == "old"
-    labels = [plots.basis_label(shown._shown(shown.table(name))) for name in ("runs", "calibration")]
-    assert labels[0].startswith("quick profile · L = 8") and labels[1].startswith("paper profile · L = 144")
-    assert target.provenance()["commit"] == study.source.provenance()["commit"] and "paths" not in target.provenance()
+    assert shown.table("runs").equals(study.table("runs")) and shown.table("earlier").run[0] == "old"
+    record = target.record()
+    assert [folders.basis_of(record, f"tables/{name}.csv")["settings"]["L"] for name in ("runs", "earlier")] == [8, 144]
+    assert record["commit"] == trained.record()["commit"] and "paths" not in record
     np.testing.assert_allclose(*(s.latents("lorenz").trained["mlp", 0] for s in (study, shown)), rtol=1e-3, atol=1e-6)
     saved = ra.load(target.root / "weights" / "lorenz.mlp.safetensors")
     assert saved.summary()["test_mse"] == pytest.approx(shown.table("runs").test_mse[0], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_refreshed_notebook_keeps_its_outputs_but_no_progress(tmp_path):
+    source = "import sys\nprint('progress', file=sys.stderr)\n6 * 7"
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), path := tmp_path / "a.ipynb")
+    publish.refresh([path])
     [cell] = nbformat.read(path, as_version=4).cells
-    assert cell.execution_count == 1 and [o.data["text/plain"] for o in cell.outputs] == ["'system'"]
+    assert cell.execution_count == 1 and [output.data["text/plain"] for output in cell.outputs] == ["42"]
 
 
-def test_a_large_picture_is_published_smaller_and_looks_the_same(tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "published", lambda: Results(tmp_path / "figures", published=True))
-    monkeypatch.setattr(publish, "refresh", lambda _: None)
+def test_a_large_picture_is_published_smaller_and_looks_the_same(tmp_path, target, monkeypatch):
+    def scribble(points):
+        figure, ax = plt.subplots(figsize=(3, 3))
+        ax.plot(*np.random.default_rng(0).normal(size=(2, points)), lw=0.3)
+        return figure
+
     monkeypatch.setattr(publish, "LARGE_PICTURE", 50_000)
     study = Study("paper", tmp_path / "run")
-    for name, points in {"small": 2, "large": 300}.items():
-        fig, ax = plt.subplots(figsize=(3, 3))
-        ax.plot(*np.random.default_rng(0).normal(size=(2, points)), lw=0.3)
-        study.save_figure(fig, name, None)
-    publish.publish(study.source, [])
-    small, large = (
-        [side.path(f"figures/{name}.png") for side in (study.source, publish.published())]
-        for name in ("small", "large")
-    )
+    study.result("any", lambda: pd.DataFrame({"x": [1]}))
+    study.figure("small", scribble, points=2)
+    study.figure("large", scribble, points=300)
+    publish.publish(source := Folder(tmp_path / "run"))
+    small, large = ([side.path(f"figures/{name}.png") for side in (source, target)] for name in ("small", "large"))
     assert small[0].read_bytes() == small[1].read_bytes() and large[1].stat().st_size < large[0].stat().st_size / 2
     np.testing.assert_allclose(*(plt.imread(path)[..., :3] for path in large), atol=0.1)
 
 
-def test_an_unfinished_run_is_not_published(lab, target):
+def test_an_unfinished_run_is_not_published(target, trained):
     with pytest.raises(InputError, match="lacks notebooks 06,07"):
-        publish.publish(Results(lab.out), [])
+        publish.publish(trained)
     assert not target.path("tables/runs.csv").exists()
 
 

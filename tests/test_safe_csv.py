@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import relalign as ra
+from relalign._runtime.results.folder import parse_table, table_bytes
 from relalign.study import Study
-from relalign.study.results import parse_table, table_bytes
 from relalign.toolkit.safe_csv import from_csv
 
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1+1", "\r=1+1", " =1+1", '=HYPERLINK("a","b")', "-"]

@@ -1,4 +1,4 @@
-from relalign._runtime.cli import main
+from relalign._runtime.cli.main import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -216,10 +216,20 @@ def _note_the_cell(kind: str) -> None:
         return
 
     # The reader has run the cell in its own notebook, perhaps after an edit that is not saved yet.
-    if kind in current.cell_of:
-        caller = sys._getframe(2).f_code.co_filename
-        text = "".join(linecache.getlines(caller)).strip()
-        current.text[current.cell_of[kind]] = text
-        is_saved = any(text == saved for _, saved in notebooks.definition_cells().values())
-        if not is_saved and notebooks.running() is not None:
-            print("This edit holds in this notebook. Save it, and the others will follow.", file=sys.stderr)
+    cell = current.cell_of.get(kind)
+    if cell is None:
+        return
+    caller = sys._getframe(2).f_code.co_filename
+    text = "".join(linecache.getlines(caller)).strip()
+    last_run = current.text.get(cell)
+    current.text[cell] = text
+
+    notebook, on_disk = notebooks.definition_cells().get(cell, (None, text))
+    if text == on_disk or notebook is None or notebook != notebooks.running():
+        return
+    reload = "choose Reload Notebook from Disk in the File menu"
+    if on_disk not in (current.saved_text[cell], last_run):
+        advice = f"{notebook.name}.py is newer than this cell, so {reload}."
+    else:
+        advice = f"Save the notebook, and the others will follow. If it was its .py that you edited, {reload} instead."
+    print(f"This cell differs from the saved one, and holds only in this notebook. {advice}", file=sys.stderr)

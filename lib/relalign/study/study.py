@@ -126,7 +126,7 @@ class Study:
         """What stands for the true system, in words for an axis. By default, on the system in focus."""
         folder = self._results.folder
         runs = folder.table("runs") if RUNS in folder.record()["files"] else None
-        return captions.reference_name(self.method, runs, system or self.focus)
+        return captions.reference_name(self._results.basis()["labels"]["reference"], runs, system or self.focus)
 
     def subset(self, systems: object = None, models: object = None) -> tuple[list[str], list[str]]:
         """The systems and models of a costly experiment.

@@ -18,10 +18,14 @@ class Parser(argparse.ArgumentParser):
 def make_parser() -> Parser:
     parser = Parser(prog="relalign", description="Compare latent spaces through relative embeddings.")
     commands = parser.add_subparsers(dest="command", required=True)
+    _add_run_flags(commands.add_parser("run", help="run the study's notebooks", allow_abbrev=False))
+    _add_merge_flags(commands.add_parser("merge", help="join studies of different systems"))
+    _add_compare_flags(commands.add_parser("compare", help="score the alignment of saved latents"))
+    return parser
 
-    add = commands.add_parser(
-        "run", help="run the study's notebooks and draw its figures", allow_abbrev=False
-    ).add_argument
+
+def _add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--profile", metavar="P", help="smoke, quick (the default) or paper")
     add("--out", type=Path, metavar="DIR", help="where to write (default: runs/PROFILE)")
     add("--only", metavar="05,07", help="run these notebooks alone; 08 includes 08b and its other letters")
@@ -35,11 +39,15 @@ def make_parser() -> Parser:
     add("--refresh", action="store_true", help="execute the committed notebooks again, and save their outputs")
     add("--lab", action="store_true", help="open the notebooks in JupyterLab; takes its flags, such as --port")
 
-    add = commands.add_parser("merge", help="join studies of different systems").add_argument
+
+def _add_merge_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("folders", nargs="+", type=Path, metavar="DIR", help="two or more studies with the same settings")
     add("--out", type=Path, metavar="DIR", required=True, help="a new folder for the joined study")
 
-    add = commands.add_parser("compare", help="score the alignment of saved latents").add_argument
+
+def _add_compare_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="two or more tables of latents; FILE:KEY picks an array")
     add("--groups", metavar="FILE", help="each row's trial (default: the files' trial column, if any)")
     add("--out", metavar="DIR", default="runs/compare", help="where the results go (default: %(default)s)")
@@ -51,12 +59,12 @@ def make_parser() -> Parser:
         "--resamples", metavar="N", type=int, default=199, help="draws from the null (default: 199); 0 for scores alone"
     )
     add("--seed", metavar="N", type=int, default=0, help="fixes anchors, subsamples and the null (default: 0)")
-    return parser
 
 
 def parse() -> argparse.Namespace:
     """The command line. Beside --lab, the flags that relalign does not know are JupyterLab's, in `lab_flags`."""
-    args, others = (parser := make_parser()).parse_known_args()
+    parser = make_parser()
+    args, others = parser.parse_known_args()
     if not getattr(args, "lab", False):
         return parser.parse_args()
     if args != parser.parse_args(["run", "--lab"]):
@@ -67,17 +75,24 @@ def parse() -> argparse.Namespace:
 
 def check_run(args: argparse.Namespace) -> None:
     """Adds `changes` and `notebooks` to the flags of `relalign run`."""
-    args.changes = dict(args.p) | ({"scheduler": args.scheduler} if args.scheduler else {})
+    args.changes = dict(args.p)
+    if args.scheduler:
+        args.changes["scheduler"] = args.scheduler
     check_changes(args.profile or "quick", args.changes)
-    args.notebooks = notebooks.select(args.only, args.all or args.refresh)
-    sets_up = args.changes or args.profile or args.publish or args.only and not args.refresh
-    if (args.redraw or args.publish_from or args.refresh) and sets_up:
+    args.notebooks = notebooks.select(args.only, everything=args.all or args.refresh)
+
+    uses_finished_results = args.redraw or args.publish_from or args.refresh
+    chooses_notebooks_to_run = args.only and not args.refresh
+    if uses_finished_results and (args.changes or args.profile or args.publish or chooses_notebooks_to_run):
         raise InputError("--redraw, --refresh and --publish-from use finished results; leave out the flags of a run")
 
 
 def duration(text: str) -> float:
-    if match := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
-        return 3600 * int(match[1]) + 60 * int(match[2]) + int(match[3])
-    if match := re.fullmatch(r"(\d+\.?\d*)([smh]?)", text):
-        return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+    """In seconds."""
+    if clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
+        hours, minutes, seconds = map(int, clock.groups())
+        return 3600 * hours + 60 * minutes + seconds
+    if amount := re.fullmatch(r"(\d+\.?\d*)([smh]?)", text):
+        number, unit = amount.groups()
+        return float(number) * {"": 1, "s": 1, "m": 60, "h": 3600}[unit]
     raise argparse.ArgumentTypeError(f"{text!r} is no duration; write 90, 45m, 2h or 1:30:00")

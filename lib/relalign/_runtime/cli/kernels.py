@@ -9,11 +9,14 @@ import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from multiprocessing.context import ForkServerContext
+from typing import Any, TypeVar
 
+from jupyter_client.connect import KernelConnectionInfo
 from jupyter_client.provisioning import LocalProvisioner
 
 LIBRARIES = ["ipykernel.kernelapp", "torch", "pandas", "matplotlib.pyplot", "scipy.integrate", "numba", "seaborn"]
+Returned = TypeVar("Returned")
 
 
 def short_temporary_path() -> bool:
@@ -26,12 +29,14 @@ def can_fork() -> bool:
     return sys.platform == "linux" and short_temporary_path()
 
 
-def server() -> Any:
-    (context := multiprocessing.get_context("forkserver")).set_forkserver_preload(LIBRARIES)
+def server() -> ForkServerContext:
+    """Processes that are started from it have the large libraries imported already."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(LIBRARIES)
     return context
 
 
-def elsewhere(function: Callable[..., Any], *arguments: Any) -> Any:
+def elsewhere(function: Callable[..., Returned], *arguments: object) -> Returned:
     """Call a function in a forked process, so that the command itself never holds torch in memory."""
     if not can_fork():
         return function(*arguments)
@@ -40,28 +45,30 @@ def elsewhere(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Forking(LocalProvisioner):
-    async def launch_kernel(self, cmd: list[str], **options: Any) -> Any:
+    """Tells Jupyter to start a kernel by forking the server."""
+
+    async def launch_kernel(self, cmd: list[str], **options: Any) -> KernelConnectionInfo:
         if not can_fork():
             return await super().launch_kernel(cmd, **options)
-        kernel: Any = Kernel(cmd[cmd.index("-f") :], options["env"], options.get("cwd") or os.getcwd())
-        self.process, self.pid, self.pgid = kernel, kernel.pid, kernel.pid
+        kernel_flags = cmd[cmd.index("-f") :]
+        kernel = ForkedKernel(kernel_flags, options["env"], options.get("cwd") or os.getcwd())
+        self.process = kernel  # type: ignore[assignment]
+        self.pid = self.pgid = kernel.pid
         return self.connection_info
 
 
-class Kernel:
-    """A forked kernel, with the methods of `subprocess.Popen` that Jupyter calls."""
+class ForkedKernel:
+    """A kernel's process, with the methods of `subprocess.Popen` that Jupyter calls."""
 
     stdin = stdout = stderr = None
 
     def __init__(self, flags: list[str], environment: dict[str, str], folder: str) -> None:
         self.child = server().Process(target=_serve, args=(flags, dict(environment), folder))
         self.child.start()
-        self.pid, self.wait, self.kill, self.terminate = (
-            self.child.pid,
-            self.child.join,
-            self.child.kill,
-            self.child.terminate,
-        )
+        self.pid = self.child.pid
+        self.wait = self.child.join
+        self.kill = self.child.kill
+        self.terminate = self.child.terminate
 
     def poll(self) -> int | None:
         return self.child.exitcode

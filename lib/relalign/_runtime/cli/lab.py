@@ -4,7 +4,6 @@ from contextlib import suppress
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import jupytext
 import nbformat
@@ -43,55 +42,73 @@ class OwnKernels(KernelSpecManager):
 
 
 class Pairs(AsyncTextFileContentsManager):
-    """JupyterLab compares hashes before it saves, and its "File Changed" dialog drops one side of a conflict unseen.
+    """Opens and saves the two files of a notebook together, and keeps every version that a save would drop.
 
-    So a pair's hash is that of the version last opened or saved. The save then gets here, where both sides are kept.
+    JupyterLab compares hashes before it saves, and its "File Changed" dialog drops one side of a conflict unseen. So
+    the hash that it gets here is that of the version last opened or saved. The save then reaches `save`.
     """
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, **options: object) -> None:
         super().__init__(**options)
-        self.shown: dict[str, list[str]] = {}  # by file: the versions of its pair that its editor started from
+        self.opened: dict[str, list[str]] = {}  # by file: the versions of its pair that its editor started from
 
-    async def get(self, path: str, content: bool = True, require_hash: bool = False, **options: Any) -> dict:
+    async def get(self, path: str, content: bool = True, require_hash: bool = False, **options: object) -> dict:
         model = await super().get(path, content, require_hash=require_hash, **options)
-        if require_hash and (versions := self.versions(file := self._get_os_path(path))):
-            if content or file not in self.shown:
-                self.shown[file] = versions
-            model["hash"] = sha256(repr(self.shown[file]).encode()).hexdigest()
+        file = self._get_os_path(path)
+        versions = self.versions(file) if require_hash else []
+        if versions:
+            if content or file not in self.opened:
+                self.opened[file] = versions
+            model["hash"] = sha256(repr(self.opened[file]).encode()).hexdigest()
         return model
 
     async def save(self, model: dict, path: str = "") -> dict:
-        before = self.versions(file := self._get_os_path(path))
-        if before and self.shown.get(file, before) != before and model.get("format") != "base64":  # not an upload
-            self.shown[file] = before  # so that the next save asks which side to take
-            copy = self.keep(file, as_text(model["content"]))
-            raise HTTPError(
-                409,
-                f"{Path(file).stem} has changed on disk since it was opened here, so this version went to {copy}. "
-                "Save again to choose between the two. Whichever you drop is kept in that folder.",
-            )
+        file = self._get_os_path(path)
+        on_disk = self.versions(file)
+        is_upload = model.get("format") == "base64"
+        if on_disk and self.opened.get(file, on_disk) != on_disk and not is_upload:
+            raise HTTPError(409, self.keep_conflicting(file, as_text(model["content"])))
+
         saved = await super().save(model, path)
-        if before and model["type"] == "file" and file.endswith(".py"):
+        if on_disk and model["type"] == "file" and file.endswith(".py"):
             with suppress(Exception):  # text that is no notebook is still saved; opening or running it says why
                 jupytext_command(["--quiet", "--to", "ipynb", "--update", file])
-        self.shown[file] = self.versions(file)
-        for text in set(before) - set(self.shown[file]):
-            self.keep(file, text)
+        self.opened[file] = self.versions(file)
+        for replaced in set(on_disk) - set(self.opened[file]):
+            self.keep(file, replaced)
         return saved
+
+    async def delete_file(self, path: str) -> None:
+        """A notebook goes together with its .py."""
+        file = self._get_os_path(path)
+        versions = self.versions(file) if file.endswith(".ipynb") else []
+        await super().delete_file(path)
+        if versions:
+            self.keep(file, versions[0])
+            Path(file).with_suffix(".py").unlink()
 
     def versions(self, file: str) -> list[str]:
         """The cells of the .py and of the .ipynb, both as text. Empty for a file that is not of a pair."""
-        py, ipynb = pair = [Path(file).parent / f"{Path(file).stem}.{suffix}" for suffix in ("py", "ipynb")]
-        if (
-            Path(file) not in pair
-            or not py.is_relative_to(Path(self.root_dir, "notebooks"))
-            or not all(map(Path.is_file, pair))
-        ):
+        path = Path(file)
+        if path.suffix not in (".py", ".ipynb") or not path.is_relative_to(Path(self.root_dir, "notebooks")):
             return []
-        found = [py.read_text("utf-8", "replace")]
+        script, notebook = path.with_suffix(".py"), path.with_suffix(".ipynb")
+        if not (script.is_file() and notebook.is_file()):
+            return []
+        versions = [script.read_text("utf-8", "replace")]
         with suppress(Exception):  # a damaged .ipynb must still open as text, to be mended
-            found.append(as_text(jupytext.read(ipynb)))
-        return found
+            versions.append(as_text(jupytext.read(notebook)))
+        return versions
+
+    def keep_conflicting(self, file: str, text: str) -> str:
+        """Every save is kept aside until the editor is reloaded, so that nothing typed meanwhile is lost."""
+        script = Path(file).with_suffix(".py")
+        changed_at = max(path.stat().st_mtime for path in (script, script.with_suffix(".ipynb")))
+        return (
+            f"{script.stem} has changed on disk since it was opened here: the version there, of "
+            f"{datetime.fromtimestamp(changed_at):%H:%M:%S}, is the newer one. Yours went to {self.keep(file, text)}. "
+            f"Choose Reload in the File menu. To go on with yours instead, first copy that file over {script.name}."
+        )
 
     def keep(self, file: str, text: str) -> str:
         copy = f"{KEPT}/{Path(file).stem}_{datetime.now():%Y-%m-%d_%H%M%S.%f}.py"
@@ -99,5 +116,8 @@ class Pairs(AsyncTextFileContentsManager):
         return copy
 
 
-def as_text(content: Any) -> str:
-    return content if isinstance(content, str) else jupytext.writes(nbformat.from_dict(content), "py:percent")
+def as_text(content: str | dict) -> str:
+    """What an editor saves, in the form of a notebook's .py."""
+    if isinstance(content, str):
+        return content
+    return jupytext.writes(nbformat.from_dict(content), "py:percent")

@@ -7,7 +7,6 @@ import pandas as pd
 from relalign._runtime.results import basis
 from relalign._runtime.results.folder import RUNS
 from relalign._runtime.results.stored import Result, StoredResults
-from relalign.relative import Method
 from relalign.study.controls import caveats
 
 
@@ -45,14 +44,15 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def reference_name(method: Method, runs: pd.DataFrame | None, system: str) -> str:
-    """What stands for the true system, in words."""
+def reference_name(reference: str, runs: pd.DataFrame | None, system: str) -> str:
+    """What stands for the true system, in words. `reference` is its label in the basis."""
     delays = 0  # only the runs on a recording have any
     if runs is not None and "delays" in runs:
         delays = int(max(runs.delays[runs.system == system].dropna(), default=0))
 
-    reference = method.delayed(delays).reference
-    if callable(reference):
+    if reference == "state" and delays > 1:
+        reference = f"delay:{delays}"
+    if reference == "edited":
         return "the edited reference"
     if reference == "future":
         return "the future window"
