@@ -37,55 +37,97 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 pair = ["mlp", "gru"]  # the two models to compare; any that was not run is replaced by another
 
 # %% tags=["setup"]
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from torch import Tensor
 
 import relalign as ra
 from relalign.relative import PAPER_METHOD, Scorer, alignment, zscore
 from relalign.study import Study, plots
 from relalign.study.claims import anchor_embedder
+from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
 print(study)
-latents = study.latents(study.focus)
-scorer, N = study.scorer(latents), len(latents.past)
 
 # %% [markdown]
-# ## The score with anchors of its own for each space
+# ## Two latent spaces
+#
+# For the control, the second space gets anchors that the first does not have. The $N$ evaluation windows cannot supply
+# two disjoint sets of more than $N/2$ anchors, so each space carries the latents of further test windows after its
+# first $N$ rows. They serve only as anchors.
+
+
+# %%
+def two_spaces(latents: Latents, pair: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """By name, the (N or more, k) latents of two models with seed 0: those in `pair`, as far as they were trained."""
+    spaces = {}
+    for (model, seed), z in latents.trained.items():
+        if seed == 0:
+            further = latents.further.get((model, seed), z[:0])
+            spaces[model] = np.vstack([z, further])
+
+    # These two stand in if fewer than two models have learnt anything.
+    spaces["true state"] = latents.state
+    spaces["raw window"] = latents.past.reshape(len(latents.past), -1)
+
+    requested_first = sorted(spaces, key=lambda name: pair.index(name) if name in pair else len(pair))
+    return {name: spaces[name] for name in requested_first[:2]}
+
+
+# %% [markdown]
+# ## The score of Appendix C
 #
 # Appendix C standardises each anchor's column of similarities over the windows:
 #
 # $$r_i(x) = \frac{\operatorname{sim}(\phi(x), \phi(a_i)) - \mu_i}{\sigma_i} .$$
-#
-# For the control, the second space gets anchors that the first does not have. The evaluation windows cannot supply
-# two disjoint sets of more than half their number, so each space carries the latents of further test windows after
-# its first $N$ rows. They serve only as anchors.
 
 
 # %%
-def standardised(z: np.ndarray, anchors: np.ndarray) -> Tensor:  # (N or more, k) -> (N, m)
-    """Further rows take the z-scoring of the first N. Any other normalisation has to see them along with those."""
-    if anchors.max() >= N and scorer.method.normalize is PAPER_METHOD.normalize:
-        z = (z - z[:N].mean(0, dtype=float)) / np.where(np.ptp(z[:N], axis=0) > 0, z[:N].std(0, dtype=float), np.inf)
-        return zscore(as_it_is.embed(z, anchors)[:N])
-    return zscore(scorer.embed(z if anchors.max() >= N else z[:N], anchors)[:N])
+def standardised(scorer: Scorer, z: np.ndarray, anchors: np.ndarray) -> Tensor:  # (N or more, k) -> (N, m)
+    """Appendix C's relative embedding of the N evaluation windows. An anchor may be one of the further windows."""
+    N = len(scorer.past)
+    if anchors.max() < N:
+        return zscore(scorer.embed(z[:N], anchors))
+
+    # The further windows must not change the z-scoring of the first N. Another normalisation has to see all the rows.
+    if scorer.method.normalize is PAPER_METHOD.normalize:
+        is_constant = np.ptp(z[:N], axis=0) == 0
+        scale = np.where(is_constant, np.inf, z[:N].std(axis=0, dtype=float))
+        z = (z - z[:N].mean(axis=0, dtype=float)) / scale
+        already_normalised = replace(scorer.method, normalize=lambda z: z, reference="state")
+        scorer = Scorer(already_normalised, scorer.past, None, scorer.anchors)
+    return zscore(scorer.embed(z, anchors)[:N])
 
 
-as_it_is = Scorer(replace(scorer.method, normalize=lambda z: z), latents.past, latents.future, latents.anchors)
-spaces = {m: np.vstack([z, latents.further.get((m, 0), z[:0])]) for (m, seed), z in latents.trained.items() if not seed}
-spaces |= {"true state": latents.state, "raw window": latents.past.reshape(N, -1)}  # if too few models have learnt
-a, b = list(dict.fromkeys([*(m for m in pair if m in spaces), *spaces]))[:2]
-z1, z2 = spaces[a], spaces[b]
+def shared_score(scorer: Scorer, z1: np.ndarray, z2: np.ndarray, anchors: np.ndarray) -> float:
+    """Appendix C's alignment of two spaces that have the same anchors."""
+    return float(alignment(standardised(scorer, z1, anchors), standardised(scorer, z2, anchors)))
 
-with_it = alignment(standardised(z1, latents.anchors), standardised(z2, latents.anchors))
-print(f"{a} and {b}: {with_it:.3f} with Appendix C's standardisation, {scorer(z1[:N], z2[:N]):.3f} without")
-if study.method == PAPER_METHOD:
-    assert np.isclose(with_it, ra.alignment_score(z1[:N], z2[:N], latents.anchors, standardize=True))
+
+# %% [markdown]
+# With the study's own anchors, here is how much that standardisation changes the score.
+
+
+# %%
+def compare_standardisation(latents: Latents, pair: Sequence[str]) -> None:
+    N = len(latents.past)
+    scorer = study.scorer(latents)
+    (a, z1), (b, z2) = two_spaces(latents, pair).items()
+    score = shared_score(scorer, z1, z2, latents.anchors)
+    print(f"{a} and {b}: {score:.3f} with Appendix C's standardisation, {scorer(z1[:N], z2[:N]):.3f} without")
+    if study.method == PAPER_METHOD:
+        assert np.isclose(score, ra.alignment_score(z1[:N], z2[:N], latents.anchors, standardize=True))
+
+
+compare_standardisation(study.latents(study.focus), pair)
 
 # %% [markdown]
 # ## Thirty draws for each $m$
@@ -94,44 +136,68 @@ if study.method == PAPER_METHOD:
 # rule, that rule's own choice is scored beside them.
 
 # %%
-COUNTS = (1, 2, 3, 4, 5, 6, 8, 16, 32, 64, 80, 128, 512, 800, 999)
+ANCHOR_COUNTS = (1, 2, 3, 4, 5, 6, 8, 16, 32, 64, 80, 128, 512, 800, 999)
+DRAWS = 30
 
 
-def disjoint_anchors(taken: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """As many other rows: evaluation windows if enough are left, otherwise further ones. Empty if neither."""
-    pool = np.setdiff1d(np.arange(N), taken) if 2 * len(taken) <= N else np.arange(N, rows)
-    return rng.choice(pool, len(taken), replace=False) if len(pool) >= len(taken) else pool[:0]
+def disjoint_anchors(taken: np.ndarray, N: int, row_count: int, rng: np.random.Generator) -> np.ndarray | None:
+    """As many other rows: evaluation windows if enough are left, otherwise further ones. None if both are too few."""
+    m = len(taken)
+    pool = np.setdiff1d(np.arange(N), taken) if 2 * m <= N else np.arange(N, row_count)
+    return rng.choice(pool, m, replace=False) if len(pool) >= m else None
 
 
-def ablate(z1: np.ndarray, z2: np.ndarray, draws: int = 30) -> pd.DataFrame:
-    rng, rows = np.random.default_rng(0), []
-    for m in [m for m in COUNTS if m <= N]:
-        for draw in range(draws):
-            r1 = standardised(z1, anchors := rng.choice(N, m, replace=False))
-            for kind, own in {"shared": anchors, "disjoint": disjoint_anchors(anchors, len(z2), rng)}.items():
-                if len(own):
-                    rows.append([m, draw, kind, float(alignment(r1, standardised(z2, own)))])
-        if study.method.anchors is not PAPER_METHOD.anchors and 2 <= m <= N // 2:
-            chosen = scorer.choose(m).numpy()
-            rows.append([m, 0, "chosen", float(alignment(standardised(z1, chosen), standardised(z2, chosen)))])
+def ablate(scorer: Scorer, z1: np.ndarray, z2: np.ndarray) -> pd.DataFrame:
+    """A row for each number of anchors, draw, and kind of anchors."""
+    N = len(scorer.past)
+    rng = np.random.default_rng(0)
+    rows = []
+    for m in ANCHOR_COUNTS:
+        if m > N:
+            break
+        for draw in range(DRAWS):
+            anchors = rng.choice(N, m, replace=False)
+            r1 = standardised(scorer, z1, anchors)
+            rows.append([m, draw, "shared", float(alignment(r1, standardised(scorer, z2, anchors)))])
+
+            other_anchors = disjoint_anchors(anchors, N, len(z2), rng)
+            if other_anchors is not None:
+                rows.append([m, draw, "disjoint", float(alignment(r1, standardised(scorer, z2, other_anchors)))])
+
+        if scorer.method.anchors is not PAPER_METHOD.anchors and 2 <= m <= N // 2:
+            rows.append([m, 0, "chosen", shared_score(scorer, z1, z2, scorer.choose(m).numpy())])
     return pd.DataFrame(rows, columns=["K", "draw", "anchors", "score"])
 
 
-if study.live:
-    study.save_table("anchors", ablate(z1, z2).assign(system=study.focus, a=a, b=b, seed=0))
-ablation = study.table("anchors").query("system == @study.focus")
+# %% tags=["result"]
+def make_anchors(latents: Mapping[str, Latents], pair: Sequence[str] = ("mlp", "gru")) -> pd.DataFrame:
+    in_focus = latents[study.focus]
+    (a, z1), (b, z2) = two_spaces(in_focus, pair).items()
+    draws = ablate(study.scorer(in_focus), z1, z2)
+    return draws.assign(system=study.focus, a=a, b=b, seed=0)
 
-fig, ax = plt.subplots(figsize=(6.5, 3))
-plots.bands(ax, ablation, x="K", y="score", by="anchors")
-ax.legend(title="anchors")
-ax.set(xscale="log", xlabel="m", ylabel="alignment (mean ± deviation)")
-_ = ax.set_title(" against ".join(map(plots.label, ablation[["a", "b"]].iloc[0])))
+
+draws = study.result("anchors", make_anchors, pair=pair)
 
 # %% [markdown]
-# The mean says whether $m$ biases the score, and the deviation how much a single draw of anchors can mislead.
+# The mean says whether $m$ biases the score, and the standard deviation how much a single draw of anchors can mislead.
+
 
 # %%
-ablation.pivot_table(index="K", columns="anchors", values="score", aggfunc=["mean", "std"]).round(2) + 0.0
+def draw_ablation(anchors: pd.DataFrame) -> plt.Figure:
+    draws = anchors[anchors.system == study.focus]
+    figure, ax = plt.subplots(figsize=(6.5, 3))
+    sns.lineplot(draws, x="K", y="score", hue="anchors", estimator="mean", errorbar="sd", marker="o", ax=ax)
+    ax.set(xscale="log", xlabel="number of anchors, m", ylabel="alignment (mean ± standard deviation)")
+    ax.set_title(f"{plots.label(draws.a.iloc[0])} against {plots.label(draws.b.iloc[0])}")
+    return figure
+
+
+study.show(draw_ablation)
+
+# %%
+summary = draws[draws.system == study.focus].pivot_table("score", index="K", columns="anchors", aggfunc=["mean", "std"])
+summary.round(2) + 0.0  # adding 0 turns -0.0 into 0.0
 
 # %% [markdown]
 # ## All pairs of models
@@ -141,31 +207,53 @@ ablation.pivot_table(index="K", columns="anchors", values="score", aggfunc=["mea
 
 
 # %%
-def ablate_all(spaces: dict[str, np.ndarray], disjoint: bool, draws: int = 30) -> pd.DataFrame:
-    """For each pair and m, the mean and the deviation of the draws."""
-    rng, rows, described = np.random.default_rng(0), [], anchor_embedder(list(spaces.values()), scorer)
-    for m in [m for m in COUNTS if m <= N]:
-        scores = {"shared": [], "disjoint": []}
-        for order in (rng.permutation(N) for _ in range(draws if m < 500 else 5)):  # large draws hardly differ
-            scores["shared"].append(alignment(r := described(order[:m]), r).numpy())
-            if disjoint and 2 * m <= N:
-                scores["disjoint"].append(alignment(r, described(order[m : 2 * m])).numpy())
-        for kind, found in ((kind, np.array(found)) for kind, found in scores.items() if found):
+def ablate_all(scorer: Scorer, spaces: dict[str, np.ndarray], with_disjoint: bool) -> pd.DataFrame:
+    """For each pair of spaces and each m, the mean and the standard deviation of the draws."""
+    N = len(scorer.past)
+    rng = np.random.default_rng(0)
+    embed_all = anchor_embedder(list(spaces.values()), scorer)  # m anchors -> (spaces, windows, m)
+    rows = []
+    for m in ANCHOR_COUNTS:
+        if m > N:
+            break
+        matrices = defaultdict(list)  # for each kind of anchors, a (spaces, spaces) matrix for each draw
+        for _ in range(DRAWS if m < 500 else 5):  # large draws hardly differ
+            shuffled = rng.permutation(N)
+            r = embed_all(shuffled[:m])
+            matrices["shared"].append(alignment(r, r).numpy())
+            if with_disjoint and 2 * m <= N:
+                matrices["disjoint"].append(alignment(r, embed_all(shuffled[m : 2 * m])).numpy())
+
+        for kind in matrices:
+            scores = np.array(matrices[kind])  # (draws, spaces, spaces)
             for (i, a), (j, b) in combinations(enumerate(spaces), 2):
-                rows.append([a, b, m, kind, found[:, i, j].mean(), found[:, i, j].std(ddof=1)])
+                rows.append([a, b, m, kind, scores[:, i, j].mean(), scores[:, i, j].std(ddof=1)])
     return pd.DataFrame(rows, columns=["a", "b", "K", "anchors", "score", "sd"])
 
 
-if study.live:
-    after = {m: z for (m, seed), z in latents.trained.items() if seed == 0}
-    before = {m: latents.untrained[m, 0] for m in after}
-    if len(after) < 2:
-        after = before = {a: z1[:N], b: z2[:N]}
-    both = [ablate_all(after, True).assign(trained=True), ablate_all(before, False).assign(trained=False)]
-    study.save_table("anchor_pairs", pd.concat(both[: 1 + (before is not after)]).assign(system=study.focus, seed=0))
-shared = study.table("anchor_pairs").query("system == @study.focus and anchors == 'shared' and trained")
-print("The deviation of a single draw, as a median over the pairs:")
-print(*(f"{m}: {sd:.3f}" for m, sd in shared.query("K in (2, 8, 16, 80)").groupby("K").sd.median().items()), sep=", ")
+# %% tags=["result"]
+def make_anchor_pairs(latents: Mapping[str, Latents]) -> pd.DataFrame:
+    in_focus = latents[study.focus]
+    scorer = study.scorer(in_focus)
+    trained = {model: z for (model, seed), z in in_focus.trained.items() if seed == 0}
+    if len(trained) >= 2:
+        untrained = {model: in_focus.untrained[model, 0] for model in trained}
+        after_training = ablate_all(scorer, trained, with_disjoint=True).assign(trained=True)
+        before_training = ablate_all(scorer, untrained, with_disjoint=False).assign(trained=False)
+        table = pd.concat([after_training, before_training])
+    else:
+        stand_ins = {name: z[: len(in_focus.past)] for name, z in two_spaces(in_focus).items()}
+        table = ablate_all(scorer, stand_ins, with_disjoint=True).assign(trained=True)
+    return table.assign(system=study.focus, seed=0)
+
+
+all_pairs = study.result("anchor_pairs", make_anchor_pairs)
+
+# %%
+shared = all_pairs[(all_pairs.system == study.focus) & (all_pairs.anchors == "shared") & all_pairs.trained]
+print("The standard deviation of a single draw, as a median over the pairs:")
+for m, sd in shared[shared.K.isin([2, 8, 16, 80])].groupby("K").sd.median().items():
+    print(f"{m:3} anchors: {sd:.3f}")
 
 # %% [markdown]
 # A disjoint score near 0 shows that the anchors must be shared. It does not show that a shared score is more than
@@ -180,19 +268,25 @@ print(*(f"{m}: {sd:.3f}" for m, sd in shared.query("K in (2, 8, 16, 80)").groupb
 
 
 # %%
-def farthest_first(x: np.ndarray, m: int, first: int) -> np.ndarray:
-    chosen, distance = [first], np.full(len(x), np.inf)
+def farthest_first(states: np.ndarray, m: int, first: int) -> np.ndarray:
+    chosen = [first]
+    distance = np.full(len(states), np.inf)  # from each state to its nearest anchor
     while len(chosen) < m:
-        distance = np.minimum(distance, np.linalg.norm(x - x[chosen[-1]], axis=1))
+        distance = np.minimum(distance, np.linalg.norm(states - states[chosen[-1]], axis=1))
         chosen.append(int(distance.argmax()))
     return np.array(chosen)
 
 
-m, rng = min(8, N), np.random.default_rng(1)
-choices = {
-    "random": [rng.choice(N, m, replace=False) for _ in range(30)],
-    "farthest first": [farthest_first(latents.state, m, first) for first in rng.integers(N, size=30)],
+in_focus = study.latents(study.focus)
+scorer = study.scorer(in_focus)
+z1, z2 = two_spaces(in_focus, pair).values()
+N = len(in_focus.past)
+m = min(8, N)
+rng = np.random.default_rng(1)
+anchor_sets = {
+    "random": [rng.choice(N, m, replace=False) for _ in range(DRAWS)],
+    "farthest first": [farthest_first(in_focus.state, m, first) for first in rng.integers(N, size=DRAWS)],
 }
-for name, sets in choices.items():
-    scores = [float(alignment(standardised(z1, anchors), standardised(z2, anchors))) for anchors in sets]
-    print(f"{m} anchors, {name}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")
+for rule, sets in anchor_sets.items():
+    scores = [shared_score(scorer, z1, z2, anchors) for anchors in sets]
+    print(f"{m} anchors, {rule}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")

@@ -21,6 +21,7 @@
 #     - fig5_training_paths
 #     - fig6_sweep
 #     - fig7_test_errors
+#     - fig8_alignment_map
 #     - fig8_logistic_map
 #     main: true
 #     name: 07_figures
@@ -35,7 +36,8 @@
 #
 # Each is drawn from the tables of notebooks 03 to 06, so nothing here trains. A family of models has one hue, and a
 # propagator one shade and marker, in every figure. [Notebook 08](claims/08_claims.ipynb) says which of the paper's
-# claims they support. A folder of format 1 lacks the paths and the untrained scores, and is drawn without them.
+# claims they support. Each figure is a function whose arguments name its tables; if one of those is missing or out of
+# date, a line says so and the other figures are still drawn.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -44,47 +46,47 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 import textwrap
+from collections.abc import Mapping, Sequence
+from itertools import combinations, groupby
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.colors import FuncNorm
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.gridspec import SubplotSpec
+from matplotlib.lines import Line2D
 from matplotlib.patches import ConnectionPatch
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
+from torch import Tensor
 
+from relalign import relative
 from relalign.models import family
-from relalign.relative import PAPER_METHOD, alignment
 from relalign.study import Study, plots
-from relalign.study.plots import colour, key, label, marker, principal_plane
+from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
 print(study)
-runs, history, sweep, scores = (study.table(name) for name in ("runs", "history", "sweep", "alignment"))
-systems, models, focus = list(runs.system.unique()), list(runs.model.unique()), study.focus
-
-
-def named(system: str) -> str:
-    return textwrap.fill(f"alignment with {study.reference_of(system)}", 36)
-
 
 # %% [markdown]
 # ## Figure 1: trajectories, embeddings and alignment
 #
-# Rows 2 and 3 follow up to three test trajectories through every model ([notebook 05](05_alignment.ipynb)). The
-# heatmaps share one scale, the logarithm of 1 − alignment, and outline the families. A diagonal compares seeds of one
-# model. As in the paper, the logistic map has Figure 8 to itself; the chaotic pendulum is in the table `alignment`.
+# Each column is a system. Row 1 shows its training trajectories.
 
 
 # %% tags=["figure"]
-def cells(system: str, column: str = "score") -> pd.DataFrame:
-    own = scores[scores.system == system]
-    return own.pivot(index="a", columns="b", values=column).reindex(index=models, columns=models)
+def of_system(table: pd.DataFrame, system: str) -> pd.DataFrame:
+    return table[table.system == system]
 
 
-def state_axes(fig: plt.Figure, place: object, solid: bool) -> Axes:
-    ax = fig.add_subplot(place, projection="3d" if solid else None)
+def bare_axes(figure: Figure, place: SubplotSpec, in_3d: bool = False) -> Axes:
+    """A square panel without ticks, for a picture whose units mean nothing."""
+    ax = figure.add_subplot(place, projection="3d" if in_3d else None)
     ax.set(xticks=[], yticks=[])
-    if solid:
+    if in_3d:
         ax.set_zticks([])
         ax.set_box_aspect(None, zoom=1.12)
         ax.margins(0)
@@ -94,196 +96,470 @@ def state_axes(fig: plt.Figure, place: object, solid: bool) -> Axes:
     return ax
 
 
-def untangled(paths: pd.DataFrame) -> pd.DataFrame:
-    """One trajectory is enough if it crosses the picture many times."""
-    if "trajectory" not in paths or paths.empty:
-        return paths
+def trajectory_panel(figure: Figure, place: SubplotSpec, states: pd.DataFrame) -> Axes:
+    """One system's trajectories in up to three channels. A single channel is drawn against time."""
+    channels = [name for name in ("x0", "x1", "x2") if name in states and states[name].notna().any()]
+    coordinates = channels if len(channels) > 1 else ["step", *channels]
+    ax = bare_axes(figure, place, in_3d=len(channels) == 3)
+    for number, trajectory in states.groupby("trajectory"):
+        grey = 0.7 * number / (states.trajectory.max() + 1)
+        ax.plot(*trajectory[coordinates].to_numpy().T, color=str(grey), linewidth=0.4)
+    return ax
+
+
+# %% [markdown]
+# Rows 2 and 3 follow up to three test trajectories through one model of each family; the table `embeddings` of
+# [notebook 05](05_alignment.ipynb) has them all. Where models agree, their lines lie together in row 3.
+
+
+# %% tags=["figure"]
+def first_of_each_family(models: Sequence[str]) -> list[str]:
+    first_members = {}
+    for model in models:
+        first_members.setdefault(family(model), model)
+    return list(first_members.values())
+
+
+def untangled(points: pd.DataFrame) -> pd.DataFrame:
+    """One system's embeddings, cut down to the first trajectory if their paths cross the picture many times."""
+    paths = points[points.space == "relative"].dropna(subset="trajectory")
+    if paths.empty:
+        return points
     steps = paths.groupby(["model", "trajectory"])[["c1", "c2"]].diff()
-    crossings = np.hypot(steps.c1, steps.c2).sum() / np.ptp(paths.c1) / paths.model.nunique()
-    return paths[paths.trajectory == paths.trajectory.min()] if crossings > 6 else paths
+    length_per_model = np.hypot(steps.c1, steps.c2).sum() / paths.model.nunique()
+    if length_per_model > 6 * np.ptp(paths.c1):
+        return points[points.trajectory == paths.trajectory.min()]
+    return points
 
 
-shown = [system for system in systems if system not in ("logistic_map", "double_pendulum_chaotic")] or systems
-trajectories, embeddings = study.table("trajectories"), study.table("embeddings")
-fig = plt.figure(figsize=(max(6, 1.6 * len(shown) + 1.8), 8.6))
-grid, maps = fig.add_gridspec(4, len(shown)), []
-for column, system in enumerate(shown):
-    paths = trajectories[trajectories.system == system].dropna(axis=1)
-    channels = list(paths.filter(regex=r"^x\d"))
-    ax = state_axes(fig, grid[0, column], solid=len(channels) == 3)
-    ax.set_title(label(system))
-    for i, path in paths.groupby("trajectory"):
-        coordinates = path[channels if len(channels) > 1 else ["step", *channels]].to_numpy()
-        ax.plot(*coordinates.T, color=str(0.7 * i / (paths.trajectory.max() + 1)), lw=0.4)
-    drawn = untangled(embeddings[(embeddings.system == system) & (embeddings.space == "relative")])
-    for row, kind in enumerate(["absolute", "relative"], 1):
-        ax = state_axes(fig, grid[row, column], solid=False)
-        own = embeddings[(embeddings.system == system) & (embeddings.space == kind)]
-        own = own[own.trajectory.isin(drawn.trajectory)] if "trajectory" in own else own
-        style = {"lw": 0.7, "alpha": 0.85} if "trajectory" in own else {"ls": "", "marker": ".", "ms": 1}
-        for (model, *_), path in own.groupby(list(own.filter(["model", "trajectory"])), sort=False):
-            ax.plot(path.c1, path.c2, color=colour(model), **style)
-    maps.append(fig.add_subplot(grid[3, column]))
-    plots.alignment_map(maps[-1], cells(system), scores.score[scores.system.isin(shown)])
-    maps[-1].tick_params(labelleft=column == 0, labelsize=7)
-for ax, name in zip(fig.axes, ["training\ntrajectories", "absolute\nembeddings", "relative\nembeddings"], strict=False):
-    ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
-plots.alignment_bar(maps[-1])
-plots.model_legend(fig, models, ncols=6 if len(shown) > 3 else 3)
-study.save_figure(fig, "fig1_alignment", runs)
+def embedding_panel(ax: Axes, points: pd.DataFrame) -> None:
+    """A line for each model and trajectory. Points that lie on no trajectory are dots."""
+    for (model, trajectory), path in points.groupby(["model", "trajectory"], sort=False, dropna=False):
+        if pd.isna(trajectory):
+            ax.plot(path.c1, path.c2, ".", color=plots.colour(model), markersize=1.5)
+        else:
+            ax.plot(path.c1, path.c2, color=plots.colour(model), linewidth=1)
+
+
+def embedding_keys(points: pd.DataFrame) -> list[Line2D]:
+    style = {"ls": "-", "linewidth": 2} if points.trajectory.notna().any() else {"marker": "."}
+    return [plots.key(plots.label(model), color=plots.colour(model), **style) for model in points.model.unique()]
+
+
+# %% [markdown]
+# Row 4 has the alignment of every two models, with the families outlined. A diagonal compares seeds of one model. Many
+# scores lie above 0.9, so colour is linear in $\sqrt{1 - \text{alignment}}$. That spreads them out, and still leaves
+# about a third of the colours for scores from 0.5 to 0.8. The heatmaps of a figure share one scale.
+
+
+# %% tags=["figure"]
+def alignment_matrix(scores: pd.DataFrame, models: Sequence[str], column: str = "score") -> pd.DataFrame:
+    """One system's rows of the table `alignment`, as models against models."""
+    return scores.pivot(index="a", columns="b", values=column).reindex(index=models, columns=models)
+
+
+def alignment_scale(scores: pd.Series) -> FuncNorm:
+    """The colour scale from the lowest of the scores to 1."""
+
+    def to_colour(alignment: np.ndarray) -> np.ndarray:
+        return -np.sqrt(np.maximum(1 - alignment, 0))
+
+    def from_colour(position: np.ndarray) -> np.ndarray:
+        return 1 - position**2
+
+    return FuncNorm((to_colour, from_colour), vmin=min([0.9, *scores.dropna()]), vmax=1)
+
+
+def alignment_panel(ax: Axes, matrix: pd.DataFrame, scale: FuncNorm, numbers: bool = False) -> QuadMesh:
+    cells = plots.heatmap(ax, matrix, numbers, norm=scale)
+    corner = 0
+    for _, members in groupby(matrix.index, family):
+        size = len(list(members))
+        ax.add_patch(plt.Rectangle((corner, corner), size, size, fill=False, linewidth=0.9, clip_on=False))
+        corner += size
+    return cells
+
+
+def alignment_colour_bar(cells: QuadMesh) -> None:
+    """The colour bar, to the right of a heatmap."""
+    ticks = [tick for tick in (-0.5, 0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1) if tick >= cells.norm.vmin]
+    place = cells.axes.inset_axes((1.05, 0, 0.05, 1))
+    cells.figure.colorbar(cells, cax=place, ticks=ticks, format="%g", label="alignment\n(nonlinear scale)")
+
+
+# %% [markdown]
+# As in the paper, the logistic map has Figure 8 to itself. The chaotic pendulum is in the table `alignment`.
+
+# %% tags=["figure"]
+ROW_NAMES = ["training\ntrajectories", "absolute\nembeddings", "relative\nembeddings"]
+
+
+def draw_alignment(
+    runs: pd.DataFrame, alignment: pd.DataFrame, embeddings: pd.DataFrame, trajectories: pd.DataFrame
+) -> Figure:
+    models = list(runs.model.unique())
+    systems = list(runs.system.unique())
+    systems = [system for system in systems if system not in ("logistic_map", "double_pendulum_chaotic")] or systems
+    embeddings = embeddings[embeddings.system.isin(systems)]
+    if embeddings.model.nunique() > 4:
+        embeddings = embeddings[embeddings.model.isin(first_of_each_family(embeddings.model.unique()))]
+
+    figure = plt.figure(figsize=(max(6, 1.6 * len(systems) + 1.8), 8.4))
+    grid = figure.add_gridspec(4, len(systems))
+    scale = alignment_scale(alignment.score[alignment.system.isin(systems)])
+    for column, system in enumerate(systems):
+        panels = [trajectory_panel(figure, grid[0, column], of_system(trajectories, system))]
+        panels[0].set_title(plots.label(system))
+
+        points = untangled(of_system(embeddings, system))
+        for row, space in [(1, "absolute"), (2, "relative")]:
+            panels.append(bare_axes(figure, grid[row, column]))
+            embedding_panel(panels[row], points[points.space == space])
+
+        matrix = alignment_matrix(of_system(alignment, system), models)
+        cells = alignment_panel(figure.add_subplot(grid[3, column]), matrix, scale)
+        cells.axes.tick_params(labelleft=column == 0, labelsize=7)
+        if column == 0:
+            for ax, name in zip(panels, ROW_NAMES, strict=True):
+                ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
+
+    alignment_colour_bar(cells)
+    plots.model_legend(figure, [], embedding_keys(embeddings), title="rows 2 and 3, seed 0")
+    return figure
+
+
+study.figure("fig1_alignment", draw_alignment)
 
 # %% [markdown]
 # ## Figure 2: alignment and error
 #
-# In (a) each line is one seed, from the untrained network (an open circle) to the epoch that was kept. In (b) each
-# point is a candidate of the sweep. Panel (c) has the rank correlation within each model's candidates, if there are
-# eight or more; the paper's claim is that it is negative. The grey strip squeezes errors far below all others.
+# The ESN and the linear forecast can have errors that are many decades below all others. So that the others stay
+# readable, the error axis of Figures 2 and 5 to 7 squeezes that gap into a grey strip.
 
 
 # %% tags=["figure"]
-def path(ax: Axes, xy: np.ndarray, model: str, lw: float = 0.7) -> None:
-    if len(xy := xy[np.isfinite(xy).all(1)]):
-        ax.plot(*xy.T, color=colour(model), lw=lw, alpha=0.6, ls=":" if len(xy) == 2 else "-")
-        ax.plot(*xy[0], "o", color=colour(model), mfc="w", ms=3.5, mew=0.8)
-        ax.plot(*xy[-1], marker(model), color=colour(model), mec="w", mew=0.3, ms=5.5, zorder=3)
+def decades(errors: Sequence[float]) -> np.ndarray:
+    """The base-10 logarithms of the errors that have one."""
+    errors = np.array(errors, dtype=float)
+    return np.log10(errors[np.isfinite(errors) & (errors > 0)])
 
 
-def logs(system: str) -> pd.DataFrame:
-    """The epochs up to the one that was kept, of the runs that did not diverge."""
-    own = history.merge(runs[(runs.system == system) & ~runs.diverged][["system", "model", "seed", "best_epoch"]])
-    return own[own.epoch <= own.best_epoch].dropna(subset="alignment_true")
+def error_axis(ax: Axes, main_errors: Sequence[float], other_errors: Sequence[float]) -> None:
+    """A logarithmic y axis. If some of the other errors lie far below the main ones, that part is squeezed."""
+    main = decades(main_errors)
+    everything = [*main, *decades(other_errors)]
+    low = min(everything, default=0) - 0.3
+    high = max(everything, default=0) + 0.3
+    cut = main.min() - 0.3 if len(main) else low
+
+    strip_height = 0.25 * (high - cut)  # in decades of the main part
+    if strip_height > 0.6 * (cut - low):  # squeezing would gain little room
+        ax.set(yscale="log", ylim=(10**low, 10**high))
+    else:
+        squeeze_below(ax, cut, low, high, factor=strip_height / (cut - low))
 
 
-def baselines(ax: Axes, system: str) -> float:
-    first = runs[runs.system == system].iloc[0]
-    ax.axhline(first.untrained_mse, color="0.3", ls="--", lw=0.9)
-    ax.axhline(first.linear_mse, color="0.3", ls="-.", lw=0.9)
-    return first.linear_mse
+def squeeze_below(ax: Axes, cut: float, low: float, high: float, factor: float) -> None:
+    """A y axis from 10**low to 10**high, on which a decade below 10**cut has `factor` times the usual height."""
+
+    def bend(y: np.ndarray, power: float) -> np.ndarray:
+        return np.where(y < 10**cut, 10**cut * (np.abs(y) / 10**cut) ** power, y)
+
+    ax.set_yscale("functionlog", functions=(lambda y: bend(y, factor), lambda y: bend(y, 1 / factor)))
+
+    strip_ticks = np.unique(np.round([low + 0.3, (low + 0.3 + cut) / 2]))
+    strip_ticks = strip_ticks[strip_ticks < cut - 0.2 * (cut - low)]  # clear of the ticks above the strip
+    ax.set_yticks(10 ** np.concatenate([strip_ticks, np.arange(np.ceil(cut), high)]))
+    ax.minorticks_off()
+
+    bottom = 10 ** (low - 0.15 * (cut - low))
+    ax.set_ylim(bottom, 10**high)
+    ax.axhspan(bottom, 10**cut, color="0.94", linewidth=0, zorder=0)
+    slash = {"marker": [(-1, -0.4), (1, 0.4)], "markersize": 10, "markeredgewidth": 0.9, "color": "black"}
+    ax.plot(0, 10**cut, transform=ax.get_yaxis_transform(), clip_on=False, scalex=False, **slash)
 
 
-def candidates(ax: Axes, system: str, sizes: object = 22) -> None:
-    own = sweep[sweep.system == system].assign(size=sizes)
-    for model, rows in own[~own.diverged].groupby("model", sort=False):
-        style = {"color": colour(model), "marker": marker(model), "edgecolors": "w", "linewidths": 0.3}
-        ax.scatter(rows.alignment_true, rows.val_mse, rows["size"], alpha=0.85, **style)
-    plots.broken_log(ax, *errors_of(own[~own.diverged], system, "val_mse"))
-    ax.set(xlabel=named(system), ylabel="validation MSE")
+def esn_apart(table: pd.DataFrame, column: str) -> tuple[list[float], list[float]]:
+    """The errors of the models that are trained by gradient descent, and those of the ESN."""
+    is_esn = table.model == "esn"
+    return list(table[column][~is_esn]), list(table[column][is_esn])
 
 
-def errors_of(table: pd.DataFrame, system: str, column: str) -> tuple[pd.Series, pd.Series]:
-    """Of the models that are trained by gradient, and of the ESN."""
-    own = table[(table.system == system) & np.isfinite(table[column])]
-    return own[column][own.model != "esn"], own[column][own.model == "esn"]
+# %% [markdown]
+# In (a) each line is one seed, from the untrained network (an open circle) to the epoch that was kept.
 
 
-KEYS = [key("untrained", marker="o", mfc="w"), key("untrained error", "--"), key("linear forecast", "-.")]
-tried, own = sweep[~sweep.diverged], logs(focus)
-within = tried[tried.system == focus].groupby("model")[["alignment_true", "val_mse"]]
-rho = pd.Series({model: rows.corr("spearman", min_periods=8).iloc[0, 1] for model, rows in within}, dtype=float)
-widths = [2, 2, 1] if rho.count() >= min(3, len(models)) else [2, 2]
-fig, (left, middle, *right) = plt.subplots(1, len(widths), figsize=(11, 4.8), width_ratios=widths)
-for (model, _), log in own.groupby(["model", "seed"], sort=False):
-    path(left, log[["alignment_true", "test_mse"]].to_numpy(), model)
-main, esn = errors_of(own, focus, "test_mse")
-plots.broken_log(left, main, [*esn, baselines(left, focus)])
-left.set(title=f"(a) {label(focus)}: during training", xlabel=named(focus), ylabel="test MSE")
-candidates(middle, focus)
-middle.set(title="(b) the candidates of the sweep")
-for ax in right:
-    ax.barh([*map(label, models)], rho.reindex(models).fillna(0), 0.65, color=[*map(colour, models)])
-    ax.axvline(0, color="0.3", lw=0.8)
-    ax.set(xlim=(-1, 1), ylim=(len(models) - 0.5, -0.5), title="(c) within a model", xlabel="rank correlation")
-plots.model_legend(fig, models, KEYS, ncols=7)
-study.save_figure(fig, "fig2_alignment_and_error", runs)
+# %% tags=["figure"]
+def alignment_label(system: str) -> str:
+    return textwrap.fill(f"alignment with {study.reference_name(system)}", 36)
+
+
+def kept_epochs(runs: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `history` up to the epoch that was kept, for those of the runs that did not diverge."""
+    best_epochs = runs[~runs.diverged][["system", "model", "seed", "best_epoch"]]
+    epochs = history.merge(best_epochs, on=["system", "model", "seed"])
+    return epochs[epochs.epoch <= epochs.best_epoch].dropna(subset="alignment_true")
+
+
+def training_path(ax: Axes, epochs: pd.DataFrame, model: str, linewidth: float) -> None:
+    """Test error against alignment, epoch by epoch. A single step, as the ESN takes, is dotted."""
+    points = epochs[["alignment_true", "test_mse"]].to_numpy(float)
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) == 0:
+        return
+    colour = plots.colour(model)
+    ax.plot(*points.T, ":" if len(points) == 2 else "-", color=colour, linewidth=linewidth, alpha=0.6)
+    ax.plot(*points[0], "o", color=colour, markerfacecolor="white", markersize=3.5, markeredgewidth=0.8)
+    white_edge = {"markeredgecolor": "white", "markeredgewidth": 0.3}
+    ax.plot(*points[-1], plots.marker(model), color=colour, markersize=5.5, zorder=3, **white_edge)
+
+
+def finish_training_panel(ax: Axes, runs: pd.DataFrame, paths: pd.DataFrame) -> None:
+    """Add the baselines and the axes to the paths of one system's runs."""
+    baselines = runs.iloc[0]
+    ax.axhline(baselines.untrained_mse, color="0.3", linestyle="--", linewidth=0.9)
+    ax.axhline(baselines.linear_mse, color="0.3", linestyle="-.", linewidth=0.9)
+    main_errors, esn_errors = esn_apart(paths, "test_mse")
+    error_axis(ax, main_errors, [*esn_errors, baselines.linear_mse])
+    ax.set(xlabel=alignment_label(baselines.system), ylabel="test MSE")
+
+
+def training_panel(ax: Axes, runs: pd.DataFrame, history: pd.DataFrame) -> None:
+    """A path for each of one system's runs."""
+    epochs = kept_epochs(runs, history)
+    for (model, _), path in epochs.groupby(["model", "seed"], sort=False):
+        training_path(ax, path, model, linewidth=0.7)
+    finish_training_panel(ax, runs, epochs)
+
+
+def training_keys() -> list[Line2D]:
+    start = plots.key("untrained", marker="o", markerfacecolor="white")
+    return [start, plots.key("untrained error", "--"), plots.key("linear forecast", "-.")]
+
+
+# %% [markdown]
+# In (b) each point is a candidate of the sweep. Panel (c) has the rank correlation of alignment and error within each
+# model's candidates, if there are eight or more; the paper's claim is that it is negative.
+
+
+# %% tags=["figure"]
+def scatter_models(ax: Axes, table: pd.DataFrame, x: str, y: str, **style: object) -> None:
+    """A point for each row, in the colour and the marker of its model."""
+    if table[[x, y]].dropna().empty:
+        return
+    colours = {model: plots.colour(model) for model in table.model}
+    markers = {model: plots.marker(model) for model in table.model}
+    by_model = {"hue": "model", "palette": colours, "style": "model", "markers": markers}
+    sns.scatterplot(table, x=x, y=y, legend=False, linewidth=0.3, ax=ax, **by_model, **style)
+
+
+def sweep_panel(ax: Axes, sweep: pd.DataFrame, system: str, areas: Mapping[float, float]) -> None:
+    """The candidates that did not diverge. `areas` gives the size of a point by its learning rate."""
+    candidates = of_system(sweep[~sweep.diverged], system).dropna(subset=["alignment_true", "val_mse"])
+    sizes = [areas.get(rate, 22) for rate in learning_rates(candidates)]
+    scatter_models(ax, candidates, "alignment_true", "val_mse", s=sizes, alpha=0.85)
+    error_axis(ax, *esn_apart(candidates, "val_mse"))
+    ax.set(xlabel=alignment_label(system), ylabel="validation MSE")
+
+
+def learning_rates(sweep: pd.DataFrame) -> pd.Series:
+    """NaN for a model that has none. A sweep of the ESN alone lacks the column."""
+    return sweep.reindex(columns=["lr"]).lr
+
+
+def rank_correlations(sweep: pd.DataFrame, models: Sequence[str]) -> pd.Series:
+    """For each model, Spearman's correlation of alignment and error over its candidates. NaN for under eight."""
+    correlations = pd.Series(np.nan, index=models)
+    for model, candidates in sweep[~sweep.diverged].groupby("model"):
+        correlations[model] = candidates[["alignment_true", "val_mse"]].corr("spearman", min_periods=8).iloc[0, 1]
+    return correlations
+
+
+def correlation_panel(ax: Axes, correlations: pd.Series) -> None:
+    models = correlations.index
+    ax.barh(models.map(plots.label), correlations.fillna(0), height=0.65, color=models.map(plots.colour))
+    ax.axvline(0, color="0.3", linewidth=0.8)
+    ax.set(xlim=(-1, 1), ylim=(len(models) - 0.5, -0.5), xlabel="rank correlation")
+
+
+# %% tags=["figure"]
+def draw_alignment_and_error(runs: pd.DataFrame, history: pd.DataFrame, sweep: pd.DataFrame) -> Figure:
+    models = list(runs.model.unique())
+    correlations = rank_correlations(of_system(sweep, study.focus), models)
+    has_correlations = correlations.count() >= min(3, len(models))
+    widths = [2, 2, 1] if has_correlations else [2, 2]
+
+    figure, axes = plt.subplots(1, len(widths), figsize=(11, 4.8), width_ratios=widths)
+    training_panel(axes[0], of_system(runs, study.focus), history)
+    axes[0].set_title(f"(a) {plots.label(study.focus)}: during training")
+    sweep_panel(axes[1], sweep, study.focus, areas={})
+    axes[1].set_title("(b) the candidates of the sweep")
+    if has_correlations:
+        correlation_panel(axes[2], correlations)
+        axes[2].set_title("(c) within a model")
+    plots.model_legend(figure, models, training_keys(), ncols=7)
+    return figure
+
+
+study.figure("fig2_alignment_and_error", draw_alignment_and_error)
 
 # %% [markdown]
 # ## Figure 3: the method at a glance
 #
-# The clouds are the latents of the two models whose alignment is the median of all pairs. Grey lines join a few
-# windows in one model to the same windows in the other.
+# The top row is a forecaster, between the past and the future of one window.
 
 # %% tags=["figure"]
-latents = study.latents(focus)
-scorer, spaces = study.scorer(latents), {m: z for (m, seed), z in latents.trained.items() if seed == 0}
-spaces |= (
-    {"true state": latents.state, "raw window": latents.past.reshape(len(latents.past), -1)} if len(spaces) < 2 else {}
-)
-upper = np.transpose(np.triu_indices(len(spaces), 1))
-pair = [list(spaces)[i] for i in upper[scorer.matrix(spaces.values())[*upper.T].argsort()[len(upper) // 2]]]
-relative, L, H = [scorer.embed(spaces[name]) for name in pair], runs.L[0], runs.H[0]
+FORECASTER_PARTS = {1.6: r"encoder $\phi$", 3.75: "$z$", 5.9: r"propagator $\mathcal{P}$", 8.5: r"decoder $\psi$"}
+ARROW_SPANS = [(0, 0.7), (2.55, 3.4), (4.1, 4.75), (7.05, 7.6), (9.45, 10)]  # both by place, on an axis from 0 to 10
 
-fig = plt.figure(figsize=(9.5, 6.2))
-top, bottom = fig.subfigures(2, 1, height_ratios=[1, 2.7])
-first, chain, last = top.subplots(1, 3, width_ratios=[1, 3.2, 0.7])
-for ax, steps, title in [(first, range(L), f"past: L = {L} states"), (last, range(L, L + H), f"future: H = {H}")]:
-    ax.plot(steps, latents.trajectories[0, steps, :3], color="0.3", lw=1)
-    ax.set(title=title, xticks=[], yticks=[])
-last.sharey(first)
-chain.set(xlim=(0, 10), ylim=(0, 1))
-chain.set_axis_off()
-arrow = {"arrowstyle": "-|>", "color": "0.2", "lw": 1.2}
-for x, text in [(1.6, r"encoder $\phi$"), (3.75, "$z$"), (5.9, r"propagator $\mathcal{P}$"), (8.5, r"decoder $\psi$")]:
-    box = {"boxstyle": "round,pad=0.6", "fc": "#fdf0b8" if text == "$z$" else "0.93", "ec": "0.3"}
-    chain.text(x, 0.62, text, ha="center", va="center", bbox=box, fontsize=10)
-for start, end in [(0, 0.7), (2.55, 3.4), (4.1, 4.75), (7.05, 7.6), (9.45, 10)]:
-    chain.annotate("", (end, 0.62), (start, 0.62), arrowprops=arrow)
-chain.annotate(
-    "many windows' latents", (3.75, 0.44), (3.75, 0.05), ha="center", arrowprops=arrow | {"arrowstyle": "<|-"}
-)
 
-axes = bottom.subplot_mosaic("ABE\nCDE", width_ratios=[1, 1, 1.25])
-axes["D"].sharex(axes["B"])
-axes["D"].sharey(axes["B"])
-planes = [*(principal_plane(spaces[name]) for name in pair), *np.split(principal_plane(np.vstack(relative)), 2)]
-for name, xy in zip("ACBD", planes, strict=True):
-    dots = axes[name].scatter(*xy.T, c=latents.state[:, 0], s=4, lw=0, cmap="viridis", rasterized=True)
-    axes[name].scatter(*xy[latents.anchors].T, s=11, facecolors="none", edgecolors="k", linewidths=0.4)
-    axes[name].set(xticks=[], yticks=[])
-for row in latents.state[:, 0].argsort()[np.linspace(0, len(latents.past) - 1, 9).astype(int)[1:-1]]:
-    for (a, b), (one, other) in zip(["AC", "BD"], [planes[:2], planes[2:]], strict=True):
-        ends = one[row], other[row], axes[a].transData, axes[b].transData
-        bottom.add_artist(ConnectionPatch(*ends, color="0.35", lw=0.6, arrowstyle="-", in_layout=False))
-bottom.colorbar(dots, ax=[axes["B"], axes["D"]], label="first channel of the last state", aspect=35)
-axes["A"].set(ylabel=label(pair[0]), title="1. absolute: $z$, in its own axes")
-axes["C"].set(ylabel=label(pair[1]))
-axes["B"].set_title("2. relative: similarity to anchors (○)")
-cosines = alignment(*relative, by_row=True).numpy()
-axes["E"].hist(cosines, bins=np.linspace(min(0, cosines.min()), 1 + 1e-9, 41), color="0.65")
-axes["E"].axvline(cosines.mean(), color="C3", label=rf"mean: $\alpha_{{\cos}}$ = {cosines.mean():.2f}")
-axes["E"].set(title="3. alignment", xlabel=r"$\cos(r^{(1)}, r^{(2)})$ of a window", ylabel="windows")
-axes["E"].legend(loc="upper left")
-study.save_figure(fig, "fig3_overview", runs.query("seed == 0"), f"{label(focus)}: the pair of median alignment")
+def forecaster_diagram(ax: Axes) -> None:
+    ax.set(xlim=(0, 10), ylim=(0, 1))
+    ax.set_axis_off()
+    for x, text in FORECASTER_PARTS.items():
+        box = {"boxstyle": "round,pad=0.6", "facecolor": "#fdf0b8" if text == "$z$" else "0.93", "edgecolor": "0.3"}
+        ax.text(x, 0.62, text, ha="center", va="center", bbox=box, fontsize=10)
+
+    pen = {"color": "0.2", "linewidth": 1.2}
+    for start, end in ARROW_SPANS:
+        ax.annotate("", (end, 0.62), (start, 0.62), arrowprops={"arrowstyle": "-|>", **pen})
+    ax.annotate(
+        "many windows' latents", (3.75, 0.44), (3.75, 0.05), ha="center", arrowprops={"arrowstyle": "<|-", **pen}
+    )
+
+
+def forecaster_row(row: SubFigure, trajectory: np.ndarray, L: int, H: int) -> None:
+    past, diagram, future = row.subplots(1, 3, width_ratios=[1, 3.2, 0.7])
+    past.plot(trajectory[:L, :3], color="0.3", linewidth=1)
+    past.set(title=f"past: L = {L} states", xticks=[], yticks=[])
+    forecaster_diagram(diagram)
+    future.plot(trajectory[L : L + H, :3], color="0.3", linewidth=1)
+    future.set(title=f"future: H = {H}", xticks=[], yticks=[])
+    future.sharey(past)
+
+
+# %% [markdown]
+# The clouds below it are the latents of the two models whose alignment is the median of all pairs. Grey lines join a
+# few windows in one model to the same windows in the other.
+
+
+# %% tags=["figure"]
+def median_pair(latents: Latents) -> dict[str, np.ndarray]:
+    """By name, the two latent spaces of seed 0 whose alignment is the median of all pairs."""
+    spaces = {model: z for (model, seed), z in latents.trained.items() if seed == 0}
+    if len(spaces) < 2:
+        spaces["true state"] = latents.state
+        spaces["raw window"] = latents.past.reshape(len(latents.past), -1)
+    scores = pd.DataFrame(study.scorer(latents).matrix(spaces.values()), index=list(spaces), columns=list(spaces))
+    pairs = sorted(combinations(spaces, 2), key=lambda pair: scores.loc[pair])
+    return {name: spaces[name] for name in pairs[len(pairs) // 2]}
+
+
+def cloud_column(axes: Sequence[Axes], planes: Sequence[np.ndarray], latents: Latents) -> None:
+    """Two models' (N, 2) pictures of the same windows, one above the other, joined at seven of the windows."""
+    first_channel = latents.state[:, 0]
+    for ax, plane in zip(axes, planes, strict=True):
+        plots.cloud(ax, plane, first_channel, latents.anchors)
+
+    evenly_spaced = np.linspace(0, len(first_channel) - 1, 9).astype(int)[1:-1]
+    for window in first_channel.argsort()[evenly_spaced]:
+        ends = (planes[0][window], planes[1][window], axes[0].transData, axes[1].transData)
+        axes[0].figure.add_artist(ConnectionPatch(*ends, color="0.35", linewidth=0.6, in_layout=False))
+
+
+def cosine_panel(ax: Axes, r1: Tensor, r2: Tensor) -> None:
+    cosines = relative.alignment(r1, r2, by_row=True).numpy()
+    ax.hist(cosines, bins=np.linspace(min(0, cosines.min()), 1 + 1e-9, 41), color="0.65")
+    ax.axvline(cosines.mean(), color="C3", label=rf"mean: $\alpha_{{\cos}}$ = {cosines.mean():.2f}")
+    ax.set(title="3. alignment", xlabel=r"$\cos(r^{(1)}, r^{(2)})$ of a window", ylabel="windows")
+    ax.legend(loc="upper left")
+
+
+# %% tags=["figure"]
+def method_row(row: SubFigure, latents: Latents) -> None:
+    (name1, z1), (name2, z2) = median_pair(latents).items()
+    scorer = study.scorer(latents)
+    r1, r2 = scorer.embed(z1), scorer.embed(z2)
+    axes = row.subplot_mosaic([["z1", "r1", "cosines"], ["z2", "r2", "cosines"]], width_ratios=[1, 1, 1.25])
+
+    cloud_column([axes["z1"], axes["z2"]], [plots.principal_plane(z1), plots.principal_plane(z2)], latents)
+    axes["z1"].set(ylabel=plots.label(name1), title="1. absolute: $z$, in its own axes")
+    axes["z2"].set(ylabel=plots.label(name2))
+
+    relative_axes = [axes["r1"], axes["r2"]]
+    axes["r2"].sharex(axes["r1"])
+    axes["r2"].sharey(axes["r1"])
+    cloud_column(relative_axes, np.split(plots.principal_plane(np.vstack([r1, r2])), 2), latents)
+    axes["r1"].set_title("2. relative: similarity to anchors (○)")
+    row.colorbar(axes["r1"].collections[0], ax=relative_axes, label="first channel of the last state", aspect=35)
+
+    cosine_panel(axes["cosines"], r1, r2)
+
+
+def draw_overview(runs: pd.DataFrame, latents: Mapping[str, Latents]) -> Figure:
+    in_focus = latents[study.focus]
+    figure = plt.figure(figsize=(9.5, 6.2))
+    top, bottom = figure.subfigures(2, 1, height_ratios=[1, 2.7])
+    forecaster_row(top, in_focus.trajectories[0], runs.L.iloc[0], runs.H.iloc[0])
+    method_row(bottom, in_focus)
+    plots.note(figure, f"{plots.label(study.focus)}, seed 0: the pair of median alignment")
+    return figure
+
+
+study.figure("fig3_overview", draw_overview)
 
 # %% [markdown]
 # ## Figure 4: the number of anchors
 #
 # Each anchor's column is standardised here, as in the paper's Appendix C, so the level differs from Figure 3's. A
-# faint line is one pair of models, and a heavy one the mean over pairs ([notebook 06](06_ablations.ipynb)).
+# faint line is one pair of models. A heavy one is the mean over pairs in (a), and their median in (b)
+# ([notebook 06](06_ablations.ipynb)).
 
 # %% tags=["figure"]
-single = study.table("anchors").query("system == @focus")
-curves = (
-    single.groupby(["a", "b", "K", "anchors"], as_index=False).score.agg(score="mean", sd="std").assign(trained=True)
-)
-if study.has("tables/anchor_pairs.csv"):
-    curves = pd.concat([study.table("anchor_pairs").query("system == @focus"), curves[curves.anchors == "chosen"]])
-fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.6), sharex=True)
-for (kind, trained), own in curves.groupby(["anchors", "trained"]):
-    ink = {"shared": "C0" if trained else "0.2", "disjoint": "C1"}.get(kind, "C2")
-    style = {"color": ink, "ls": "-" if trained else "--", "lw": 2, "zorder": 3}
-    left.plot(own.groupby("K").score.mean(), label=f"{kind} anchors" + ", untrained" * (not trained), **style)
-    right.plot(own.groupby("K").sd.median(), **style)
-    for ax, column in [(left, "score"), (right, "sd")] * bool(trained):
-        ax.plot(own.pivot(index="K", columns=["a", "b"], values=column), color=ink, lw=0.4, alpha=0.2)
-left.set(xscale="log", ylabel="alignment: the mean of the draws", title=f"(a) {label(focus)}: the score")
-right.set(ylabel="deviation of a single draw", title="(b) how far one draw strays", ylim=(0, None))
-ticks = [m for m in (1, 2, 4, 8, 16, 32, 80, 200, 999) if curves.K.max() >= m]
-for ax in (left, right):
-    ax.axvline(len(latents.anchors), color="0.3", ls=":", lw=1, label=f"the study's {len(latents.anchors)}")
-    ax.set(xticks=ticks, xticklabels=ticks, xlabel="number of anchors")
+ANCHOR_CURVES = {  # by the kind of anchors, and whether the models are trained
+    ("shared", True): {"label": "shared anchors", "color": "C0"},
+    ("disjoint", True): {"label": "disjoint anchors", "color": "C1"},
+    ("chosen", True): {"label": "chosen anchors", "color": "C2"},
+    ("shared", False): {"label": "shared anchors, untrained", "color": "0.2", "linestyle": "--"},
+}
+
+
+def anchor_panel(ax: Axes, curves: pd.DataFrame, column: str, over_pairs: str) -> None:
+    """A column against the number of anchors. `over_pairs` is the statistic of the heavy lines."""
+    for (kind, trained), style in ANCHOR_CURVES.items():
+        rows = curves[(curves.anchors == kind) & (curves.trained == trained)]
+        if rows.empty:
+            continue
+        ax.plot(rows.groupby("K")[column].agg(over_pairs), linewidth=2, zorder=3, **style)
+        if trained:
+            by_pair = rows.pivot(index="K", columns=["a", "b"], values=column)
+            ax.plot(by_pair, color=style["color"], linewidth=0.4, alpha=0.2)
+
+    m = study.settings.anchors
+    ax.axvline(m, color="0.3", linestyle=":", linewidth=1, label=f"the study's {m}")
+    ticks = [tick for tick in (1, 2, 4, 8, 16, 32, 80, 200, 999) if tick <= curves.K.max()]
+    ax.set(xscale="log", xlabel="number of anchors")
+    ax.set_xticks(ticks, ticks)
     ax.xaxis.set_minor_locator(NullLocator())
-right.legend(*left.get_legend_handles_labels(), loc="upper right", frameon=True, edgecolor="none", framealpha=1)
-study.save_figure(fig, "fig4_anchors", single, "each anchor standardised as in Appendix C")
+
+
+def draw_anchors(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Figure:
+    # A method's own rule for anchors is scored on one pair of models, and has a single draw.
+    chosen = anchors[anchors.anchors == "chosen"].assign(trained=True)
+    curves = pd.concat([anchor_pairs, chosen]).drop_duplicates(["system", "a", "b", "K", "anchors", "trained"])
+    curves = of_system(curves, study.focus)
+
+    figure, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.6))
+    anchor_panel(left, curves, "score", over_pairs="mean")
+    left.set(title=f"(a) {plots.label(study.focus)}: the score", ylabel="alignment: the mean of the draws")
+    anchor_panel(right, curves, "sd", over_pairs="median")
+    right.set(title="(b) how far one draw strays", ylabel="standard deviation of a single draw", ylim=(0, None))
+    right.legend(loc="upper right", frameon=True, edgecolor="none", framealpha=1)
+    plots.note(figure, "each anchor standardised as in Appendix C")
+    return figure
+
+
+study.figure("fig4_anchors", draw_anchors)
 
 # %% [markdown]
 # ## Figure 5: training on the other systems
@@ -291,25 +567,52 @@ study.save_figure(fig, "fig4_anchors", single, "each anchor standardised as in A
 # A line is the mean of a family's runs, geometric for the error; a run that stopped early stays at its best epoch. The
 # logistic map has one channel, so the cosine between two states is $\pm 1$, and its sign alternates at every step.
 
+
 # %% tags=["figure"]
-others = [system for system in systems if system != focus] or systems
-fig, axes = plots.panels(len(others), columns=4 if len(others) > 6 else 3, size=(3.1, 3))
-leaders = runs.model.groupby(runs.model.map(family), sort=False).first()
-for ax, system in zip(axes, others, strict=True):
-    own, errors = logs(system).assign(error=lambda t: np.log(t.test_mse.clip(1e-30))), {"main": [], "esn": []}
-    for name, rows in own.groupby(own.model.map(family), sort=False):
-        x, y = (rows.pivot(index="epoch", columns=["model", "seed"], values=c) for c in ("alignment_true", "error"))
-        path(ax, xy := np.c_[x.ffill().mean(axis=1), np.exp(y.ffill().mean(axis=1))], leaders[name], lw=1.6)
-        errors["esn" if name == "esn" else "main"] += list(xy[:, 1])
-    plots.broken_log(ax, errors["main"], [*errors["esn"], baselines(ax, system)])
-    parity = system == "logistic_map" and study.method == PAPER_METHOD
-    ax.set(title=label(system), xlabel="alignment with the parity" if parity else named(system), ylabel="test MSE")
+def mean_path(epochs: pd.DataFrame) -> pd.DataFrame:
+    """For each epoch, the mean alignment and the geometric mean of the test error over some runs."""
+    alignments = epochs.pivot(index="epoch", columns=["model", "seed"], values="alignment_true").ffill()
+    errors = epochs.pivot(index="epoch", columns=["model", "seed"], values="test_mse").ffill()
+    log_errors = np.log(errors.clip(lower=1e-30))
+    return pd.DataFrame({"alignment_true": alignments.mean(axis=1), "test_mse": np.exp(log_errors.mean(axis=1))})
+
+
+def family_panel(ax: Axes, runs: pd.DataFrame, history: pd.DataFrame) -> None:
+    """A path for each family on one system, in the colour of the family's first model."""
+    epochs = kept_epochs(runs, history)
+    paths = []
+    for model in first_of_each_family(runs.model):
+        path = mean_path(epochs[epochs.model.map(family) == family(model)])
+        training_path(ax, path, model, linewidth=1.6)
+        paths.append(path.assign(model=model))
+    finish_training_panel(ax, runs, pd.concat(paths, ignore_index=True))
     ax.xaxis.set_major_locator(MaxNLocator(4))
-names = [
-    key(label(m) + " family" * (sum(family(m) == f for f in map(family, models)) > 1), "-", colour(m)) for m in leaders
-]
-plots.model_legend(fig, [], [*names, *KEYS], ncols=7 if len(others) > 2 else 3)
-study.save_figure(fig, "fig5_training_paths", runs)
+
+
+def family_keys(models: Sequence[str]) -> list[Line2D]:
+    families = [family(model) for model in models]
+    keys = []
+    for model in first_of_each_family(models):
+        is_alone = families.count(family(model)) == 1
+        name = plots.label(model) if is_alone else f"{plots.label(model)} family"
+        keys.append(plots.key(name, "-", plots.colour(model)))
+    return keys
+
+
+def draw_training_paths(runs: pd.DataFrame, history: pd.DataFrame) -> Figure:
+    systems = [system for system in runs.system.unique() if system != study.focus] or [study.focus]
+    figure, axes = plots.panels(len(systems), columns=4 if len(systems) > 6 else 3, size=(3.1, 3))
+    for ax, system in zip(axes, systems, strict=True):
+        family_panel(ax, of_system(runs, system), history)
+        ax.set_title(plots.label(system))
+        if system == "logistic_map" and study.method == relative.PAPER_METHOD:
+            ax.set_xlabel("alignment with the parity")
+    keys = family_keys(runs.model.unique()) + training_keys()
+    plots.model_legend(figure, [], keys, ncols=7 if len(systems) > 2 else 3)
+    return figure
+
+
+study.figure("fig5_training_paths", draw_training_paths)
 
 # %% [markdown]
 # ## Figure 6: the sweep
@@ -317,77 +620,145 @@ study.save_figure(fig, "fig5_training_paths", runs)
 # Each point is a candidate. A larger one has a higher learning rate; the ESN has none. Most lie near an alignment of 1,
 # so the axis is the logarithm of the distance from just above it.
 
+
 # %% tags=["figure"]
-fig, axes = plots.panels(len(systems), columns=4, size=(3, 3))
-rates = sweep.get("lr", sweep.val_mse * np.nan)
-levels = np.unique(rates.dropna())
-areas = dict(zip(levels, np.geomspace(7, 70, len(levels)), strict=True))
-for ax, system in zip(axes, systems, strict=True):
-    candidates(ax, system, rates.map(areas).fillna(22))
-    lost = sweep[sweep.system == system].diverged.sum()
-    ax.set_title(label(system) + f" ({lost} diverged)" * bool(lost))
-    ax.set_xscale("function", functions=(lambda a: -np.log(np.maximum(1.01 - a, 1e-3)), lambda x: 1.01 - np.exp(-x)))
+def stretch_near_one(ax: Axes, alignments: pd.Series) -> None:
+    """Make the x axis linear in -log(1.01 - alignment)."""
+
+    def to_position(alignment: np.ndarray) -> np.ndarray:
+        return -np.log(np.maximum(1.01 - alignment, 1e-3))
+
+    def from_position(position: np.ndarray) -> np.ndarray:
+        return 1.01 - np.exp(-position)
+
+    ax.set_xscale("function", functions=(to_position, from_position))
     ax.xaxis.set_major_locator(FixedLocator([-0.5, 0.4, 0.8, 0.9, 0.97, 1]))
     ax.xaxis.set_major_formatter("{x:g}")
-    lowest = min([0.9, *sweep.alignment_true[(sweep.system == system) & ~sweep.diverged]])
+    lowest = min([0.9, *alignments.dropna()])
     ax.set_xlim(1.01 - 1.3 * (1.01 - lowest), 1.002)
-sizes = [key(f"rate {r:g}", marker="o", ms=areas[r] ** 0.5, mew=0) for r in levels[:: max(1, (len(levels) - 1) // 2)]]
-plots.model_legend(fig, models, sizes, ncols=7 if len(systems) > 3 else 4)
-study.save_figure(fig, "fig6_sweep", runs, "the sweep has one seed of its own")
+
+
+def draw_sweep(runs: pd.DataFrame, sweep: pd.DataFrame) -> Figure:
+    systems = list(runs.system.unique())
+    rates = np.unique(learning_rates(sweep).dropna())
+    areas = dict(zip(rates, np.geomspace(7, 70, len(rates)), strict=True))
+
+    figure, axes = plots.panels(len(systems), columns=4, size=(3, 3))
+    for ax, system in zip(axes, systems, strict=True):
+        sweep_panel(ax, sweep, system, areas)
+        candidates = of_system(sweep, system)
+        stretch_near_one(ax, candidates.alignment_true[~candidates.diverged])
+        title = plots.label(system)
+        if candidates.diverged.any():
+            title += f" ({candidates.diverged.sum()} diverged)"
+        ax.set_title(title)
+
+    about_three_rates = rates[:: max(1, (len(rates) - 1) // 2)]
+    keys = [plots.key(f"rate {rate:g}", marker="o", ms=np.sqrt(areas[rate]), mew=0) for rate in about_three_rates]
+    plots.model_legend(figure, runs.model.unique(), keys, ncols=7 if len(systems) > 3 else 4)
+    plots.note(figure, "the sweep has one seed of its own")
+    return figure
+
+
+study.figure("fig6_sweep", draw_sweep)
 
 # %% [markdown]
 # ## Figure 7: test errors
 #
 # A dot is a seed, and a dash the median. A diverged run is a red cross, at the error of its best epoch.
 
+
 # %% tags=["figure"]
-fig, axes = plots.panels(len(systems), columns=4, size=(2.7, 3.5))
-for ax, system in zip(axes, systems, strict=True):
-    own = runs[runs.system == system]
-    (main, esn), first = errors_of(own, system, "test_mse"), own.iloc[0]
-    for model, rows in own.groupby("model"):
-        x = models.index(model) + 0.5 * ((rows.seed + 0.5) / len(rows) - 0.5)
-        ax.plot(x[~rows.diverged], rows.test_mse[~rows.diverged], marker(model), color=colour(model), ms=3.5)
-        ax.plot(x[rows.diverged], rows.test_mse[rows.diverged], "x", color="red")
-    ax.plot(own.test_mse.mask(own.diverged).groupby(own.model).median()[models].to_numpy(), "k_", ms=10, mew=0.9)
-    ax.axhline(first.persistence_mse, color="0.3", ls=":")
-    ax.axhline(first.linear_mse, color="0.3", ls="-.", lw=0.9)
-    plots.broken_log(ax, [*main, first.persistence_mse], [*esn, first.linear_mse])
+def error_panel(ax: Axes, runs: pd.DataFrame, models: list[str]) -> None:
+    """One system's runs. A model's seeds stand side by side, in their order."""
+    offset = (runs.seed + 0.5) / runs.seed.nunique() - 0.5
+    runs = runs.assign(place=runs.model.map(models.index) + offset / 2)
+    finished = runs[~runs.diverged]
+    diverged = runs[runs.diverged]
+    scatter_models(ax, finished, "place", "test_mse", s=18)
+    ax.plot(diverged.place, diverged.test_mse, "x", color="red")
+    medians = finished.groupby("model").test_mse.median().reindex(models)
+    ax.plot(medians.to_numpy(), "_", color="black", markersize=10, markeredgewidth=0.9, label="median")
+
+    baselines = runs.iloc[0]
+    ax.axhline(baselines.persistence_mse, color="0.3", linestyle=":")
+    ax.axhline(baselines.linear_mse, color="0.3", linestyle="-.", linewidth=0.9)
+    main_errors, esn_errors = esn_apart(runs, "test_mse")
+    error_axis(ax, [*main_errors, baselines.persistence_mse], [*esn_errors, baselines.linear_mse])
     ax.grid(axis="y", color="0.9")
-    ax.set(title=label(system), ylabel="test MSE")
-    ax.set_xticks(range(len(models)), map(label, models), rotation=90)
-keys = [key("median", marker="_", ms=10, color="k"), key("persistence", ":"), KEYS[-1]]
-plots.model_legend(fig, [], keys + [key("diverged", color="red", marker="x")] * bool(runs.diverged.any()))
-study.save_figure(fig, "fig7_test_errors", runs)
+    ax.set(xlabel="", ylabel="test MSE", xlim=(-0.7, len(models) - 0.3))
+    ax.set_xticks(range(len(models)), map(plots.label, models), rotation=90)
+
+
+def draw_test_errors(runs: pd.DataFrame) -> Figure:
+    systems = list(runs.system.unique())
+    figure, axes = plots.panels(len(systems), columns=4, size=(2.7, 3.5))
+    for ax, system in zip(axes, systems, strict=True):
+        error_panel(ax, of_system(runs, system), list(runs.model.unique()))
+        ax.set_title(plots.label(system))
+
+    keys = [plots.key("median", color="black", marker="_", markersize=10)]
+    keys += [plots.key("persistence", ":"), plots.key("linear forecast", "-.")]
+    if runs.diverged.any():
+        keys.append(plots.key("diverged", color="red", marker="x"))
+    plots.model_legend(figure, [], keys)
+    return figure
+
+
+study.figure("fig7_test_errors", draw_test_errors)
 
 # %% [markdown]
 # ## Figure 8: the logistic map
 #
-# Its heatmap, beside that of the same networks before training. A study without it shows its last system here.
+# Its heatmap, beside that of the same networks before training. A study without it shows its last system here, in a
+# file named `fig8_alignment_map`.
+
 
 # %% tags=["figure"]
-system = "logistic_map" if "logistic_map" in systems else systems[-1]
-twins = {name: cells(system, c) for name, c in {"trained": "score", "untrained": "untrained"}.items() if c in scores}
-fig, axes = plt.subplots(1, len(twins), figsize=(2 + 4.4 * len(twins), 5.6), sharey=True, squeeze=False)
-for ax, (name, table) in zip(axes[0], twins.items(), strict=True):
-    plots.alignment_map(ax, table, pd.concat(twins).stack(), numbers=True)
-    ax.set_title(f"{label(system)}, {name}")
-plots.alignment_bar(ax)
-study.save_figure(fig, "fig8_logistic_map", runs, "diagonal: between seeds")
+def draw_alignment_map(runs: pd.DataFrame, alignment: pd.DataFrame, system: str) -> Figure:
+    scores = of_system(alignment, system)
+    columns = {"trained": "score"}
+    if scores.untrained.notna().any():
+        columns["untrained"] = "untrained"
+    scale = alignment_scale(pd.concat([scores.score, scores.untrained]))
+
+    figure, axes = plt.subplots(1, len(columns), figsize=(2.2 + 4.4 * len(columns), 5.6), squeeze=False)
+    for ax, (state, column) in zip(axes.flat, columns.items(), strict=True):
+        matrix = alignment_matrix(scores, runs.model.unique(), column)
+        cells = alignment_panel(ax, matrix, scale, numbers=True)
+        ax.set_title(f"{plots.label(system)}, {state}")
+        ax.label_outer()
+    alignment_colour_bar(cells)
+    plots.note(figure, "diagonal: between seeds")
+    return figure
+
+
+if "logistic_map" in study.systems:
+    study.figure("fig8_logistic_map", draw_alignment_map, system="logistic_map")
+else:
+    study.figure("fig8_alignment_map", draw_alignment_map, system=study.systems[-1])
 
 # %% [markdown]
 # ## Your turn: another figure
 #
 # The tables are tidy, so a new question is a few lines. Did training raise the alignment with the true system?
-# Points above the diagonal say yes.
+# Points above the diagonal say yes. To save such a picture with the others, call `study.figure` with a name.
+
 
 # %%
-fig, ax = plt.subplots(figsize=(6, 4.6))
-for model, own in runs[~runs.diverged].groupby("model", sort=False):
-    ax.scatter(own.alignment_untrained, own.alignment_true, color=colour(model), marker=marker(model), s=12)
-ax.axline((1, 1), slope=1, color="0.5", lw=0.8)
-ax.set(xlabel="alignment before training", ylabel="alignment after training")
-plots.model_legend(fig, models, ncols=4)
-learners = runs[~runs.diverged & (runs.model != "esn")]
-rose = learners.alignment_true > learners.alignment_untrained
-print(f"it rose in {rose.sum()} of {len(rose)} gradient-trained runs")
+def draw_before_and_after(runs: pd.DataFrame) -> Figure:
+    figure, ax = plt.subplots(figsize=(6, 4.6))
+    scatter_models(ax, runs[~runs.diverged], "alignment_untrained", "alignment_true", s=18)
+    ax.axline((1, 1), slope=1, color="0.5", linewidth=0.8)
+    ax.set(xlabel="alignment before training", ylabel="alignment after training")
+    plots.model_legend(figure, runs.model.unique(), ncols=4)
+    return figure
+
+
+study.show(draw_before_and_after)
+
+# %%
+runs = study.table("runs")
+gradient_trained = runs[~runs.diverged & (runs.model != "esn")]
+has_risen = gradient_trained.alignment_true > gradient_trained.alignment_untrained
+print(f"it rose in {has_risen.sum()} of {len(has_risen)} gradient-trained runs")

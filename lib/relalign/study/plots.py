@@ -1,38 +1,56 @@
-"""What all figures share: one palette, one set of names, and the stamp in the corner."""
+"""What the figures of several notebooks share: one palette, one set of names, a few panels, and the corner's text."""
 
 import colorsys
 import inspect
 import io
+import math
 import textwrap
-from collections.abc import Iterable, Sequence
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.colors import FuncNorm, to_hex
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import Collection
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
-from relalign.models import family
+if TYPE_CHECKING:
+    from IPython.display import Code
 
-# A hue per family, after Okabe and Ito. From dark to light: own propagator, (autoregressive,) Koopman, ODE.
+# Names, colours and markers
+
+
+class ModelStyle(NamedTuple):
+    """How a model appears in every figure."""
+
+    label: str
+    colour: str
+    marker: str
+
+
+# A hue per family, after Okabe and Ito. From dark to light: plain, autoregressive, Koopman, neural ODE.
 MODEL_STYLES = {
-    "mlp": ("MLP", "#003f6b", "o"),
-    "koopman_mlp": ("Koopman MLP", "#0f7fc4", "s"),
-    "node_mlp": ("NODE MLP", "#74c0f0", "^"),
-    "gru": ("GRU", "#7a2e00", "o"),
-    "ar_gru": ("AR GRU", "#c45000", "D"),
-    "koopman_gru": ("Koopman GRU", "#ee8a12", "s"),
-    "node_gru": ("NODE GRU", "#f7c05e", "^"),
-    "transformer": ("Transformer", "#00523b", "o"),
-    "koopman_transformer": ("Koopman Transf.", "#009e73", "s"),
-    "node_transformer": ("NODE Transf.", "#7ad9b5", "^"),
-    "esn": ("ESN", "#cc5fa0", "P"),
+    "mlp": ModelStyle("MLP", "#003f6b", "o"),
+    "koopman_mlp": ModelStyle("Koopman MLP", "#0f7fc4", "s"),
+    "node_mlp": ModelStyle("NODE MLP", "#74c0f0", "^"),
+    "gru": ModelStyle("GRU", "#7a2e00", "o"),
+    "ar_gru": ModelStyle("AR GRU", "#c45000", "D"),
+    "koopman_gru": ModelStyle("Koopman GRU", "#ee8a12", "s"),
+    "node_gru": ModelStyle("NODE GRU", "#f7c05e", "^"),
+    "transformer": ModelStyle("Transformer", "#00523b", "o"),
+    "koopman_transformer": ModelStyle("Koopman Transf.", "#009e73", "s"),
+    "node_transformer": ModelStyle("NODE Transf.", "#7ad9b5", "^"),
+    "esn": ModelStyle("ESN", "#cc5fa0", "P"),
 }
 ADDED_COLOURS = ("#5b3a9b", "#1a1a1a", "#999933", "#b3a0e6", "#882255", "#8c8c8c", "#e6d800", "#d1002f")
-ADDED: list[str] = []  # added models, in the order in which they take their colours
+ADDED_MARKERS = "v<>*h"
+_added_models: list[str] = []  # in the order in which they take their colours
+
 SYSTEM_NAMES = {
     "lorenz": "Lorenz",
     "double_pendulum": "Double pendulum",
@@ -44,177 +62,360 @@ SYSTEM_NAMES = {
     "double_pendulum_chaotic": "Chaotic pendulum",
 }
 
-
-CYCLE = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#949494", "#56b4e9")
-STYLE = {
-    "font.size": 9, "axes.titlesize": 10, "axes.labelsize": 9, "legend.fontsize": 9, "legend.frameon": False,
-    "xtick.labelsize": 8, "ytick.labelsize": 8, "axes.spines.top": False, "axes.spines.right": False,
-    "lines.linewidth": 1.2, "lines.markersize": 4.8, "axes.axisbelow": True, "pdf.fonttype": 42,
-    "figure.constrained_layout.use": True, "figure.dpi": 80, "axes.prop_cycle": plt.cycler(color=CYCLE),
-}  # fmt: skip
+CYCLE = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#949494", "#56b4e9")  # "C0" to "C7"
+STYLE: dict = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.labelsize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": plt.cycler(color=CYCLE),
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4.8,
+    "figure.constrained_layout.use": True,
+    "figure.dpi": 80,
+    "pdf.fonttype": 42,  # TrueType, which journals ask for
+}
 
 
 def use_style(models: Iterable[str] = ()) -> None:
-    """The study's models take their colours in its order, so that every notebook gives them the same."""
-    plt.rcParams.update(STYLE)  # type: ignore[arg-type]
-    ADDED[:] = [model for model in models if model not in MODEL_STYLES]
+    """Give every later figure the study's look. `Study` calls this.
+
+    Args:
+        models: the study's. Added ones take their colours in this order, so that every notebook gives them the same.
+
+    Example:
+        >>> use_style(["mlp", "mine"])
+        >>> colour("mine") == ADDED_COLOURS[0]
+        True
+    """
+    plt.rcParams.update(STYLE)
+    _added_models[:] = [model for model in models if model not in MODEL_STYLES]
 
 
 def label(name: str) -> str:
-    """The printed name of a model or a system. Dollar signs in a file's name stay plain text."""
-    return MODEL_STYLES[name][0] if name in MODEL_STYLES else SYSTEM_NAMES.get(name, name).replace("$", r"\$")
+    """The printed name of a model or a system.
+
+    Args:
+        name: as the tables have it.
+
+    Returns:
+        Text for Matplotlib. An unknown name stays as it is, with any dollar sign escaped so that it starts no formula.
+
+    Example:
+        >>> label("koopman_gru"), label("logistic_map"), label("mine")
+        ('Koopman GRU', 'Logistic map', 'mine')
+    """
+    if name in MODEL_STYLES:
+        return MODEL_STYLES[name].label
+    return SYSTEM_NAMES.get(name, name).replace("$", r"\$")
 
 
 def colour(model: str) -> str:
-    return _style(model)[0]
+    """A model's colour: a hue for its family, and a shade for its propagator.
+
+    Args:
+        model: a built-in or an added model.
+
+    Returns:
+        A hex code.
+
+    Example:
+        >>> colour("esn")
+        '#cc5fa0'
+    """
+    return _style(model).colour
 
 
 def marker(model: str) -> str:
-    return _style(model)[1]
+    """A model's marker, which tells its propagator.
 
+    Args:
+        model: a built-in or an added model.
 
-def _style(model: str) -> tuple[str, str]:
-    if model in MODEL_STYLES:
-        return MODEL_STYLES[model][1:]
-    if model not in ADDED:
-        ADDED.append(model)
-    i = ADDED.index(model)
-    return ADDED_COLOURS[i] if i < len(ADDED_COLOURS) else to_hex(
-        colorsys.hsv_to_rgb(i * 0.618 % 1, 0.6, 0.6)
-    ), "v<>*h"[i % 5]
+    Returns:
+        One of Matplotlib's filled markers.
 
-
-def heatmap(ax: Any, table: pd.DataFrame, numbers: bool = False, **style: Any) -> Any:
-    """A matrix with its row and column names. An empty cell is grey."""
-    image = ax.imshow(values := table.to_numpy(float), **{"cmap": "viridis", "interpolation": "none"} | style)
-    for (y, x), value in np.ndenumerate(values) if numbers else ():
-        ink = "black" if np.dot(image.to_rgba(value)[:3], [0.3, 0.6, 0.1]) > 0.5 else "white"
-        ax.text(x, y, f"{value:z.2f}" if np.isfinite(value) else "", ha="center", va="center", size=8, color=ink)
-    ax.set_xticks(range(table.shape[1]), map(label, table.columns), rotation=90)
-    ax.set_yticks(range(len(table)), map(label, table.index))
-    ax.set_facecolor("0.92")
-    ax.spines[:].set_visible(False)
-    ax.tick_params(length=0)
-    return image
-
-
-def alignment_map(ax: Any, table: pd.DataFrame, scale: pd.Series, numbers: bool = False) -> None:
-    """Models against models, coloured by log(1 - alignment) over the range of `scale`, with the families outlined.
-
-    The highest few values share the last colour, or they would leave all others dark.
+    Example:
+        >>> marker("koopman_mlp"), marker("koopman_gru")
+        ('s', 's')
     """
-    gaps = (gaps := 1 - scale.dropna()).clip(max(1e-4, np.nan_to_num(gaps.quantile(0.04))))
-    both_ways = (lambda a: -np.log(np.clip(1 - a, 1e-9, None))), (lambda x: 1 - np.exp(-x))
-    heatmap(ax, table, numbers, norm=FuncNorm(both_ways, 1 - max([0.1, *gaps]), 1 - min([0.01, *gaps])))
-    start = -0.5
-    for size in (len(list(members)) for _, members in groupby(table.index, family)):
-        ax.add_patch(plt.Rectangle((start, start), size, size, fill=False, ec="k", lw=0.9, clip_on=False))
-        start += size
+    return _style(model).marker
 
 
-def alignment_bar(ax: Any) -> None:
-    image = ax.images[0]
-    ticks = [a for a in (0, 0.5, 0.8, 0.9, 0.97, 0.99, 0.997, 0.999) if image.norm.vmin <= a <= image.norm.vmax]
-    place = ax.inset_axes((1.05, 0, 0.05, 1))
-    ax.figure.colorbar(image, cax=place, label="alignment", ticks=ticks, format="%g", extend="max")
+def _style(model: str) -> ModelStyle:
+    """An added model takes the next free colour when it is first drawn."""
+    if model in MODEL_STYLES:
+        return MODEL_STYLES[model]
+    if model not in _added_models:
+        _added_models.append(model)
+    number = _added_models.index(model)
+    if number < len(ADDED_COLOURS):
+        added_colour = ADDED_COLOURS[number]
+    else:
+        hue = number * 0.618 % 1  # steps of the golden ratio never come back to the same hue
+        added_colour = to_hex(colorsys.hsv_to_rgb(hue, 0.6, 0.6))
+    return ModelStyle(label(model), added_colour, ADDED_MARKERS[number % len(ADDED_MARKERS)])
 
 
-def broken_log(ax: Any, main: Any, more: Any) -> None:
-    """A logarithmic y axis. If some of `more` lie far below `main`, that part is squeezed into a grey strip."""
-    main, more = (np.log10(x[np.isfinite(x) & (x > 0)]) for x in (np.array(main, float), np.array(more, float)))
-    both = np.r_[main, more] if len(main) + len(more) else np.zeros(1)
-    low, high, cut = both.min() - 0.3, both.max() + 0.3, main.min(initial=both.max()) - 0.3
-    if not len(main) or (squeeze := 0.25 * (high - cut) / max(cut - low, 1e-9)) > 0.6:
-        ax.set(yscale="log", ylim=(10**low, 10**high))
-        return
-
-    def bend(factor: float) -> Any:
-        return lambda y: np.where(y < 10**cut, 10**cut * (np.abs(y) / 10**cut) ** factor, y)
-
-    ax.set_yscale("functionlog", functions=(bend(squeeze), bend(1 / squeeze)))
-    below = np.unique(np.round(np.linspace(cut, low + 0.3, 3)[1:]))
-    ax.set_yticks(10 ** np.r_[below[below < cut - 0.2 * (cut - low)], np.arange(np.ceil(cut), high)])
-    ax.set_ylim(10 ** (low - 0.15 * (cut - low)), 10**high)
-    ax.minorticks_off()
-    ax.axhspan(ax.get_ylim()[0], 10**cut, color="0.94", lw=0, zorder=0)
-    slash = {"marker": [(-1, -0.4), (1, 0.4)], "ms": 10, "mew": 0.9, "clip_on": False, "scalex": False}
-    ax.plot(0, 10**cut, color="k", transform=ax.get_yaxis_transform(), **slash)
+# Panels and legends
 
 
-def bands(ax: Any, table: pd.DataFrame, x: str, y: str, by: str) -> None:
-    """For each group, the mean of y at each x, within one standard deviation."""
-    for name, rows in table.groupby(by, sort=False):
-        mean, deviation = rows.groupby(x)[y].mean(), rows.groupby(x)[y].std()
-        [line] = ax.plot(mean, marker="o", label=name)
-        ax.fill_between(mean.index, mean - deviation, mean + deviation, color=line.get_color(), alpha=0.2, lw=0)
+def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **options: Any) -> tuple[Figure, list[Axes]]:
+    """A figure with a number of equal panels, filled row by row.
 
+    Args:
+        count: how many panels.
+        columns: the most that stand in one row.
+        size: the width and height of one panel, in inches.
+        **options: for `plt.subplots`.
 
-def model_legend(figure: Any, models: Iterable[str], extra: Iterable[Any] = (), ncols: int = 6) -> None:
-    """One legend under the whole figure."""
-    handles = [Line2D([], [], color=colour(m), marker=marker(m), ls="", ms=6, label=label(m)) for m in models]
-    pinned = {"bbox_to_anchor": (0, 0, 1, 1), "bbox_transform": figure.transFigure}  # cropping cannot move it
-    legend = figure.legend(handles=[*handles, *extra], loc="lower center", ncols=ncols, handletextpad=0.4, **pinned)
-    room = (legend.get_window_extent().height + 10) / figure.bbox.height
-    figure.get_layout_engine().set(rect=(0, room, 1, 1 - room))
+    Returns:
+        The figure, and a flat list of its panels.
 
-
-def key(label: str, ls: Any = "", color: str = "0.3", **style: Any) -> Line2D:
-    """A legend entry, grey unless a colour is given."""
-    return Line2D([], [], label=label, ls=ls, color=color, **style)
-
-
-def principal_plane(x: np.ndarray) -> np.ndarray:
-    """(N, k) -> (N, 2): the first two principal components; the second is 0 for a single feature."""
-    x = np.c_[x - x.mean(0), np.zeros(len(x))]
-    return x @ np.linalg.svd(x, full_matrices=False)[2][:2].T
-
-
-def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **options: Any) -> tuple[Any, list]:
-    """A figure with `count` axes of the given size, filled row by row."""
+    Example:
+        >>> figure, axes = panels(5, columns=3)
+        >>> len(axes), axes[0].get_gridspec().get_geometry()
+        (5, (2, 3))
+    """
     columns = max(1, min(count, columns))
-    rows = max(1, -(-count // columns))
-    figsize = (max(6, columns * size[0]), rows * size[1] + 0.5)
-    figure, grid = plt.subplots(rows, columns, figsize=figsize, squeeze=False, **options)
+    rows = max(1, math.ceil(count / columns))
+    width = max(6, columns * size[0])  # a narrower figure has no room for its legend
+    height = rows * size[1] + 0.5
+    figure, grid = plt.subplots(rows, columns, figsize=(width, height), squeeze=False, **options)
     for spare in grid.flat[count:]:
         spare.remove()
     return figure, list(grid.flat[:count])
 
 
+def heatmap(ax: Axes, table: pd.DataFrame, numbers: bool = False, aspect: str = "equal", **style: Any) -> Collection:
+    """Draw a matrix with the printed names of its rows and columns. An empty cell is grey.
+
+    Args:
+        ax: where to draw. The cell of row i and column j has its centre at x = j + 0.5, y = i + 0.5.
+        table: the matrix.
+        numbers: whether to write each value into its cell.
+        aspect: "equal" for square cells, or "auto" to fill the panel.
+        **style: for `seaborn.heatmap`, such as `cmap`, `vmin` and `vmax`, or `norm`.
+
+    Returns:
+        The cells, which `figure.colorbar` takes.
+
+    Example:
+        >>> ax = Figure().subplots()
+        >>> cells = heatmap(ax, pd.DataFrame({"gru": {"mlp": 0.5}}), numbers=True)
+        >>> ax.get_xticklabels()[0].get_text(), ax.texts[0].get_text()
+        ('GRU', '0.50')
+    """
+    import seaborn as sns  # it is slow to import, and a notebook that only trains has no use for it
+
+    table = table.astype(float)
+    options = {"cmap": "viridis", "annot": numbers, "fmt": "z.2f", "annot_kws": {"size": 8}, "cbar": False}
+    if table.isna().all(axis=None):  # seaborn would look for the limits among the values
+        options |= {"vmin": 0, "vmax": 1}
+    sns.heatmap(table, ax=ax, xticklabels=False, yticklabels=False, square=aspect == "equal", **options | style)
+
+    ax.set_xticks(np.arange(table.shape[1]) + 0.5, map(label, table.columns), rotation=90)
+    ax.set_yticks(np.arange(table.shape[0]) + 0.5, map(label, table.index), rotation=0)
+    ax.set(xlabel="", ylabel="", facecolor="0.92")
+    ax.tick_params(length=0)
+    return ax.collections[-1]
+
+
+def principal_plane(points: np.ndarray) -> np.ndarray:
+    """The first two principal components of some points, to draw them.
+
+    Args:
+        points: (N, k).
+
+    Returns:
+        (N, 2). The second component is 0 if there is a single feature.
+
+    Example:
+        >>> abs(principal_plane(np.array([[0.0, 0], [6, 8]]))).round(6).tolist()
+        [[5.0, 0.0], [5.0, 0.0]]
+    """
+    centred = points - points.mean(axis=0)
+    centred = np.column_stack([centred, np.zeros(len(points))])  # so that there are at least two axes
+    _, _, axes = np.linalg.svd(centred, full_matrices=False)
+    return centred @ axes[:2].T
+
+
+def cloud(ax: Axes, plane: np.ndarray, values: np.ndarray, anchors: np.ndarray) -> None:
+    """Draw a point for each window, and circle the anchors.
+
+    Args:
+        ax: where to draw.
+        plane: (N, 2) coordinates, as from `principal_plane`.
+        values: (N,) numbers, which give the colours.
+        anchors: row indices.
+
+    Example:
+        >>> ax = Figure().subplots()
+        >>> cloud(ax, np.eye(2), values=np.array([0, 1]), anchors=np.array([1]))
+        >>> ax.collections[1].get_offsets().tolist()
+        [[0.0, 1.0]]
+    """
+    ax.scatter(plane[:, 0], plane[:, 1], c=values, s=4, linewidths=0, cmap="viridis", rasterized=True)
+    ax.scatter(plane[anchors, 0], plane[anchors, 1], s=11, facecolors="none", edgecolors="black", linewidths=0.4)
+    ax.set(xticks=[], yticks=[])
+
+
+def key(label: str, ls: str | tuple = "", color: str = "0.3", **style: Any) -> Line2D:
+    """An entry for a legend.
+
+    Args:
+        label: its text.
+        ls: its line style. By default it has no line.
+        color: grey by default.
+        **style: for `Line2D`, such as `marker`.
+
+    Returns:
+        A line without points.
+
+    Example:
+        >>> key("baseline", "--").get_linestyle()
+        '--'
+    """
+    return Line2D([], [], label=label, ls=ls, color=color, **style)
+
+
+def model_legend(
+    figure: Figure, models: Iterable[str], extra: Iterable[Artist] = (), ncols: int = 6, title: str | None = None
+) -> None:
+    """Put one legend under the whole figure, and make room for it.
+
+    Args:
+        figure: the figure.
+        models: each gets an entry with its marker and colour.
+        extra: further entries, as from `key`.
+        ncols: the most entries in one row.
+        title: a line above the entries.
+
+    Example:
+        >>> figure, _ = panels(1, columns=1)
+        >>> model_legend(figure, ["gru"], [key("baseline", "--")])
+        >>> [text.get_text() for text in figure.legends[0].texts]
+        ['GRU', 'baseline']
+    """
+    entries: list[Artist] = [key(label(model), color=colour(model), marker=marker(model), ms=6) for model in models]
+    entries += extra
+    if not entries:
+        return
+    legend = figure.legend(handles=entries, loc="lower center", ncols=ncols, handletextpad=0.4, title=title)
+    legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)  # so that cropping the figure cannot move it
+
+    room = (legend.get_window_extent().height + 10) / figure.bbox.height
+    layout = figure.get_layout_engine()
+    if isinstance(layout, ConstrainedLayoutEngine):
+        layout.set(rect=(0, room, 1, 1 - room))
+
+
+# Finishing a figure
+
+
 def note(figure: Figure, text: str) -> None:
-    """Add a remark to what the corner of a figure will say."""
+    """Add a remark to what the corner of a figure will say.
+
+    Args:
+        figure: the figure.
+        text: the remark. It replaces an earlier one.
+
+    Example:
+        >>> figure = Figure()
+        >>> note(figure, "seed 0")
+        >>> stamp(figure, ["quick profile"])
+        >>> figure.texts[0].get_text()
+        'quick profile · seed 0'
+    """
     figure.set_label(text)
 
 
 def stamp(figure: Figure, phrases: Sequence[str], warnings: Sequence[str] = ()) -> None:
-    """Write some phrases and the figure's `note` under it, and any warnings above it."""
-    unbreakable = [phrase.replace(" ", "\0") for phrase in phrases]
-    remark = [figure.get_label()] if figure.get_label() else []
-    text = textwrap.fill(" · ".join([*unbreakable, *map(str, remark)]), int(16 * figure.get_figwidth()))
-    for earlier in [item for item in figure.texts if item.get_gid() == "stamp"]:
+    """Say under a figure what it was made from. `study.figure` and `study.show` call this.
+
+    Args:
+        figure: the figure. An earlier stamp is removed.
+        phrases: written in the lower right corner, before the figure's `note`. A line never breaks inside one.
+        warnings: written above the figure, in red.
+
+    Example:
+        >>> figure = Figure()
+        >>> stamp(figure, ["paper profile", "5 seeds"])
+        >>> figure.texts[0].get_text()
+        'paper profile · 5 seeds'
+    """
+    for earlier in [text for text in figure.texts if text.get_gid() == "stamp"]:
         earlier.remove()
+
+    inches = figure.get_figwidth()
     if warnings:
-        lines = "\n".join(textwrap.fill(line, int(13 * figure.get_figwidth())) for line in warnings)
+        lines = "\n".join(textwrap.fill(warning, width=int(13 * inches)) for warning in warnings)
         figure.text(0, 1.005, lines, va="bottom", color="#b00020", parse_math=False, gid="stamp")
-    style = {"ha": "right", "va": "top", "fontsize": 7.5, "color": "0.35"}
-    figure.text(1, -0.005, text.replace("\0", " "), style, parse_math=False, gid="stamp")
-    for axis in [axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"]:
-        low, high = sorted(axis.get_view_interval())
-        if high > 100 * low:  # over several decades, minor ticks add nothing but much of the time of drawing
-            axis.minorticks_off()
+
+    no_break_space = "\N{NO-BREAK SPACE}"
+    parts = [phrase.replace(" ", no_break_space) for phrase in phrases]
+    if figure.get_label():
+        parts.append(str(figure.get_label()))
+    corner = textwrap.fill(" · ".join(parts), width=int(16 * inches)).replace(no_break_space, " ")
+    figure.text(1, -0.005, corner, ha="right", va="top", fontsize=7.5, color="0.35", parse_math=False, gid="stamp")
+
+    _remove_crowded_ticks(figure)
 
 
-def render(figure: Any) -> dict[str, bytes]:
+def _remove_crowded_ticks(figure: Figure) -> None:
+    """On a logarithmic axis of several decades, minor ticks add nothing, and take much of the time of drawing."""
+    for ax in figure.axes:
+        for axis, scale in [(ax.xaxis, ax.get_xscale()), (ax.yaxis, ax.get_yscale())]:
+            low, high = sorted(axis.get_view_interval())
+            if scale == "log" and high > 100 * low:
+                axis.minorticks_off()
+
+
+def render(figure: Figure) -> dict[str, bytes]:
+    """The files of a figure, cropped to what it shows. They carry no date, so one figure always gives the same bytes.
+
+    Args:
+        figure: the figure. Its layout is fixed from here on.
+
+    Returns:
+        The content of the "png" and of the "pdf".
+
+    Example:
+        >>> figure, _ = panels(1, columns=1)
+        >>> render(figure)["pdf"][:4]
+        b'%PDF'
+    """
     figure.draw_without_rendering()  # lay it out once, not for each format
     figure.set_layout_engine("none")
-    box, files = figure.get_tightbbox().padded(0.08), {}
-    for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
-        figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, bbox_inches=box, metadata=metadata)
-        files[suffix] = buffer.getvalue()
+    box = figure.get_tightbbox().padded(0.08)
+
+    files = {}
+    for suffix, metadata in [("png", {}), ("pdf", {"CreationDate": None})]:
+        file = io.BytesIO()
+        figure.savefig(file, format=suffix, dpi=150, bbox_inches=box, metadata=metadata)
+        files[suffix] = file.getvalue()
     return files
 
 
-def source(*definitions: Any) -> Any:
-    """The real source of functions or classes, to show in a notebook."""
+def source(*definitions: Callable) -> "Code":
+    """The real source of functions or classes, to show in a notebook.
+
+    Args:
+        *definitions: the functions or classes.
+
+    Returns:
+        What a cell displays as highlighted code.
+
+    Example:
+        >>> source(marker).data.splitlines()[0]
+        'def marker(model: str) -> str:'
+    """
     from IPython.display import Code
 
-    return Code("\n\n".join(inspect.getsource(d) for d in definitions), language="python")
+    return Code("\n\n".join(inspect.getsource(definition) for definition in definitions), language="python")

@@ -24,6 +24,7 @@ from relalign.systems.registry import BUILT_IN
 SYSTEM = "lorenz"
 SEEDS = 2
 
+FIGURE_8 = {"figures/fig8_logistic_map.png", "figures/fig8_alignment_map.png"}  # a study has one of the two
 MAX_BYTES = 30_000_000
 LARGE_PICTURE = 1_200_000
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -80,12 +81,15 @@ def refresh(paths: list[Path]) -> None:
 
 def _check_is_whole(source: Folder, files: list[str]) -> None:
     """The main figures, and all that they are drawn from, must be of one study."""
+    present = set(files)
+    if present & FIGURE_8:
+        present |= FIGURE_8
     lacking = []
     for notebook in notebooks.select(None, everything=False):
         wanted = [table_file(name) for name in notebook.makes if name != "latents"]
         wanted += [f"figures/{name}.png" for name in notebook.draws]
         is_about_the_runs = bool(notebook.needs) or SWEEP in wanted
-        if is_about_the_runs and not set(wanted) <= set(files):
+        if is_about_the_runs and not set(wanted) <= present:
             lacking.append(notebook.number)
     if lacking:
         raise InputError(f"{source.root} lacks notebooks {','.join(lacking)}; run them before publishing")
