@@ -109,7 +109,7 @@ define.training(loss, search)
 # yields after every step, so that a study can save a checkpoint in between.
 
 # %%
-plots.source(training.Trainer)
+plots.source(training.training_loop)
 
 # %% [markdown]
 # Here it trains one small model. The errors should fall far below that of *persistence*, the forecast that repeats the

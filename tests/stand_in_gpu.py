@@ -14,8 +14,11 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from relalign._runtime.fast import cuda, cuda_lane, cuda_rehearsal, guard, launches
-from relalign.training import Trainer
+from relalign import training
+from relalign._runtime import seeds
+from relalign._runtime.cuda import MAX_LANES, scheduler, setup
+from relalign._runtime.fast import guard, launches
+from relalign.training import TrainingState, training_loop
 
 aten = torch.ops.aten
 
@@ -151,9 +154,9 @@ class StandInGpu:
         self.is_torch_2_11 = False
         self.cannot_capture = lambda operation: False
         self.tamper = lambda operations: operations
-        self.room = cuda.MAX_LANES
+        self.room = MAX_LANES
 
-        streams = [Stream() for _ in range(cuda.MAX_LANES)]
+        streams = [Stream() for _ in range(MAX_LANES)]
         pools = itertools.count()
         replacements = {
             "CUDAGraph": lambda: Graph(self),
@@ -170,11 +173,12 @@ class StandInGpu:
             monkeypatch.setattr(torch.cuda, name, replacement)
         monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", self.end_allocating, raising=False)
         monkeypatch.setattr(torch._C, "_cuda_releasePool", self.release_pool, raising=False)
-        monkeypatch.setattr(cuda, "_streams", lambda: streams)
-        monkeypatch.setattr(cuda, "LANES", {})
-        monkeypatch.setattr(cuda, "has_room", lambda: len(cuda.LANES) < self.room)
-        monkeypatch.setattr(cuda_lane, "make_trainer", self.make_trainer)
-        monkeypatch.setattr(cuda_rehearsal, "make_trainer", self.make_trainer)
+        monkeypatch.setattr(scheduler, "_streams", lambda: streams)
+        monkeypatch.setattr(scheduler, "OPEN_LANES", {})
+        monkeypatch.setattr(scheduler, "has_room", lambda: len(scheduler.OPEN_LANES) < self.room)
+        monkeypatch.setattr(setup, "prepare", self.prepare)
+        monkeypatch.setattr(seeds, "generator_of", lambda device: self.generator)
+        monkeypatch.setattr(training, "training_loop", self.training_loop)
 
     @contextmanager
     def use_stream(self, stream):
@@ -192,35 +196,31 @@ class StandInGpu:
     def release_pool(self, device, pool):
         self.pools_released.append(pool)
 
-    def make_trainer(self, job, device="cuda"):
-        trainer = StandInTrainer(job, self)
+    def prepare(self, job, model, device):
+        state = TrainingState(job, model, "cpu", fused_optimizer)
         if job.config.fast:
-            guard.install(trainer.model, launches.PATHS)
-        return trainer
+            guard.install(model, launches.PATHS)
+        return state
+
+    def training_loop(self, job, state, accelerate):
+        """The real loop, but the operations of its step and its evaluation count as the GPU's."""
+
+        def on_the_gpu(work):
+            def watched_work():
+                with Kernels(self):
+                    return work()
+
+            return watched_work
+
+        return training_loop(job, state, lambda step, evaluate: accelerate(on_the_gpu(step), on_the_gpu(evaluate)))
 
     def is_clean(self):
         """Whether all is as it was before any lane started."""
         in_capture_mode = self.capturing or self.pools_capturing or self.generator.state.capturing
-        left_over = self.live_graphs or cuda.LANES or self.sync_debug_mode != "default"
+        left_over = self.live_graphs or scheduler.OPEN_LANES or self.sync_debug_mode != "default"
         return not (in_capture_mode or left_over or self.streams_reused_too_early)
 
 
-class StandInTrainer(Trainer):
-    def __init__(self, job, gpu):
-        self.gpu = gpu
-        super().__init__(job)
-
-    def optimizer(self):
-        """The fused Adam is one operation, which reads its step and its rate from tensors, as on a GPU."""
-        return torch.optim.Adam(self.weights, self.lr, betas=(0.9, 0.98), fused=True)
-
-    def generator(self):
-        return self.gpu.generator
-
-    def update(self):
-        with Kernels(self.gpu):
-            super().update()
-
-    def evaluate(self):
-        with Kernels(self.gpu):
-            return super().evaluate()
+def fused_optimizer(job, weights, lr):
+    """A fused optimiser is one operation, which reads its step and its rate from tensors, as on a GPU."""
+    return training.torch_optimizer(job, weights, lr, fused=True)

@@ -7,14 +7,17 @@ from contextlib import nullcontext
 import dask.config
 import psutil
 import pytest
-from distributed import LocalCluster
-from test_training import assert_same, job
+from distributed import LocalCluster, SpecCluster
+from tiny_jobs import assert_same, job
 
-from relalign import grid
+from relalign import training
+from relalign._runtime.engine import job_queue, keys
 from relalign._runtime.engine.workers import connect
+from relalign.errors import Interrupted
 from relalign.grid import train
 from relalign.models import MODELS
-from relalign.training import Trainer
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_grid_survives_a_killed_worker(tmp_path):
@@ -48,9 +51,31 @@ def test_a_grid_survives_a_killed_worker(tmp_path):
         assert_same(a.state, b.state)
 
 
+def test_the_stop_button_waits_for_the_workers_to_start_and_then_ends_them(monkeypatch):
+    start_cluster = SpecCluster.__init__
+    workers = []
+
+    def stop_while_starting(cluster, *arguments, **options):
+        signal.getsignal(signal.SIGINT)(signal.SIGINT, None)
+        start_cluster(cluster, *arguments, **options)
+        workers.extend(psutil.Process(nanny.pid) for nanny in cluster.workers.values())
+
+    monkeypatch.setattr(SpecCluster, "__init__", stop_while_starting)
+    with pytest.raises(Interrupted, match="2 of 2 runs to go"):
+        train([job(), job(seed=1)], workers=2)
+    assert len(workers) == 2 and not any(worker.is_running() for worker in workers)
+
+
+def test_a_worker_that_rounds_new_weights_otherwise_still_trains(monkeypatch, capsys):
+    """Only this process hashes the built model, so here it can be given a hash that no worker would find."""
+    monkeypatch.setattr(keys, "_built_model_hash", lambda job: "another processor's")
+    train([job(builder=lambda c: MODELS["mlp"](c), seed=seed) for seed in (0, 1)], workers=2)
+    assert "trains alone" not in capsys.readouterr().err
+
+
 def test_local_workers_listen_on_loopback_run_the_code_of_this_process_and_end(monkeypatch, capsys):
-    def with_l1(self, past, future):
-        return (self.model(past) - future).abs().mean()
+    def with_l1(job, model, past, future):
+        return (model(past) - future).abs().mean()
 
     me, jobs = psutil.Process(), [job(), job(loss=lambda model, past, future: (model(past) - future).abs().mean())]
     with connect("cpu", 2, "") as client:
@@ -61,13 +86,13 @@ def test_local_workers_listen_on_loopback_run_the_code_of_this_process_and_end(m
             worker.send_signal(signal.SIGINT)  # as the stop button does
 
         monkeypatch.setattr(
-            grid, "connect", lambda device, count, scheduler: nullcontext(client if count > 1 else None)
+            job_queue, "connect", lambda device, count, scheduler: nullcontext(client if count > 1 else None)
         )
         plain, l1 = train(jobs, workers=2)
         assert_same(l1.state, train(jobs[1:])[0].state)
         assert set(client.run(os.getpid).values()) == {worker.pid for worker in workers}
         assert "trains alone" not in capsys.readouterr().err
-        monkeypatch.setattr(Trainer, "loss", with_l1)  # the workers have imported the trainer without this
+        monkeypatch.setattr(training, "batch_loss", with_l1)  # the workers have imported the loop without this
         patched, _ = train([job(), job(seed=1)], workers=2)
         assert patched.key != plain.key and "trains alone" in capsys.readouterr().err
         assert_same(patched.latents, l1.latents, tolerance=1e-4)

@@ -8,16 +8,20 @@ import numpy as np
 import pytest
 import torch
 from stand_in_gpu import StandInGpu, aten
+from tiny_jobs import assert_same, by_the_loop_alone
 from torch import nn
 
 import relalign as ra
+from relalign import training
+from relalign._runtime.cuda import rehearsal, scheduler
+from relalign._runtime.cuda.lane import Lane
+from relalign._runtime.cuda.settings import cudnn_allowed, repeatable
+from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.engine.devices import gpu_problem
-from relalign._runtime.fast import cuda, cuda_lane, cuda_rehearsal, make_trainer
-from relalign._runtime.fast.cuda_settings import cudnn_allowed, repeatable
 from relalign._runtime.seeds import seeded
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, Config
-from relalign.training import Job, Trainer, mse
+from relalign.training import Job, mse
 
 needs_gpu = pytest.mark.skipif(gpu_problem() is not None, reason="needs a CUDA GPU")
 lorenz = functools.cache(lambda: ra.load_system("lorenz", n=3, T=300))
@@ -29,20 +33,10 @@ def job(model="mlp", L=8, H=6, size=8, layers=1, dropout=0.1, fast=True, **optio
     return Job(lorenz(), model, config, **{"batch": 8, "steps_per_epoch": 4, "max_epochs": 2, "windows": 20} | options)
 
 
-def assert_same(a, b, tolerance=0.0):
-    torch.testing.assert_close(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
-
-
-def finish(trainer):
-    with seeded(0), repeatable():
-        while not trainer.done:
-            trainer.advance()
-    return trainer.state()
-
-
 def eagerly(job):
     """The result with no lane, no rehearsal and no graph, on the stand-in if it is in place."""
-    return finish(cuda_lane.make_trainer(job, "cuda"))
+    with seeded(0), repeatable():
+        return ActiveRun(job, "cuda").finish()
 
 
 def interleaved(jobs, seconds=600.0, restart=False):
@@ -51,14 +45,14 @@ def interleaved(jobs, seconds=600.0, restart=False):
     results = {}
     while work:
         with seeded(0):
-            states = cuda.interleave(work, seconds)
+            states = scheduler.interleave(work, seconds)
         for key, state in states.items():
             job, before = work[key]
             work[key] = job, state
             if state["done"]:
                 results[key] = work.pop(key)[1]
             elif restart and before is not None and progress(state) > progress(before):
-                cuda.drop_lane(key)
+                scheduler.drop_lane(key)
     return [results[str(i)] for i in range(len(jobs))]
 
 
@@ -108,7 +102,7 @@ def test_graphs_reproduce_the_eager_run(stand_in, said, model):
     [state] = interleaved([job(model)])
     assert_same(state, eagerly(job(model)))
     assert said() == []
-    replays_of_the_check, replays_of_the_run = cuda_rehearsal.STEPS + 1, 8 + 3
+    replays_of_the_check, replays_of_the_run = rehearsal.STEPS + 2, 8 + 3
     assert stand_in.replays == (0 if model == "esn" else replays_of_the_check + replays_of_the_run)
 
 
@@ -186,7 +180,7 @@ def test_a_wrong_graph_is_noticed_and_the_run_trains_eagerly(stand_in, said, tam
 
 def test_without_the_check_a_wrong_graph_would_change_the_result(stand_in, monkeypatch):
     stand_in.tamper = without("index")
-    monkeypatch.setattr(cuda_lane, "what_differs", lambda eager, replayed: None)
+    monkeypatch.setattr("relalign._runtime.cuda.lane.what_differs", lambda eager, replayed: None)
     [state] = interleaved([job()])
     assert abs(state["history"][-1, 1] - eagerly(job())["history"][-1, 1]) > 1e-3
 
@@ -286,7 +280,7 @@ class Lazy(Small):
 @pytest.mark.parametrize(("builder", "attribute"), [(Annealed, "calls"), (Alternating, "odd")])
 def test_python_state_is_neither_frozen_nor_warmed_up_nor_checkpointed(any_gpu, said, builder, attribute):
     with seeded(0):
-        states = cuda.interleave({"run": (job(builder=builder), None)}, seconds=0)
+        states = scheduler.interleave({"run": (job(builder=builder), None)}, seconds=0)
     assert states["run"]["done"]
     assert_same(states["run"], eagerly(job(builder=builder)))
     [line] = said()
@@ -295,7 +289,7 @@ def test_python_state_is_neither_frozen_nor_warmed_up_nor_checkpointed(any_gpu, 
 
 def test_a_lazy_layer_trains_eagerly_to_its_end(stand_in):
     with seeded(0):
-        states = cuda.interleave({"run": (job(builder=Lazy), None)}, seconds=0)
+        states = scheduler.interleave({"run": (job(builder=Lazy), None)}, seconds=0)
     assert_same(states["run"], eagerly(job(builder=Lazy)))
 
 
@@ -318,10 +312,10 @@ def test_checkpoints_stop_when_python_state_begins_to_change(stand_in, said):
     switching, state, checkpoints = job(builder=Switching), None, []
     while state is None or not state["done"]:
         with seeded(0):
-            state = cuda.interleave({"run": (switching, state)}, seconds=0)["run"]
+            state = scheduler.interleave({"run": (switching, state)}, seconds=0)["run"]
         checkpoints.append(int(state["step"]))
         if not state["done"]:
-            cuda.drop_lane("run")
+            scheduler.drop_lane("run")
     assert sorted(set(checkpoints)) == [0, 1, 2, 3, 4, 5, 8]
     assert_same(state, eagerly(switching))
     assert said()[-1] == "mlp trains without checkpoints, since one would lose the changes to its 'late_steps'"
@@ -329,7 +323,7 @@ def test_checkpoints_stop_when_python_state_begins_to_change(stand_in, said):
 
 def test_no_run_starts_while_another_overruns_the_slice(stand_in):
     with seeded(0):
-        states = cuda.interleave({"first": (job(builder=Annealed), None), "second": (job(), None)}, seconds=0)
+        states = scheduler.interleave({"first": (job(builder=Annealed), None), "second": (job(), None)}, seconds=0)
     assert list(states) == ["first"]
 
 
@@ -424,13 +418,13 @@ def test_an_eager_lane_keeps_cudnn_beside_one_that_does_without(stand_in, cudnn_
 def test_the_scheduler_interleaves_refills_and_checkpoints(stand_in, monkeypatch):
     stand_in.room = 2
     streams_at_each_start = []
-    start = cuda_lane.Lane.start
+    start = Lane.start
 
     def watched_start(self, state):
-        streams_at_each_start.append([lane.stream for lane in cuda.LANES.values()])
+        streams_at_each_start.append([lane.stream for lane in scheduler.OPEN_LANES.values()])
         start(self, state)
 
-    monkeypatch.setattr(cuda_lane.Lane, "start", watched_start)
+    monkeypatch.setattr(Lane, "start", watched_start)
     jobs = [job("gru"), job("esn"), job("mlp"), job("mlp", seed=1)]
     assert_same(interleaved(jobs, seconds=0), [eagerly(job) for job in jobs])
     assert len(streams_at_each_start) == 4  # a checkpoint costs no new lane
@@ -440,23 +434,23 @@ def test_the_scheduler_interleaves_refills_and_checkpoints(stand_in, monkeypatch
 
 def test_a_run_that_is_no_longer_asked_for_frees_its_stream_first(stand_in):
     with seeded(0):
-        cuda.interleave({"abandoned": (job(), None)}, seconds=0)
-    abandoned = cuda.LANES["abandoned"]  # as a traceback would hold it
+        scheduler.interleave({"abandoned": (job(), None)}, seconds=0)
+    abandoned = scheduler.OPEN_LANES["abandoned"]  # as a traceback would hold it
     interleaved([job(seed=1)])
     assert abandoned.recording is None and stand_in.streams_reused_too_early == 0
 
 
 @pytest.mark.parametrize(("error", "shown"), [(KeyboardInterrupt, KeyboardInterrupt), (ZeroDivisionError, InputError)])
 def test_an_error_while_training_resets_the_graphs_of_every_lane(stand_in, monkeypatch, error, shown):
-    log = Trainer.log
+    best_epoch = training.best_epoch
 
-    def failing_log(self, row, latents):
-        if len(stand_in.live_graphs) == 4:
+    def failing_in_the_loop(history):
+        if len(stand_in.live_graphs) == 4 and len(history) > 1:  # both lanes are past the check of their graphs
             raise error
-        log(self, row, latents)
+        return best_epoch(history)
 
     with monkeypatch.context() as patch, pytest.raises(shown) as traceback_that_holds_the_lanes:
-        patch.setattr(Trainer, "log", failing_log)
+        patch.setattr(training, "best_epoch", failing_in_the_loop)
         interleaved([job(), job(seed=1)])
     assert stand_in.captures == 4 and stand_in.is_clean(), traceback_that_holds_the_lanes
     assert_same(interleaved([job()])[0], eagerly(job()))
@@ -477,7 +471,7 @@ def test_an_interrupt_in_a_capture_ends_it_and_is_not_taken_for_a_failure(stand_
 
 def test_a_run_that_finds_no_memory_waits_and_then_gets_its_graphs(stand_in, said):
     def full_with_two_lanes(operation):
-        if len(cuda.LANES) == 2:
+        if len(scheduler.OPEN_LANES) == 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     stand_in.cannot_capture = full_with_two_lanes
@@ -512,13 +506,13 @@ def settings():
 def test_lanes_run_in_float32_with_repeatable_kernels_and_the_settings_come_back(stand_in, monkeypatch, user):
     seen = []
 
-    def watching(trainer):
+    def watching(*batch):
         seen.append(settings())
         if user != "newer switches":
             assert not cudnn.allow_tf32 and not matmul.allow_tf32
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Trainer, "update", watching)
+    monkeypatch.setattr(training, "batch_loss", watching)
     with repeatable():  # undoes this test's own changes
         cudnn.allow_tf32, cudnn.deterministic = True, False
         torch.backends.cuda.enable_mem_efficient_sdp(True)
@@ -542,7 +536,7 @@ def test_lanes_run_in_float32_with_repeatable_kernels_and_the_settings_come_back
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_graphs_follow_the_textbook_on_the_cpu(said, model):
     [state] = interleaved([job(model, dropout=0)])
-    assert_same(state["history"], finish(Trainer(job(model, dropout=0)))["history"], tolerance=1e-3)
+    assert_same(state["history"], by_the_loop_alone(job(model, dropout=0))["history"], tolerance=1e-3)
     assert said() == []
 
 
@@ -569,7 +563,7 @@ def test_a_gru_computes_in_float32():
 @pytest.mark.parametrize(("options", "reason"), WITHOUT_CUDNN.values(), ids=WITHOUT_CUDNN)
 def test_what_the_real_cudnn_cannot_do_trains_without_it(said, options, reason):
     with cudnn_allowed(False):
-        expected = finish(make_trainer(job(**options), "cuda"))
+        expected = eagerly(job(**options))
     assert_same(interleaved([job(seed=1, **options), job(**options)])[1], expected)
     assert any("trains without cuDNN" in line and reason in line for line in said())
 

@@ -15,14 +15,14 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import relalign as ra
 from relalign import grid
-from relalign._runtime.engine import device_checks, devices
+from relalign._runtime.engine import device_checks, devices, job_queue
 from relalign._runtime.engine.device_checks import check_job_on
 from relalign._runtime.engine.devices import choose_device
+from relalign._runtime.estimate import estimate
+from relalign._runtime.results.machine import machine_record
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, Config
 from relalign.study import Study, define
-from relalign.study.estimate import estimate
-from relalign.study.provenance import machine_record
 from relalign.training import Job, mse
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
@@ -130,7 +130,7 @@ def test_nothing_is_said_where_there_is_no_gpu_or_it_is_hidden(machine, monkeypa
 
 def describe(**changes):
     settings = define.resolve("smoke", changes)
-    return machine_record(settings)["hardware"], estimate(settings, [job()])
+    return machine_record(settings.device, bool(settings.scheduler))["hardware"], estimate(settings, [job()])
 
 
 @pytest.mark.parametrize("name", ["working", "old driver", "old card"])
@@ -160,8 +160,9 @@ def test_a_study_describes_any_machine(machine, name, changes, gpus, place):
 @needs_gpu
 def test_a_study_on_the_cpu_does_not_start_a_real_gpu(tmp_path):
     script = (
-        "import sys, torch; from relalign.study import Study; from relalign.study.provenance import machine_record;"
-        "study = Study('smoke', 'out', {'device': 'cpu'}); study.check(); machine_record(study.settings);"
+        "import sys, torch; from relalign.study import Study;"
+        "from relalign._runtime.results.machine import machine_record;"
+        "study = Study('smoke', 'out', {'device': 'cpu'}); study.check(); machine_record('cpu', False);"
         "sys.exit(torch.cuda.is_initialized())"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
@@ -205,7 +206,7 @@ def test_with_device_cpu_a_notebook_trains_on_the_cpu_beside_a_gpu(machine, lab,
         raise TrainingBegins(device)
 
     machine("working")
-    monkeypatch.setattr(grid, "train_all", stop)
+    monkeypatch.setattr(job_queue, "train_all", stop)
     with pytest.raises(TrainingBegins, match="cpu"):
         lab.run(number, device="cpu")
 
@@ -352,6 +353,6 @@ def test_each_built_in_model_is_tried_to_the_end_of_its_loss_and_let_through(eit
 
 
 def test_a_bad_job_is_refused_before_any_job_trains_or_a_cluster_is_called(either_way, monkeypatch):
-    monkeypatch.setattr(grid, "connect", lambda *arguments: pytest.fail("training began"))
+    monkeypatch.setattr(job_queue, "connect", lambda *arguments: pytest.fail("training began"))
     with pytest.raises(InputError, match="device="):
         grid.train([job(), job(loss=noise_on_the_cpu)], device="cuda", scheduler="tcp://127.0.0.1:1")

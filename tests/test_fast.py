@@ -6,7 +6,6 @@ import importlib.util
 import math
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,13 +15,14 @@ from torch.nn.utils import parametrizations
 
 import relalign as ra
 from relalign._runtime import fast
-from relalign._runtime.fast import adam, blocks, cpu, guard, lanes, launches, make_trainer, pins
+from relalign._runtime.engine.active_run import ActiveRun
+from relalign._runtime.fast import blocks, cpu, guard, lanes, launches, pins
 from relalign._runtime.fingerprint import fingerprint
-from relalign.models import BUILT_IN, MODELS, Config, Forecaster, build, propagators
+from relalign.models import MODELS, Config, Forecaster, build, propagators
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import GRUDecoder
 from relalign.models.transformer import Block
-from relalign.training import Job, Trainer, mse
+from relalign.training import Job, mse
 
 PATHS = {"cpu": cpu.PATHS, "cuda": launches.PATHS}
 ALL_PARTS = ["gru", "ar_gru", "koopman_gru", "transformer", "node_transformer"]
@@ -41,12 +41,6 @@ def noise(*shape):
 def job(model="mlp", **options):
     config = Config(d=3, L=5, H=4, k=6, width=8, dropout=0.1)
     return Job(lorenz(), model, config, **{"batch": 9, "steps_per_epoch": 2, "max_epochs": 2, "windows": 10} | options)
-
-
-def finish(trainer):
-    while not trainer.done:
-        trainer.advance()
-    return trainer.state()
 
 
 def assert_same(a, b, tolerance=0.0):
@@ -141,27 +135,6 @@ def test_saturated_gates_and_sharp_attention_are_the_textbooks(name):
     assert_same(model(1e4 * noise(5, 5, 3)), textbook(1e4 * noise(5, 5, 3)), 2e-3)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_training_follows_the_plain_trainer_and_resumes_exactly_after_every_step(name):
-    trainer, textbook = make_trainer(job(name)), Trainer(job(name))
-    assert type(trainer) is adam.FusedTrainer
-    assert any(isinstance(x, guard.StandIn) for m in trainer.model.modules() for x in vars(m).values()) or name == "mlp"
-    while not trainer.done:
-        state, trainer = trainer.state(), make_trainer(job(name))
-        assert state.keys() == textbook.state().keys()
-        trainer.restore(state)
-        trainer.advance()
-        textbook.advance()
-    assert_same(trainer.state(), finish(make_trainer(job(name))))
-    for key in "history", "latents":
-        assert_same(trainer.state()[key], textbook.state()[key], 1e-4)
-
-
-def test_fast_false_is_the_plain_trainer():
-    trainer = make_trainer(replace(job("gru"), config=replace(job().config, fast=False)))
-    assert type(trainer) is Trainer and not any("forward" in vars(m) for m in trainer.model.modules())
-
-
 @pytest.mark.parametrize("name", [*ALL_PARTS, "esn"])
 def test_nan_reaches_the_forecast_of_its_own_window_alone(name):
     model, past = small(name), noise(3, 5, 3)
@@ -173,7 +146,7 @@ def test_nan_reaches_the_forecast_of_its_own_window_alone(name):
 @pytest.mark.parametrize("name", ["mlp", "koopman_gru", "node_transformer"])
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_diverged_run_ends_as_diverged(name):
-    history = finish(make_trainer(job(name, lr=1e30)))["history"]
+    history = ActiveRun(job(name, lr=1e30)).finish()["history"]
     assert len(history) == 2 and not history[-1, 1].isfinite()
 
 
@@ -192,19 +165,6 @@ class Mine(nn.Module):
     def forward(self, past):
         y = self.head(self.encode(past)).view(len(past), -1, 3)
         return y * self.seldom.prod(1).float() if past[0, 0, 0] > 0 else y
-
-
-@pytest.mark.parametrize("scale", [1e-2, 1e2])  # of the loss: without clipping, and with
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_adam_is_torchs_also_for_weights_without_a_gradient(dtype, scale):
-    mine = job(builder=functools.partial(Mine, dtype=dtype), loss=lambda *a: scale * mse(*a), steps_per_epoch=20)
-    trainers = make_trainer(mine), Trainer(mine)
-    for trainer in trainers * 12:
-        trainer.advance()
-    state, expected = (trainer.state() for trainer in trainers)
-    assert_same(state, expected, 1e-4)
-    assert "adam.0.step" not in state and 0 < state["adam.1.step"] < state["adam.2.step"] == 11
-    assert isinstance(trainers[0].adam, adam.Adam) == (dtype is torch.float32)
 
 
 def test_a_users_plain_gru_is_served_unless_it_is_given_a_state():
@@ -306,15 +266,6 @@ def test_an_edit_of_the_source_counts_and_a_comment_does_not(tmp_path, edit, sta
     assert pins.is_edited(edited.Koopman) != stays
 
 
-@pytest.mark.parametrize("method", ["update", "loss", "optimizer", "measure"])
-def test_a_patched_trainer_runs_as_written(monkeypatch, method):
-    original, calls = getattr(Trainer, method), []
-    monkeypatch.setattr(Trainer, method, lambda *args: calls.append(1) or original(*args))
-    trainer = make_trainer(job())
-    finish(trainer)
-    assert calls and type(trainer) is Trainer
-
-
 def twice(model, past, future):
     """Other batch sizes, and a forecast that is fed back."""
     again = model(torch.cat([past[:2, 4:], model(past[:2])], 1))
@@ -362,9 +313,9 @@ def test_any_loss_gets_the_textbooks_gradients(name, loss, device):
 
 
 def test_a_copy_of_a_model_computes_with_its_own_weights():
-    trainer, past = make_trainer(job("koopman_gru")), noise(2, 5, 3)
-    teacher = copy.deepcopy(trainer.model).eval()
-    finish(trainer)
+    run, past = ActiveRun(job("koopman_gru")), noise(2, 5, 3)
+    teacher = copy.deepcopy(run.state.model).eval()
+    run.finish()
     assert_same(teacher(past), small("koopman_gru")(past), 1e-5)
 
 
@@ -376,7 +327,8 @@ def test_a_window_that_does_not_fit_is_refused_as_by_the_textbook(name):
 
 
 @pytest.mark.parametrize(
-    ("file", "changed"), [("cuda", {"cuda"}), ("launches", {"cuda"}), ("loops", {"cpu"}), ("guard", {"cpu", "cuda"})]
+    ("file", "changed"),
+    [("cuda/lane", {"cuda"}), ("fast/launches", {"cuda"}), ("fast/loops", {"cpu"}), ("fast/guard", {"cpu", "cuda"})],
 )
 def test_a_file_is_in_the_code_of_the_devices_that_run_it(monkeypatch, file, changed):
     before = {device: fast.code(device) for device in PATHS}
@@ -391,5 +343,5 @@ def test_numbas_version_is_in_the_code_of_the_cpu_alone(monkeypatch):
 
 
 def test_the_gpus_path_does_not_import_numba():
-    script = "import sys; from relalign._runtime.fast import code, cuda; code('cuda'); sys.exit('numba' in sys.modules)"
+    script = "import sys, relalign.grid; relalign._runtime.fast.code('cuda'); sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

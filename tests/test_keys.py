@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from test_training import job, lorenz
+from tiny_jobs import job, lorenz
 
 from relalign._runtime.engine.keys import job_keys, job_settings
 from relalign._runtime.fingerprint import fingerprint, library_versions
@@ -201,6 +201,7 @@ def test_every_setting_and_the_data_are_in_the_key_but_not_the_anchors():
     assert job_keys([job(anchors=3)], "cpu") == keys[:1]
 
 
+@pytest.mark.slow
 def test_keys_are_the_same_in_another_process_and_another_clone(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "relalign", ignore=shutil.ignore_patterns("__pycache__"))
     script = (

@@ -13,11 +13,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import relalign as ra
-from relalign._runtime.fast import launches, make_trainer
-from relalign._runtime.fast.cuda_settings import repeatable
+from relalign._runtime.cuda import setup
+from relalign._runtime.cuda.settings import repeatable
+from relalign._runtime.engine.active_run import ActiveRun
+from relalign._runtime.fast import launches
 from relalign.models import BUILT_IN, Config
 from relalign.models.propagators import Koopman
-from relalign.training import Job, Trainer, mse
+from relalign.training import Job, mse, torch_optimizer
 
 aten = torch.ops.aten
 lorenz = functools.cache(lambda: ra.load_system("lorenz", n=3, T=300))
@@ -50,17 +52,31 @@ class Watch(TorchDispatchMode):
         return operation(*args, **kwargs)
 
 
+def step_and_evaluation_of(run):
+    """The two functions that a GPU would record. The loop itself reads the errors, so it gets made-up ones."""
+    functions = []
+
+    def keep(step, evaluate):
+        functions.extend([step, evaluate])
+        return step, lambda: (torch.full((4,), torch.nan), torch.zeros(1))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("relalign.training.copies_on_cpu", dict)  # the weights have no values to copy
+        list(run.loop(keep))
+    return functions
+
+
 def step_and_evaluate(model, fast=True, **options):
     """Returns the names of the operations that ran."""
     config = Config(d=3, L=4, H=3, k=8, width=8, layers=2, dropout=0.1, fast=fast)
-    trainer = make_trainer(Job(lorenz(), model, config, batch=8, windows=20, **options), "meta")
-    trainer.load_batch()
+    run = ActiveRun(Job(lorenz(), model, config, batch=8, windows=20, **options), "meta")
+    step, evaluate = step_and_evaluation_of(run)
     with repeatable(), Watch() as watch:
-        if trainer.closed_form:
-            trainer.model.fit(*trainer.val)
+        if run.state.closed_form:
+            run.state.model.fit(*run.state.val_windows)
         else:
-            trainer.update()
-        row, latents = trainer.evaluate()
+            step()
+        row, latents = evaluate()
     assert row.is_meta and row.shape == (4,) and latents.is_meta and latents.shape == (20, 8)
     return watch.seen
 
@@ -69,12 +85,12 @@ def step_and_evaluate(model, fast=True, **options):
 def as_on_a_gpu(monkeypatch):
     """The fused Adam, the fused clipping and the fast paths, past torch's checks that they have a real device."""
 
-    def optimizer(trainer):
-        adam = torch.optim.Adam(trainer.weights, fused=True, capturable=True)
-        adam.param_groups[0]["lr"] = trainer.lr  # the constructor would read it
+    def optimizer(job, weights, lr):
+        adam = torch_optimizer(job, weights, torch.zeros(()), fused=True, capturable=True)
+        adam.param_groups[0]["lr"] = lr  # the constructor would read it
         return adam
 
-    monkeypatch.setattr(Trainer, "optimizer", optimizer)
+    monkeypatch.setattr(setup, "recordable_optimizer", optimizer)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda weight: None)
     monkeypatch.setattr(torch.nn.utils.clip_grad, "_device_has_foreach_support", lambda device: True)
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda device_type="cuda": False)

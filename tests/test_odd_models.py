@@ -13,11 +13,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from test_training import assert_same, lorenz
+from tiny_jobs import assert_same, lorenz, resumed_after_every_step
 from torch import nn
 from torch.nn.utils import parametrizations
 
-from relalign._runtime.engine.workers import train_slice
 from relalign.grid import train
 from relalign.models import BUILT_IN, PAPER_MODELS, Config
 from relalign.systems import sample_windows
@@ -196,14 +195,8 @@ def odd_job(seed):
     )
 
 
-def resumed_after_every_step(job):
-    state = None
-    while state is None or not state["done"]:
-        state = train_slice({"run": (job, state)}, "cpu", seconds=0)["run"]
-    return state
-
-
 @pytest.mark.parametrize("seed", range(42))
+@pytest.mark.slow
 def test_an_odd_model_trains_to_one_result(seed):
     job = odd_job(seed)
     textbook_job = replace(job, config=replace(job.config, fast=False))

@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from test_repeatable import Small
-from test_run import SMALL
-from test_training import lorenz
+from tiny_jobs import SMALL, Small, lorenz
 
 import relalign as ra
 from relalign._runtime import limits
@@ -153,6 +151,7 @@ def noisy_lorenz():
 
 
 @pytest.mark.parametrize("data", [noisy_lorenz, lambda: ra.load_system("double_pendulum_chaotic")])
+@pytest.mark.slow
 def test_the_esn_fits_by_default_where_a_small_ridge_blows_up(data):
     run = ra.train("esn", data := data(), L=32)
     test = sample_windows(run.job.data.test, 32, 50)

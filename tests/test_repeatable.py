@@ -3,38 +3,22 @@
 import copy
 import random
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from test_odd_models import resumed_after_every_step
-from test_run import SMALL
-from test_training import assert_same, job, lorenz
+from tiny_jobs import SMALL, Small, assert_same, job, lorenz, resumed_after_every_step, without_speed_ups
 from torch import nn
 
 import relalign as ra
+from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.seeds import seeded
 from relalign.errors import InputError
 from relalign.grid import train
 from relalign.models.mlp import MLPEncoder
 from relalign.relative import Scorer
 from relalign.systems import in_batches
-from relalign.training import Trainer, mse
-
-
-class Small(nn.Module):
-    def __init__(self, c):
-        super().__init__()
-        self.c = c
-        self.encoder = nn.Linear(c.L * c.d, c.k)
-        self.decoder = nn.Linear(c.k, c.H * c.d)
-
-    def encode(self, past):
-        return self.encoder(past.flatten(1)).tanh()
-
-    def forward(self, past):
-        return self.decoder(self.encode(past)).unflatten(1, (self.c.H, -1))
+from relalign.training import mse
 
 
 def disturb_the_generators():
@@ -67,6 +51,7 @@ def test_the_seed_covers_numpy_and_random_and_leaves_the_users_generators_alone(
     assert not torch.equal(first.untrained, other.untrained)
 
 
+@pytest.mark.slow
 def test_a_generator_imported_by_name_is_seeded_on_the_workers_too(capsys):
     """The pause lets a worker's heartbeat, for which Dask draws from `random`, fall between the seed and the draw."""
     names = {"__name__": "__main__", "mse": mse}
@@ -167,12 +152,12 @@ class ReplacesAWeight(Small):
 
 @pytest.mark.parametrize("builder", [HasItsOwnGenerator, AveragesOutsideItsStateDict, ReplacesAWeight])
 def test_other_memory_of_a_model_is_not_lost_either(builder):
-    trainer = Trainer(mine := replace(job(builder=builder), config=replace(job().config, fast=False)))
+    mine = without_speed_ups(job(builder=builder))
+    run = ActiveRun(mine)
     with seeded(0):
-        while not trainer.done:
-            trainer.advance()
-    assert trainer.unsaved_changes()
-    assert_same(resumed_after_every_step(mine), trainer.state())
+        uninterrupted = run.finish()
+    assert run.unsaved_changes()
+    assert_same(resumed_after_every_step(mine), uninterrupted)
 
 
 class CountingLoss:
@@ -263,5 +248,5 @@ def test_a_weight_from_qr_resumes_exactly_without_the_fast_paths():
         assert not model.decoder.weight.is_contiguous()
         return model
 
-    mine = replace(job(builder=orthogonal), config=replace(job().config, fast=False))
+    mine = without_speed_ups(job(builder=orthogonal))
     assert_same(resumed_after_every_step(mine), train([mine])[0].state)

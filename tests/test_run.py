@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from test_definitions import LSTM
-from test_training import lorenz
+from tiny_jobs import SMALL, lorenz
 
 import relalign as ra
 from relalign.errors import InputError
@@ -16,8 +15,29 @@ from relalign.models import BUILT_IN, MODELS, PAPER_MODELS, compose, readout
 from relalign.models.recurrent import GRUEncoder, LatentGRU
 from relalign.systems import sample_windows
 
-SMALL = {"L": 8, "H": 6, "k": 8, "width": 8, "batch": 8, "steps_per_epoch": 4, "max_epochs": 2, "windows": 60}
 FORMAT_1 = Path(__file__).parent / "format1"
+MY_MODELS = """
+import torch
+import relalign as ra
+
+class LSTM(torch.nn.Module):
+    def __init__(self, c):
+        super().__init__()
+        self.c = c
+        self.lstm = torch.nn.LSTM(c.d, c.k, batch_first=True)
+        self.head = torch.nn.Linear(c.k, c.H * c.d)
+
+    def encode(self, past):
+        return self.lstm(past)[0][:, -1]
+
+    def forward(self, past):
+        return self.head(self.encode(past)).unflatten(1, (self.c.H, -1))
+
+    def loss(self, past, future):
+        return (self(past) - future).square().mean() + self.c.beta * self.encode(past).square().mean()
+
+ra.add_model("lstm", LSTM, search={"beta": [0, 1 / 3, 2], "k": [6]})
+"""
 
 
 def raw_windows():
@@ -56,7 +76,7 @@ def test_a_recording_far_from_zero_is_forecast_in_its_own_units(tmp_path):
 
 
 def test_an_added_model_must_be_registered_and_the_same(tmp_path, monkeypatch):
-    (tmp_path / "my_models.py").write_text(f"import torch\nimport relalign as ra\n{LSTM}")
+    (tmp_path / "my_models.py").write_text(MY_MODELS)
     monkeypatch.syspath_prepend(tmp_path)
     __import__("my_models")
     ra.train("lstm", "hopf(T=50)", beta=0.5, **SMALL).save(path := tmp_path / "run.safetensors")
@@ -85,7 +105,7 @@ def test_runs_of_format_1_keep_their_scores_and_name_what_they_lack():
         assert run.summary()["alignment_true"] == pytest.approx(table.alignment_true[name], abs=1e-6)
         assert run.history.alignment_true.notna().all()
         torch.testing.assert_close(run.model().encode(past).float(), run.latents, atol=1e-5, rtol=0)
-        with pytest.raises(InputError, match="format 1 has no scaling"):
+        with pytest.raises(InputError, match="saved without the scaling of its data"):
             run.forecast(past)
     assert runs["esn"].job.config.leak == 0.2
     with pytest.raises(InputError, match="kept no latents of epoch 1; choose from 0, 2"):

@@ -1,20 +1,24 @@
-"""The replayed step of `fast/step.py` against the textbook's, and against itself recorded afresh."""
+"""The CPU's fast steps against the training loop's own, and against themselves recorded afresh."""
 
 import functools
 from dataclasses import replace
 
 import pytest
 import torch
+from tiny_jobs import Small, assert_same, by_the_loop_alone, resumed_after_every_step, without_speed_ups
 from torch import nn
 
 import relalign as ra
 from relalign import training
-from relalign._runtime.fast import make_trainer
+from relalign._runtime.engine.active_run import ActiveRun
+from relalign._runtime.fast import guard
+from relalign._runtime.fast.adam import FusedAdam
+from relalign._runtime.fast.step import ReplayedStep
 from relalign.models import BUILT_IN, PAPER_MODELS, Config, Forecaster, compose, readout
 from relalign.models.mlp import MLPDecoder, MLPEncoder
 from relalign.models.propagators import Koopman
 from relalign.models.recurrent import GRUEncoder, LatentGRU
-from relalign.training import Job, Trainer, mse
+from relalign.training import Job, mse, step_seed
 
 SIZES = [  # the batch, and the config
     (19, dict(L=13, H=7, k=11, width=10, layers=2, dropout=0.2)),
@@ -24,44 +28,104 @@ lorenz = functools.cache(lambda: ra.load_system("lorenz", n=3, T=60))
 
 
 def job(model="mlp", B=19, sizes=SIZES[0][1], **options):
-    return Job(lorenz(), model, Config(d=3, **sizes), batch=B, steps_per_epoch=4, max_epochs=1, windows=4, **options)
+    options = {"steps_per_epoch": 4, "max_epochs": 1, "windows": 4} | options
+    return Job(lorenz(), model, Config(d=3, **sizes), batch=B, **options)
 
 
-def finish(trainer):
-    while not trainer.done:
-        trainer.advance()
-    return trainer.state()
+def has_fast_parts(run):
+    attributes = [value for module in run.state.model.modules() for value in vars(module).values()]
+    return any(isinstance(value, guard.StandIn) for value in attributes)
 
 
 @pytest.mark.parametrize(("B", "sizes"), SIZES)
 @pytest.mark.parametrize("name", BUILT_IN[:-1])
 def test_a_replay_has_the_textbooks_loss_and_gradients(name, B, sizes):
     """Each step on new weights, windows and dropout masks; so a value that the recording froze would show."""
-    trainer, textbook = make_trainer(own := job(name, B, sizes), sealed=True), own.untrained_model()
-    trainer.advance()
-    for _ in range(3):
-        textbook.load_state_dict(trainer.model.state_dict())
+    run = ActiveRun(job(name, B, sizes))
+    state, loop, textbook = run.state, run.loop(), run.job.untrained_model()
+    next(loop)
+    for step in range(3):
+        textbook.load_state_dict(state.model.state_dict())
         textbook.zero_grad()
-        before, seed = trainer.loss_sum.item(), trainer.noise_seed
-        trainer.advance()
-        torch.manual_seed(seed)
-        x = trainer.rows[trainer.batch[:, None] + trainer.offsets]
-        (loss := mse(textbook, x[:, : sizes["L"]], x[:, sizes["L"] :])).backward()
-        assert trainer.calls and trainer.loss_sum.item() - before == pytest.approx(loss.item(), rel=1e-5)
-        floor = 1e-7 * max(p.grad.norm() for p in textbook.parameters())
-        for found, wanted in zip(trainer.weights, textbook.parameters(), strict=True):
-            assert (found.grad - wanted.grad).norm() <= 1e-4 * wanted.grad.norm() + floor
+        earlier_losses = state.loss_sum.item()
+        next(loop)
+
+        torch.manual_seed(step_seed(run.job, step))
+        windows = state.rows[state.batch[:, None] + state.offsets]
+        loss = mse(textbook, windows[:, : sizes["L"]], windows[:, sizes["L"] :])
+        loss.backward()
+        assert run.fast_step.calls
+        assert state.loss_sum.item() - earlier_losses == pytest.approx(loss.item(), rel=1e-5)
+        floor = 1e-7 * max(weight.grad.norm() for weight in textbook.parameters())
+        for fast, exact in zip(state.weights, textbook.parameters(), strict=True):
+            assert (fast.grad - exact.grad).norm() <= 1e-4 * exact.grad.norm() + floor
 
 
+@pytest.mark.parametrize("loss", [mse, lambda *batch: mse(*batch)], ids=["replayed", "autograd"])
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_replaying_is_recording_again_at_every_step_bit_for_bit(name):
-    trainer = make_trainer(job(name), sealed=True)
-    while not trainer.done:
-        state, trainer = trainer.state(), make_trainer(job(name), sealed=True)
-        trainer.restore(state)
-        trainer.advance()
-    replayed = finish(make_trainer(job(name), sealed=True))
-    torch.testing.assert_close(replayed, trainer.state(), rtol=0, atol=0, equal_nan=True)
+def test_a_fast_step_follows_the_loops_own_and_resumes_exactly_after_every_step(name, loss):
+    mine = job(name, loss=loss)
+    run = ActiveRun(mine)
+    assert has_fast_parts(run) or name == "mlp"
+    assert run.fast_step is not None or name == "esn"
+
+    result, textbook = run.finish(), by_the_loop_alone(mine)
+    assert_same(result, resumed_after_every_step(mine))
+    assert result.keys() == textbook.keys()
+    for part in ("history", "latents"):
+        assert_same(result[part], textbook[part], 1e-4)
+
+
+def test_fast_false_takes_no_speed_up():
+    run = ActiveRun(without_speed_ups(job("gru")))
+    assert run.fast_step is None and not has_fast_parts(run)
+
+
+class Patchy(Small):
+    """Has a weight that is never used, and one that has a gradient at some steps only."""
+
+    def __init__(self, c, dtype):
+        super().__init__(c)
+        self.unused = nn.Parameter(torch.ones(2))
+        self.seldom = nn.Parameter(torch.ones(3, 2, dtype=dtype))
+
+    def forward(self, past):
+        forecast = super().forward(past)
+        return forecast * self.seldom.prod(1).float() if past[0, 0, 0] > 0 else forecast
+
+
+def checkpoint_after(steps, run):
+    for _ in run.loop():
+        if run.state.step == steps:
+            return run.checkpoint()
+
+
+@pytest.mark.parametrize("scale", [1e-2, 1e2])  # of the loss: without clipping, and with
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_adam_is_torchs_also_for_weights_without_a_gradient(dtype, scale):
+    mine = job(builder=functools.partial(Patchy, dtype=dtype), loss=lambda *a: scale * mse(*a), steps_per_epoch=20)
+    run = ActiveRun(mine)
+    state = checkpoint_after(11, run)
+    assert_same(state, checkpoint_after(11, ActiveRun(without_speed_ups(mine))), 1e-4)
+    assert "optimizer.0.step" not in state
+    assert 0 < state["optimizer.1.step"] < state["optimizer.2.step"] == 11
+    assert isinstance(run.state.optimizer, FusedAdam) == (dtype is torch.float32)
+
+
+@pytest.mark.parametrize("name", ["training_loop", "batch_loss", "torch_optimizer", "evaluate_epoch"])
+def test_a_patched_loop_runs_as_written(monkeypatch, capsys, name):
+    original = getattr(training, name)
+    calls = []
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return original(*arguments)
+
+    monkeypatch.setattr(training, name, counted)
+    run = ActiveRun(job())
+    run.finish()
+    assert calls and run.fast_step is None
+    assert "the training step runs as plain PyTorch" in capsys.readouterr().err
 
 
 def changed(change):
@@ -99,9 +163,9 @@ class Halved(Forecaster):
     ],
 )
 def test_a_users_model_is_replayed_only_if_all_of_it_is_known(options, replays):
-    trainer, textbook = make_trainer(job(**options), sealed=True), Trainer(job(**options))
-    torch.testing.assert_close(finish(trainer), finish(textbook), rtol=1e-4, atol=1e-4, equal_nan=True)
-    assert bool(trainer.calls) == replays
+    run = ActiveRun(job(**options))
+    assert_same(run.finish(), by_the_loop_alone(job(**options)), 1e-4)
+    assert isinstance(run.fast_step, ReplayedStep) == replays
 
 
 @pytest.mark.parametrize(
@@ -114,11 +178,10 @@ def test_a_users_model_is_replayed_only_if_all_of_it_is_known(options, replays):
 )
 def test_edited_code_is_not_replayed(monkeypatch, owner, name, value):
     monkeypatch.setattr(owner, name, value)
-    found, wanted = finish(make_trainer(job(), sealed=True)), finish(Trainer(job()))
-    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4, equal_nan=True)
+    assert_same(ActiveRun(job()).finish(), by_the_loop_alone(job()), 1e-4)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", ["mlp", "node_transformer"])
 def test_a_replayed_run_diverges_without_warnings(name):
-    assert not finish(make_trainer(replace(job(name), lr=1e30), sealed=True))["history"][-1, 1].isfinite()
+    assert not ActiveRun(replace(job(name), lr=1e30)).finish()["history"][-1, 1].isfinite()

@@ -13,10 +13,10 @@ import pytest
 import torch
 from numba import config, njit
 from test_fast import ALL_PARTS, PATHS, noise, small, speed_up
-from test_repeatable import Small
-from test_training import assert_same, job, lorenz
+from tiny_jobs import Small, assert_same, job, lorenz
 from torch import nn
 
+from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.engine.keys import job_keys
 from relalign._runtime.fast.cache import keep_on_disk
 from relalign._runtime.notebooks import PACKAGE
@@ -24,7 +24,7 @@ from relalign.errors import InputError
 from relalign.grid import train
 from relalign.models import BUILT_IN, PAPER_MODELS
 from relalign.systems import sample_windows
-from relalign.training import Trainer, mse
+from relalign.training import mse
 
 
 def fast_and_textbook(mine):
@@ -57,7 +57,7 @@ def test_tied_weights_stay_tied_so_the_model_has_the_error_that_was_reported():
 
 def test_tied_weights_are_refused_on_a_device_that_would_untie_them():
     with pytest.raises(InputError, match="share their memory.*one parameter in both places"):
-        Trainer(replace(job(builder=tied), config=replace(job().config, H=8)), "meta")
+        ActiveRun(replace(job(builder=tied), config=replace(job().config, H=8)), "meta")
 
 
 @pytest.mark.parametrize("device", PATHS)
@@ -155,6 +155,7 @@ def test_sparse_gradients_are_refused_before_training():
         train([job(builder=builder, loss=loss)])
 
 
+@pytest.mark.slow
 def test_the_papers_models_take_every_fast_path_without_a_word(capsys):
     train([job(name) for name in BUILT_IN] + [job(name, loss=lambda *batch: mse(*batch)) for name in BUILT_IN])
     assert capsys.readouterr().err == ""
@@ -168,6 +169,7 @@ def test_the_papers_models_take_every_fast_path_without_a_word(capsys):
         (lambda m: setattr(m.encoder, "gru", nn.GRU(3, 8, 2, batch_first=True)), 1, "GRUEncoder runs .*other weights"),
     ],
 )
+@pytest.mark.slow
 def test_a_part_that_steps_aside_says_why_once(capsys, change, workers, line):
     builder = changed("gru", change)
     train([job("gru", builder=builder, loss=lambda *batch: mse(*batch), seed=seed) for seed in (0, 1)], workers=workers)
@@ -178,7 +180,8 @@ def test_a_part_that_steps_aside_says_why_once(capsys, change, workers, line):
 def in_another_process(lib, **environment):
     """Train a small GRU with the package in the folder `lib`. Gives its key and error, and what it printed."""
     script = (
-        "from test_training import job, train; [run] = train([job('gru')]); print(run.key, run.summary()['test_mse'])"
+        "from tiny_jobs import job; from relalign.grid import train;"
+        "[run] = train([job('gru')]); print(run.key, run.summary()['test_mse'])"
     )
     environment = os.environ | {"PYTHONPATH": str(lib)} | environment
     done = subprocess.run(
@@ -192,15 +195,16 @@ def in_another_process(lib, **environment):
 @pytest.mark.parametrize(
     ("old", "new", "is_an_edit"),
     [
-        (r"\bx\b(?=, L = self.rows|\[:, :L\], x\[|\[:, L:\])", "windows", False),
-        (r"        self.adam.step\(\)\n", "        self.adam.step()\n        pass\n", True),  # the same bytecode
+        (r"\bsteps_taken\b", "steps_done", False),
+        (r"        optimizer.step\(\)\n", "        optimizer.step()\n        pass\n", True),  # the same bytecode
     ],
 )
+@pytest.mark.slow
 def test_keys_and_fast_paths_agree_on_what_is_an_edit(tmp_path, old, new, is_an_edit):
     shutil.copytree(PACKAGE, tmp_path / "relalign")
-    trainer = tmp_path / "relalign" / "training.py"
-    source, edits = re.subn(old, new, trainer.read_text())
-    trainer.write_text(source)
+    loop_file = tmp_path / "relalign" / "training.py"
+    source, edits = re.subn(old, new, loop_file.read_text())
+    loop_file.write_text(source)
     assert edits
 
     [run] = train([job("gru")])
@@ -237,10 +241,11 @@ def test_a_damaged_cache_of_kernels_is_written_anew(tmp_path, monkeypatch, suffi
     assert compiled_anew().stats.cache_hits
 
 
+@pytest.mark.slow
 def test_training_needs_no_place_to_write(tmp_path):
     """Even the administrator cannot make a folder where a file is."""
     shutil.copytree(PACKAGE, tmp_path / "relalign", ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "relalign" / "fast" / "__pycache__").touch()
+    (tmp_path / "relalign" / "_runtime" / "fast" / "__pycache__").touch()
     (tmp_path / "home").touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
     _, error, said = in_another_process(tmp_path, **nowhere)

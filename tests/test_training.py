@@ -1,30 +1,20 @@
-import functools
+import math
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from tiny_jobs import assert_same, by_the_loop_alone, job, lorenz, without_speed_ups
+from torch.nn.functional import mse_loss
 
 import relalign as ra
-from relalign._runtime.engine.workers import train_slice
-from relalign.grid import train
-from relalign.models import BUILT_IN, Config
+from relalign._runtime.engine.slices import train_slice
+from relalign.grid import train, untrained_mse
+from relalign.models import BUILT_IN
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.systems import draw_anchors, make_dataset, sample_windows
-from relalign.training import Job, Trainer
-
-lorenz = functools.cache(lambda: ra.load_system("lorenz"))
-
-
-def job(model="mlp", dropout=0.1, **options):
-    config = Config(d=3, L=8, H=6, k=8, width=8, dropout=dropout)
-    sizes = {"batch": 8, "steps_per_epoch": 4, "max_epochs": 3, "windows": 60, "anchors": 10}
-    return Job(lorenz(), model, config, **sizes | options)
-
-
-def assert_same(a, b, tolerance=0.0):
-    torch.testing.assert_close(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
+from relalign.training import TrainingState, batches, learning_rate, training_loop
 
 
 def test_the_summary_describes_the_restored_weights():
@@ -38,13 +28,58 @@ def test_the_summary_describes_the_restored_weights():
         assert summary[column] == pytest.approx(score, abs=1e-6)
 
 
+def test_the_loop_is_adam_with_clipping_on_a_cosine_schedule():
+    mine = job(dropout=0, loss=lambda model, past, future: 100 * mse_loss(model(past), future))  # so it is clipped
+    model = mine.untrained_model()
+    adam = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98))
+    rows = lorenz().train.flatten(0, 1)
+    for step, starts in enumerate(torch.cat([batches(mine, epoch) for epoch in range(3)])):
+        windows = rows[starts[:, None] + torch.arange(8 + 6)]
+        adam.param_groups[0]["lr"] = 0.01 * (1 + math.cos(math.pi * step / 12)) / 2
+        adam.zero_grad()
+        mine.loss(model, windows[:, :8], windows[:, 8:]).backward()
+        assert torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0) > 1
+        adam.step()
+
+    state = TrainingState(mine, mine.untrained_model())
+    pauses = len(list(training_loop(mine, state)))
+    assert pauses == 12 + 3  # after each step, and after each epoch but the last
+    assert_same(state.model.state_dict(), model.state_dict(), tolerance=1e-6)
+
+
+def test_the_rate_rises_for_a_twentieth_of_the_steps():
+    rates = [learning_rate(job(steps_per_epoch=100, max_epochs=2), step) for step in range(200)]
+    assert np.argmax(rates) == 9 and rates[0] == pytest.approx(0.001)
+
+
+@pytest.mark.parametrize("model", ["ar_gru", "esn"])
+def test_without_speed_ups_a_run_is_the_loop_alone(model):
+    [run] = train([without_speed_ups(job(model))])
+    assert_same(run.state, by_the_loop_alone(job(model)))
+
+
 def test_early_stopping_waits_for_its_patience_and_keeps_the_best_weights():
-    trainer, errors = Trainer(job(max_epochs=100)), iter([9.0, 5, 6, 4, *[4.5] * 50])
-    while not trainer.done:
-        trainer.model.decoder.net[0].bias.data.fill_(len(trainer.history))
-        trainer.log(torch.tensor([0, next(errors), -len(trainer.history), 0]), torch.zeros(60, 8))
-    assert len(trainer.history) - 1 == 3 + 20
-    assert trainer.state()["best.decoder.net.0.bias"][0] == 3
+    mine = job(max_epochs=100)
+    state = TrainingState(mine, mine.untrained_model())
+    val_errors = iter([9.0, 5, 6, 4, *[4.5] * 50])
+
+    def scripted_evaluation():
+        epoch = len(state.history)
+        state.model.decoder.net[0].bias.data.fill_(epoch)
+        return torch.tensor([0, next(val_errors), -epoch, 0]), torch.zeros(60, 8)
+
+    for _ in training_loop(mine, state, lambda step, evaluate: (step, scripted_evaluation)):
+        pass
+    assert len(state.history) - 1 == 3 + 20
+    assert state.best_weights["decoder.net.0.bias"][0] == 3
+
+
+def test_the_errors_by_window_and_before_training_are_those_of_the_history():
+    [run] = train([job("gru")])
+    test = sample_windows(lorenz().test, 8, 6, 60)
+    by_window = (run.model()(test.past) - test.future).square().mean((1, 2)).detach()
+    np.testing.assert_allclose(run.window_errors(), by_window, rtol=1e-4)
+    assert untrained_mse(run.job) == pytest.approx(run.history.test_mse[0], rel=1e-5)
 
 
 @pytest.mark.parametrize("model", ["gru", "esn"])
@@ -67,7 +102,7 @@ def test_stopping_after_every_step_changes_nothing(model):
     state, slices = None, 0
     while state is None or not state["done"]:
         state, slices = train_slice({"run": (job(model), state)}, "cpu", seconds=0)["run"], slices + 1
-    assert slices == (3 if model == "esn" else 16)
+    assert slices == (2 if model == "esn" else 16)
     assert_same(state, train([job(model)])[0].state)
 
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from relalign._runtime.engine.run import load, pretrained
+    from relalign.grid import load, pretrained
     from relalign.models import add_model, make_model
     from relalign.relative import add_method, alignment_score, relative_embedding, score
     from relalign.systems.registry import add_flow, add_map, load_system
@@ -19,7 +19,7 @@ __all__ = [
     "load_system", "make_model", "pretrained", "read", "relative_embedding", "score", "train",
 ]  # fmt: skip
 _HOMES = {
-    "_runtime.engine.run": ("load", "pretrained"),
+    "grid": ("load", "pretrained"),
     "models": ("add_model", "make_model"),
     "relative": ("add_method", "alignment_score", "relative_embedding", "score"),
     "systems.registry": ("add_flow", "add_map", "load_system"),

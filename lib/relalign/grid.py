@@ -1,28 +1,36 @@
-"""Training a list of jobs: reuse what is stored, run the rest, and save progress as it comes."""
+"""Many jobs at once: `train` turns a list of jobs into a list of finished runs, and a `Run` says what came of one.
 
+Shapes: N evaluation windows or B of the user's, L past and H future steps, d channels, k latent features.
+"""
+
+import math
 import os
-import sys
-import time
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 from torch.nn.functional import mse_loss
-from tqdm import tqdm
 
-from relalign._runtime.engine import store
+from relalign._runtime.engine import checkpoints, run_files, units
 from relalign._runtime.engine.checks import check_jobs
 from relalign._runtime.engine.device_checks import check_jobs_on
-from relalign._runtime.engine.devices import count_devices
-from relalign._runtime.engine.keys import job_keys, job_settings
-from relalign._runtime.engine.run import Run
-from relalign._runtime.engine.workers import CannotTravel, connect, one_thread, train_all
-from relalign._runtime.fast import make_trainer
-from relalign.errors import InputError, Interrupted, TimeLimit, enough_memory
-from relalign.relative import METHODS, Method
-from relalign.systems import in_batches, sample_windows
-from relalign.training import Job, State
-
-BAR = "{desc}: {n}/{total} runs |{bar:25}| {elapsed} spent, {remaining} left"
+from relalign._runtime.engine.job_queue import JobQueue
+from relalign._runtime.engine.progress import progress_bar
+from relalign._runtime.engine.workers import one_thread
+from relalign._runtime.fast import fast_model
+from relalign._runtime.fingerprint import fingerprint
+from relalign._runtime.tensors import Tensors
+from relalign.errors import InputError, check_count, stoppable
+from relalign.relative import METHODS, Method, Scorer
+from relalign.systems import Dataset, Windows, in_batches, sample_windows
+from relalign.training import HISTORY, Job, Model, best_epoch
 
 
 def train(
@@ -35,68 +43,323 @@ def train(
     checkpoint_seconds: float = 15,
     label: str = "training",
     method: Method | None = None,
-) -> list[Run]:
-    """One run per job, in order. Runs are kept in `folder`, if given. `workers=0` uses every core or GPU."""
-    check_jobs(jobs)
-    check_jobs_on(device, jobs)
-    keys, scoring = job_keys(jobs, device), method or METHODS["default"]
-    for job in {(job.data, job.config.L, job.config.H): job for job in jobs}.values():
-        Run(job, {}, scoring).scorer  # noqa: B018 - refuses a method that cannot score these windows
-    by_key = dict(zip(keys, jobs, strict=True))
-    states = {key: store.load(Path(folder), key) if folder else None for key in by_key}
-    available = count_devices(device)
-    workers = min(workers or available, available) if device == "cuda" else workers or available
-    deadline = float(os.environ.get("RELALIGN_DEADLINE", "inf"))  # set by --time-limit
+) -> list["Run"]:
+    """Train each job by `training_loop`. A job's result depends neither on the others nor on the number of workers.
 
-    def slice_length() -> float:
-        return max(0, min(checkpoint_seconds, deadline - time.time()))
+    Args:
+        jobs: what to train.
+        folder: where runs are stored. A run that is there is reused, and an unfinished one is resumed.
+        device: "cpu" or "cuda".
+        workers: how many cores or GPUs to use; 0 means all.
+        scheduler: the address of a Dask cluster, to train there instead.
+        checkpoint_seconds: how often progress is saved.
+        label: names the progress bar.
+        method: how the runs are scored. By default, the method that notebook 04 defines.
 
-    def left() -> dict[str, tuple[Job, State | None]]:
-        return {key: (by_key[key], state) for key, state in states.items() if state is None or not state["done"]}
+    Returns:
+        One run for each job, in the same order.
 
-    def work_through(workers: int) -> None:
-        count = {"total": len(by_key), "initial": len(by_key) - len(work := left())}
-        with (
-            connect(device, min(workers, len(work)), scheduler) as client,
-            tqdm(desc=label, bar_format=BAR, smoothing=0, mininterval=2, delay=3, **count) as bar,
-        ):
-            for key, state in train_all(work, client, device, slice_length):
-                states[key] = state
-                if folder:
-                    _save(Path(folder), Run(by_key[key], state, scoring, key))
-                if state["done"]:
-                    bar.update()
+    Example:
+        >>> import relalign as ra
+        >>> from relalign.models import Config
+        >>> data = ra.load_system("hopf")
+        >>> jobs = [Job(data, "mlp", Config(d=2, L=8, H=4), seed=seed, max_epochs=1) for seed in (0, 1)]
+        >>> [run.summary()["test_mse"] < 0.1 for run in train(jobs)]
+        [True, True]
+    """
+    method = method or METHODS["default"]
 
-    try:
-        with enough_memory("lower batch, L, width or workers"):
-            try:
-                if left() and slice_length():
-                    work_through(workers)
-            except CannotTravel as error:
-                if scheduler:
-                    raise InputError(f"{error}; give the workers this environment and its files") from None
-                print(f"{error}, so this process trains alone", file=sys.stderr)
-                work_through(1)
-    except KeyboardInterrupt:
-        kept = "progress is kept, and running the cell again resumes" if folder else "nothing is kept without a study"
-        raise Interrupted(f"{label} stopped with {len(left())} of {len(by_key)} runs to go; {kept}") from None
-    if left():
-        raise TimeLimit(f"{label}: {len(by_key) - len(left())} of {len(by_key)} runs are finished")
-    return [Run(job, states[key] or {}, scoring, key) for key, job in zip(keys, jobs, strict=True)]
+    def score(job: Job, state: Tensors) -> np.ndarray:
+        return Run(job, state, method).alignments
+
+    with stoppable(label), progress_bar(label, len(jobs)) as bar:
+        # Refuse a job that could not be trained or scored, before any other takes time.
+        check_jobs(jobs)
+        check_jobs_on(device, jobs)
+        _check_method(method, jobs)
+
+        # Look up what the folder holds already, and train the rest.
+        queue = JobQueue(jobs, folder, device, score)
+        queue.train(bar, workers, scheduler, checkpoint_seconds)
+
+    return [Run(job, queue.states[key], method, key) for job, key in zip(jobs, queue.keys, strict=True)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """A finished job. Its latents, errors and model are those of the epoch with the best validation error.
+
+    Args:
+        job: what was trained.
+        state: the history, the best weights and the kept latents, as tensors by name.
+        method: how the run is scored.
+        key: its name in a store.
+
+    Example:
+        >>> import relalign as ra
+        >>> run = ra.train("mlp", "hopf", L=8, H=4, k=5, max_epochs=1, windows=100)
+        >>> run.latents.shape
+        torch.Size([100, 5])
+        >>> run.forecast(np.ones((1, 8, 2)), steps=10).shape
+        (1, 10, 2)
+    """
+
+    job: Job
+    state: Tensors
+    method: Method = field(default_factory=lambda: METHODS["default"])
+    key: str = ""
+
+    def __repr__(self) -> str:
+        outcome = "test MSE {test_mse:.2g} at epoch {best_epoch} of {epochs}".format(**self.summary())
+        return f"<Run of {self.job.model} on {self.job.data.name}, seed {self.job.seed}: {outcome}>"
+
+    # What training found
+
+    def summary(self) -> dict[str, Any]:
+        """The run as one row of a table: its errors, and its alignment with the true system before and after."""
+        history = self.state["history"].tolist()
+        best = best_epoch(history)
+        errors = dict(zip(HISTORY, history[best], strict=True))
+        return {
+            "system": self.job.data.name,
+            "model": self.job.model,
+            "seed": self.job.seed,
+            "epochs": len(history) - 1,
+            "best_epoch": best,
+            "val_mse": errors["val_mse"],
+            "test_mse": errors["test_mse"],
+            "alignment_true": float(self.alignments[best]),
+            "alignment_untrained": float(self.alignments[0]),
+            "diverged": self.diverged,
+        }
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row per epoch, from the untrained epoch 0 on. `alignment_true` is NaN where no latents were kept."""
+        table = pd.DataFrame(self.state["history"].numpy(), columns=HISTORY, copy=True)
+        table = table.reset_index(names="epoch")
+        table.insert(4, "alignment_true", self.alignments)
+        return table
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the validation error became NaN or infinite, or never fell below the untrained one."""
+        history = self.state["history"].tolist()
+        last_error = history[-1][HISTORY.index("val_mse")]
+        return best_epoch(history) == 0 or not math.isfinite(last_error)
+
+    @torch.no_grad()
+    def window_errors(self) -> np.ndarray:
+        """(N,): the MSE of the forecast from each evaluation window.
+
+        A job's own `error` gives one number for a batch, so there the windows of a trajectory share theirs.
+        """
+        with stoppable("forecasting"):
+            windows = _evaluation_windows(self.job)
+            model = fast_model(self.job).eval()
+            model.load_state_dict(checkpoints.best_weights(self.state))
+            if self.job.error is None:
+                squared_errors = (in_batches(model, windows.past) - windows.future).square()
+                return squared_errors.mean((1, 2)).float().numpy()
+
+            errors = []
+            for trial in windows.trial.unique():
+                past = windows.past[windows.trial == trial]
+                future = windows.future[windows.trial == trial]
+                errors.append(self.job.error(model, past, future).expand(len(past)))
+            return torch.cat(errors).numpy()
+
+    # Its latents, and their scores
+
+    @property
+    def latents(self) -> Tensor:
+        """(N, k): the latents of the evaluation windows."""
+        return self.state["latents"]
+
+    @property
+    def untrained(self) -> Tensor:
+        """(N, k): the latents of the evaluation windows before training."""
+        return self.state["untrained"]
+
+    def latents_at(self, epoch: int) -> Tensor:
+        """(N, k): the latents after an epoch. A run keeps about a dozen epochs, with its first, best and last."""
+        by_epoch = checkpoints.kept_latents(self.state)
+        if epoch not in by_epoch:
+            choices = ", ".join(map(str, by_epoch))
+            raise InputError(f"this run kept no latents of epoch {epoch}; choose from {choices}")
+        return by_epoch[epoch]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """The run's method on its evaluation windows: `scorer(z)` is the alignment of z with the true system."""
+        with stoppable("scoring"):
+            return _scorer_for(self.job, self.method)
+
+    @cached_property
+    def alignments(self) -> np.ndarray:
+        """The alignment with the true system at each epoch. A loaded run has the scores that it was saved with."""
+        if "alignment" in self.state:
+            return self.state["alignment"].numpy()
+        with one_thread():
+            return score_epochs(self.state, self.scorer)
+
+    # Using its model
+
+    def model(self) -> Model:
+        """A new torch module with the best weights. It works in z-scored units."""
+        return checkpoints.best_model(self.job, self.state)
+
+    def encode(self, past: ArrayLike | Tensor) -> Any:
+        """(B, L, d) in the data's own units -> (B, k): a tensor for a tensor, otherwise a NumPy array.
+
+        A run that was trained on differences takes L + 1 rows of the recording as it was, and differences them.
+        """
+        observed = units.checked_windows(self.job, past)
+        window = units.to_model_units(self.job.data, observed)
+        latents = _apply(self.model().encode, window)
+        return units.same_kind_as(past, latents)
+
+    def forecast(self, past: ArrayLike | Tensor, steps: int | None = None) -> Any:
+        """(B, L, d) -> (B, steps, d), both in the data's own units. Beyond H steps the model is fed its forecasts.
+
+        A run that was trained on differences takes L + 1 rows of the recording as it was, and continues those.
+        """
+        L, H = self.job.config.L, self.job.config.H
+        observed = units.checked_windows(self.job, past)
+        steps = H if steps is None else steps
+        check_count("steps", steps)
+
+        model = self.model()
+        window = units.to_model_units(self.job.data, observed)
+        stretches = []
+        for _ in range(math.ceil(steps / H)):
+            stretch = _apply(model, window)  # (B, H, d)
+            stretches.append(stretch)
+            window = torch.cat([window, stretch], 1)[:, -L:]
+
+        future = units.to_data_units(self.job.data, torch.cat(stretches, 1)[:, :steps], observed)
+        return units.same_kind_as(past, future.to(units.precision_of(past)))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one safetensors file, with the run's sizes and scaling, for `load`. It holds none of the data."""
+        run_files.save_run(Path(path).expanduser(), self.job, self.state, self.alignments, self.key)
+
+
+def load(path: str | os.PathLike) -> Run:
+    """Open a saved run. An added model must be registered first.
+
+    Args:
+        path: a file written by `Run.save`, or one in a study's store.
+
+    Returns:
+        The run, with its weights and its scores but without its data.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     pretrained("lorenz", "gru").save(f"{folder}/gru.safetensors")
+        ...     load(f"{folder}/gru.safetensors").job.model
+        'gru'
+    """
+    job, state, key = run_files.read_run(path)
+    return Run(job, state, key=key)
+
+
+def pretrained(system: str, model: str) -> Run:
+    """Open a run of the published study. It has the paper's model, whatever has been edited since.
+
+    Args:
+        system: a system with published weights.
+        model: one of the eleven models.
+
+    Returns:
+        The run of the first seed.
+
+    Example:
+        >>> pretrained("lorenz", "gru").job.config.L
+        144
+    """
+    job, state, key = run_files.read_run(run_files.published_path(system, model), unedited=True)
+    return Run(job, state, key=key)
+
+
+def score_epochs(state: Tensors, scorer: Scorer) -> np.ndarray:
+    """Score the latents that a run has kept.
+
+    Args:
+        state: a run's `state`.
+        scorer: a method on that run's evaluation windows.
+
+    Returns:
+        The alignment with the true system at each epoch, or NaN where no latents were kept.
+
+    Example:
+        >>> import relalign as ra
+        >>> run = ra.train("mlp", "hopf", L=8, H=4, max_epochs=1, windows=100)
+        >>> score_epochs(run.state, run.scorer).shape
+        (2,)
+    """
+    scores = np.full(len(state["history"]), np.nan)
+    with stoppable("scoring"):
+        for epoch, latents in checkpoints.kept_latents(state).items():
+            scores[epoch] = scorer(latents)
+    return scores
 
 
 def untrained_mse(job: Job) -> float:
-    """The test MSE of a job's model before any training, on the job's evaluation windows."""
-    windows = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
-    model = make_trainer(replace(job, windows=2)).model.eval()
-    with one_thread():
-        return mse_loss(in_batches(model, windows.past), windows.future).item()
+    """Measure a job's model before any training.
+
+    Args:
+        job: its seed sets the weights.
+
+    Returns:
+        The MSE of the forecasts from the job's evaluation windows.
+
+    Example:
+        >>> import relalign as ra
+        >>> from relalign.models import Config
+        >>> untrained_mse(Job(ra.load_system("hopf"), "mlp", Config(d=2, L=8, H=4))) > 0.1
+        True
+    """
+    with stoppable("forecasting"), one_thread():
+        windows = _evaluation_windows(job)
+        forecasts = in_batches(fast_model(job).eval(), windows.past)
+        return mse_loss(forecasts, windows.future).item()
 
 
-def _save(folder: Path, run: Run) -> None:
-    result, checkpoint = store.paths(folder, run.key)
-    if run.state["done"]:
-        run.save(result)
-        checkpoint.unlink(missing_ok=True)
-    else:
-        store.write(checkpoint, run.state, job_settings(run.job), run.key)
+def _evaluation_windows(job: Job) -> Windows:
+    """The test windows on which a job is measured. Jobs with the same data and sizes share them."""
+    _check_has_data(job)
+    return sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
+
+
+def _check_has_data(job: Job) -> None:
+    """A saved run holds none of its data, so nothing new can be measured on its test windows."""
+    if len(job.data.test) == 0:
+        raise InputError("a loaded run has its scores but not its test windows; encode your own with run.encode")
+
+
+def _check_method(method: Method, jobs: list[Job]) -> None:
+    """Making a scorer refuses a method that cannot score a job's windows, such as a delay longer than L."""
+    one_job_per_shape = {(job.data, job.config.L, job.config.H): job for job in jobs}
+    for job in one_job_per_shape.values():
+        _scorer_for(job, method)
+
+
+def _scorer_for(job: Job, method: Method) -> Scorer:
+    """The method on the job's evaluation windows."""
+    _check_has_data(job)
+    return _cached_scorer(job.data, job.config.L, job.config.H, job.windows, job.anchors, method, fingerprint(method))
+
+
+@lru_cache(16)
+def _cached_scorer(data: Dataset, L: int, H: int, N: int, m: int, method: Method, method_hash: str) -> Scorer:
+    """Many runs share one scorer. The hash is an argument so that an edited method gets a new one."""
+    windows = sample_windows(data.test, L, H, N)
+    return Scorer(method.delayed(min(data.delays, L)), windows.past, windows.future, m)
+
+
+@torch.no_grad()
+def _apply(function: Callable[[Tensor], Tensor], windows: Tensor) -> Tensor:
+    """Unlike `in_batches`, this leaves the seed to the user, who may want many samples from a stochastic model."""
+    return torch.cat([function(batch) for batch in windows.split(128)])

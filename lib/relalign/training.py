@@ -1,34 +1,54 @@
-"""Training one model: Adam on windows, early stopping on validation, and a log of every epoch.
+"""Training one model: the `Job` that describes a run, and the one loop that trains it.
 
-Nothing here scores alignment: a run keeps its latents at a dozen epochs, to be scored afterwards by any method.
-A `Trainer` without `unsaved_changes()` can be stopped after any step and rebuilt from its `state()`. Batches and
-random draws are functions of the seed and the step, so a resumed run continues exactly as if it had never stopped.
+Start with `training_loop`. Nothing here scores alignment: a run keeps its latents at a dozen epochs, so that any
+method can score them afterwards.
+
+Shapes: B windows in a batch, L past and H future steps, d channels, k latent features.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import mse_loss
+from torch.nn.utils import clip_grad_norm_
+from torch.optim import Optimizer
 
 from relalign._runtime.limits import check_size
-from relalign._runtime.model_state import share_memory, unsaved_state
 from relalign._runtime.seeds import seed_all
-from relalign.errors import InputError, blame, check_choice, check_new_name
+from relalign._runtime.tensors import Tensors, copies_on_cpu, copy_on_cpu
+from relalign.errors import InputError, check_choice, check_new_name
 from relalign.models import MODELS, Builder, Config, Forecaster, build, own_defaults
 from relalign.systems import Dataset, sample_windows, window_starts
 
-State = dict[str, Tensor]
-Loss = Callable[[Any, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B, H, d) -> one number
-HISTORY = ("train_mse", "val_mse", "test_mse", "train_loss")
-KEEP_IN_BUFFERS = "keep all that it draws, fits or counts in parameters, or in tensors given to register_buffer"
+Model = Any  # a torch module with `encode` and `forward`; users' models share no base class that says so
+Loss = Callable[[Model, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B, H, d) -> one number
+Step = Callable[[], None]
+Evaluation = Callable[[], tuple[Tensor, Tensor]]
+Accelerator = Callable[[Step, Evaluation], tuple[Step, Evaluation]]  # gives faster functions with the same effect
+HISTORY = ("train_mse", "val_mse", "test_mse", "train_loss")  # what is logged after each epoch
 
 
 def mse(model: Any, past: Tensor, future: Tensor) -> Tensor:
+    """The paper's loss: the mean squared error of the forecast.
+
+    Args:
+        model: maps (B, L, d) to (B, H, d).
+        past: (B, L, d) observed states.
+        future: (B, H, d) the states that follow.
+
+    Returns:
+        One number, as a tensor.
+
+    Example:
+        >>> mse(nn.Identity(), torch.zeros(1, 4, 3), torch.full((1, 4, 3), 2.0))
+        tensor(4.)
+    """
     return mse_loss(model(past), future)
 
 
@@ -36,7 +56,17 @@ LOSSES: dict[str, Loss] = {"default": mse, "mse": mse}  # notebook 03 sets the d
 
 
 def add_loss(name: str, loss: Loss) -> None:
-    """Add a loss, for `-p loss NAME`: loss(model, past, future) returns one number, as a tensor."""
+    """Register a loss, so that `loss=NAME` and `-p loss NAME` can choose it.
+
+    Args:
+        name: letters, digits and underscores.
+        loss: a function of (model, past, future) that returns one number, as a tensor.
+
+    Example:
+        >>> add_loss("l1", lambda model, past, future: (model(past) - future).abs().mean())
+        >>> "l1" in LOSSES
+        True
+    """
     check_new_name("loss", name, ("default", "mse", "own"))
     if not callable(loss):
         raise InputError(f"the loss {name} is a {type(loss).__name__}; give a function of (model, past, future)")
@@ -45,7 +75,30 @@ def add_loss(name: str, loss: Loss) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Everything that determines one training run. It carries its definitions, so workers need no registry."""
+    """Everything that determines one training run. It carries its definitions, so workers need no registry.
+
+    Args:
+        data: the trajectories to learn from.
+        model: the model's name.
+        config: the model's sizes and options.
+        seed: sets the initial weights, the order of the batches, and every random draw in training.
+        lr: the highest learning rate.
+        batch: the number of windows in a step.
+        steps_per_epoch: the number of steps between two evaluations.
+        max_epochs: training stops after this many epochs at the latest.
+        patience: training stops after this many epochs without a better validation error.
+        windows: how many test windows are evaluated. Half as many are taken from the validation split.
+        anchors: how many anchors score the finished run. Training does not read it.
+        builder: makes the model from the config. By default, the one registered under the model's name.
+        loss: a name, or a function like `mse`. A model's own method `loss` takes precedence.
+        error: a function like `mse`, which is logged and validated in place of the forecast's MSE.
+
+    Example:
+        >>> import relalign as ra
+        >>> job = Job(ra.load_system("hopf"), "gru", Config(d=2, L=8, H=4, k=5), lr=3e-3)
+        >>> job.untrained_model().encode(torch.zeros(1, 8, 2)).shape
+        torch.Size([1, 5])
+    """
 
     data: Dataset
     model: str
@@ -56,266 +109,361 @@ class Job:
     steps_per_epoch: int = 50
     max_epochs: int = 10
     patience: int = 20
-    windows: int = 1000  # of the test split; half as many of the validation split
-    anchors: int = 80  # for scoring the finished run; training does not read it
+    windows: int = 1000
+    anchors: int = 80
     builder: Builder = field(default=None, repr=False)  # type: ignore[assignment]
-    loss: Any = field(default="default", repr=False)  # a name or a function; a model's own `loss` comes first
-    error: Loss | None = field(default=None, repr=False)  # logged and validated in place of the forecast's MSE
+    loss: Any = field(default="default", repr=False)  # a name is replaced by its function
+    error: Loss | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        set_field = partial(object.__setattr__, self)  # a frozen dataclass refuses `self.name = value`
         check_size("seed", self.seed, least=0)
-        object.__setattr__(self, "seed", int(self.seed))  # torch refuses NumPy's integers as seeds
+        set_field("seed", int(self.seed))  # torch refuses NumPy's integers as seeds
         if self.builder is None:
             check_choice("model", self.model, MODELS)
-            object.__setattr__(self, "builder", MODELS[self.model])
-            object.__setattr__(self, "config", replace(self.config, own=own_defaults(self.model) | self.config.own))
+            set_field("builder", MODELS[self.model])
+            set_field("config", replace(self.config, own=own_defaults(self.model) | self.config.own))
         if not callable(self.loss):
             check_choice("loss", self.loss, LOSSES)
-            object.__setattr__(self, "loss", LOSSES[self.loss])
+            set_field("loss", LOSSES[self.loss])
 
-    def untrained_model(self) -> Any:
+    def untrained_model(self) -> Model:
+        """Build the model. Every call gives a new one, with the same initial weights."""
         return build(self.model, self.builder, self.config, self.seed)
 
 
-def learning_rate(job: Job, step: int) -> float:
-    """A linear warm-up over 5% of the steps, times a cosine decay to 0."""
-    total = job.max_epochs * job.steps_per_epoch
-    return job.lr * min(1, (step + 1) / (0.05 * total)) * (1 + math.cos(math.pi * step / total)) / 2
+def torch_optimizer(job: Job, weights: list[nn.Parameter], lr: Tensor, **device_options: bool) -> Optimizer:
+    """Make a job's optimiser.
+
+    Args:
+        job: what to train.
+        weights: the model's parameters.
+        lr: a tensor without axes. The optimiser holds this very tensor, so that filling it sets the rate.
+        device_options: further arguments for torch, such as `fused=True`.
+
+    Returns:
+        torch's Adam, with betas of 0.9 and 0.98.
+
+    Example:
+        >>> import relalign as ra
+        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2))
+        >>> torch_optimizer(job, [nn.Parameter(torch.ones(2))], torch.tensor(0.1)).defaults["betas"]
+        (0.9, 0.98)
+    """
+    return torch.optim.Adam(weights, lr, betas=(0.9, 0.98), **device_options)
 
 
-def batches(job: Job, epoch: int) -> Tensor:
-    """(steps, B): where each window of an epoch starts in the flattened training split, without replacement."""
+class TrainingState:
+    """All that `training_loop` works on: the model, its optimiser, the data, and the record so far.
+
+    The tensors keep their places in memory and are overwritten, so that a step can be recorded once and replayed.
+
+    Args:
+        job: what to train.
+        model: the job's untrained model, already on the device.
+        device: where the data go.
+        make_optimizer: a function of (job, weights, lr), for an optimiser that suits the device.
+
+    Example:
+        >>> import relalign as ra
+        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2, L=8, H=4))
+        >>> state = TrainingState(job, job.untrained_model())
+        >>> state.step, state.history, state.done
+        (0, [], False)
+    """
+
+    def __init__(
+        self, job: Job, model: Model, device: str = "cpu", make_optimizer: Callable[..., Any] | None = None
+    ) -> None:
+        L, H = job.config.L, job.config.H
+        self.device = torch.device(device)
+        self.model = model.train()
+        self.closed_form = hasattr(model, "fit")  # fitted by one call, like the ESN, and not by gradients
+
+        # The data. A batch holds the row at which each of its windows starts.
+        self.rows = job.data.train.flatten(0, 1).to(device)  # (n T, d)
+        self.offsets = torch.arange(L + H, device=device)
+        self.batch = torch.zeros(job.batch, dtype=torch.long, device=device)
+
+        def fixed_windows(split: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            windows = sample_windows(split, L, H, count)
+            return windows.past.to(device), windows.future.to(device)
+
+        # The windows on which each epoch is evaluated. If the loss is the MSE, it is the training error already.
+        half = max(1, job.windows // 2)
+        self.val_windows = fixed_windows(job.data.val, half)
+        self.test_windows = fixed_windows(job.data.test, job.windows)
+        self.train_windows = None
+        if not self.closed_form and (job.loss is not mse or hasattr(model, "loss")):
+            self.train_windows = fixed_windows(job.data.train, half)
+
+        # The optimiser. Frozen weights are listed too: it leaves them alone until they have a gradient.
+        self.lr = torch.zeros((), device=device)
+        self.weights = [] if self.closed_form else list(model.parameters())
+        self.optimizer: Any = None
+        if self.weights:
+            self.optimizer = (make_optimizer or torch_optimizer)(job, self.weights, self.lr)
+
+        # The record.
+        self.step = 0  # the number of steps taken
+        self.loss_sum = torch.zeros((), device=device)  # over the steps of this epoch
+        self.history: list[list[float]] = []  # a row of HISTORY for each epoch
+        self.latents: dict[int, Tensor] = {}  # by epoch, on the test windows
+        self.best_weights: Tensors = {}
+        self.best_latents = torch.empty(0)
+        self.done = False
+
+
+def training_loop(job: Job, state: TrainingState, accelerate: Accelerator | None = None) -> Iterator[None]:
+    """Train a model. This generator pauses after each step and each epoch, so that its caller can save a checkpoint.
+
+    Args:
+        job: what to train.
+        state: is updated in place. The loop goes on from wherever it stands.
+        accelerate: like `torch.compile`, exchanges the step and the evaluation for faster equivalents.
+
+    Example:
+        >>> import relalign as ra
+        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2, L=8, H=4), steps_per_epoch=5, max_epochs=2)
+        >>> state = TrainingState(job, job.untrained_model())
+        >>> for _ in training_loop(job, state):
+        ...     pass
+        >>> state.step, len(state.history)
+        (10, 3)
+    """
+    model = state.model
+    optimizer = state.optimizer
+    L = job.config.L
+
+    def gradient_step() -> None:
+        windows = state.rows[state.batch[:, None] + state.offsets]  # (B, L + H, d)
+        past, future = windows[:, :L], windows[:, L:]
+        optimizer.zero_grad()
+        loss = batch_loss(job, model, past, future)  # the forward pass
+        loss.backward()
+        clip_grad_norm_(state.weights, max_norm=1.0, foreach=True)
+        optimizer.step()
+        state.loss_sum += loss.detach()
+
+    take_step: Step = gradient_step
+    evaluate: Evaluation = partial(evaluate_epoch, job, state)
+    if accelerate is not None:
+        take_step, evaluate = accelerate(take_step, evaluate)
+
+    last_epoch = 1 if state.closed_form else job.max_epochs
+    for epoch in range(len(state.history), last_epoch + 1):
+        # 1. Train. Epoch 0 skips this, and so measures the untrained model.
+        if epoch > 0 and state.closed_form:
+            _fit_in_closed_form(job, state)
+        elif epoch > 0:
+            steps_taken = state.step - (epoch - 1) * job.steps_per_epoch  # 0, unless the run was resumed
+            for batch in batches(job, epoch - 1)[steps_taken:].to(state.device):
+                seed_all(step_seed(job, state.step), state.device)
+                state.batch.copy_(batch)
+                state.lr.fill_(learning_rate(job, state.step))
+                take_step()
+                state.step += 1
+                yield
+
+        # 2. Validate. The test error is logged too, but decides nothing.
+        seed_all(step_seed(job, state.step), state.device)
+        errors, latents = evaluate()
+        train_mse, val_mse, test_mse, train_loss = errors.tolist()
+        if epoch == 0 or state.closed_form:  # there were no batches
+            train_mse = train_loss = math.nan
+        state.history.append([train_mse, val_mse, test_mse, train_loss])
+        state.loss_sum.zero_()
+
+        # 3. Keep the weights with the lowest validation error.
+        epochs_since_best = epoch - best_epoch(state.history)
+        if epochs_since_best == 0:
+            state.best_weights = copies_on_cpu(model.state_dict())
+            state.best_latents = copy_on_cpu(latents)
+
+        # 4. Stop early if the error no longer falls, or has blown up. Keep some epochs' latents, to score later.
+        state.done = epoch == last_epoch or epochs_since_best >= job.patience or not math.isfinite(val_mse)
+        if state.done or epoch in _kept_epochs(job.max_epochs):
+            state.latents[epoch] = copy_on_cpu(latents)
+        if state.done:
+            return
+        yield
+
+
+def batches(job: Job, earlier_epochs: int) -> Tensor:
+    """Draw the batches of one epoch. No window comes twice before all have come once.
+
+    Args:
+        job: its seed sets the order.
+        earlier_epochs: how many epochs of training came before this one.
+
+    Returns:
+        (steps_per_epoch, B): the row of the flattened training split at which each window starts.
+
+    Example:
+        >>> import relalign as ra
+        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2), batch=8, steps_per_epoch=5)
+        >>> batches(job, 0).shape, len(batches(job, 0).unique())
+        (torch.Size([5, 8]), 40)
+    """
     starts = window_starts(job.data.train, job.config.L + job.config.H).numpy()
-    shuffled = np.random.default_rng([job.seed, epoch]).permutation(starts)
+    shuffled = np.random.default_rng([job.seed, earlier_epochs]).permutation(starts)
     return torch.from_numpy(np.resize(shuffled, (job.steps_per_epoch, job.batch)))
 
 
-def kept_epochs(last: int) -> set[int]:
-    """The dozen epochs whose latents are kept, denser early on. The best and the final one are kept as well."""
-    return {max(i, round(last * (i / 11) ** 2)) for i in range(12)}
+def learning_rate(job: Job, step: int) -> float:
+    """The rate of one step: a linear warm-up over 5% of the steps, times a cosine decay to 0.
+
+    Args:
+        job: gives the highest rate and the number of steps.
+        step: counted from 0, across epochs.
+
+    Returns:
+        The learning rate.
+
+    Example:
+        >>> import relalign as ra
+        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2), lr=0.1, steps_per_epoch=100, max_epochs=1)
+        >>> [round(learning_rate(job, step), 3) for step in (0, 4, 50, 99)]
+        [0.02, 0.1, 0.05, 0.0]
+    """
+    total_steps = job.max_epochs * job.steps_per_epoch
+    warm_up = min(1, (step + 1) / (0.05 * total_steps))
+    return job.lr * warm_up * (1 + math.cos(math.pi * step / total_steps)) / 2
 
 
-def best_epoch(history: Any) -> int:
-    """The first epoch with the lowest validation error."""
-    errors = [row[1] if math.isfinite(row[1]) else math.inf for row in history]
+def step_seed(job: Job, step: int) -> int:
+    """The seed of one step's random draws, such as dropout.
+
+    Each step has its own, so that a resumed run draws exactly what it would have drawn without the stop.
+
+    Args:
+        job: gives the run's seed.
+        step: counted from 0, across epochs.
+
+    Returns:
+        A seed for `torch`, `np.random` and `random`.
+
+    Example:
+        >>> import relalign as ra
+        >>> step_seed(Job(ra.load_system("hopf"), "mlp", Config(d=2), seed=2), step=0)
+        2000007
+    """
+    return job.seed * 1_000_003 + step + 1
+
+
+def best_epoch(history: Sequence[Sequence[float]]) -> int:
+    """Find the first epoch with the lowest validation error.
+
+    Args:
+        history: a row of `HISTORY` for each epoch.
+
+    Returns:
+        The number of its row. An error of NaN counts as infinite.
+
+    Example:
+        >>> best_epoch([[0, 0.9, 0, 0], [0, 0.2, 0, 0], [0, math.nan, 0, 0]])
+        1
+    """
+    column = HISTORY.index("val_mse")
+    errors = [row[column] if math.isfinite(row[column]) else math.inf for row in history]
     return errors.index(min(errors))
 
 
-class Trainer:
-    """`update` and `evaluate` touch fixed tensors only and never wait for the device, so a GPU can record them.
+def through_latent(model: Model) -> bool:
+    """Say whether `model(past)` is known to be `model.decode(model.encode(past))`, so that one encoding serves both.
 
-    `advance` seeds the global generators, so drive a trainer inside `seeds.seeded`.
+    Args:
+        model: any torch module.
+
+    Returns:
+        True for a plain `Forecaster` without hooks.
+
+    Example:
+        >>> through_latent(Forecaster(nn.Identity(), nn.Identity(), nn.Identity()))
+        True
     """
+    has_hooks = bool(model._forward_hooks or model._forward_pre_hooks)
+    return type(model) is Forecaster and not has_hooks
 
-    def __init__(self, job: Job, device: str = "cpu") -> None:
-        self.job = job
-        self.device = torch.device(device)
-        model = job.untrained_model().train()
-        self.state_at_start = unsaved_state(model)
-        self.model = move_to(self.device, model, job.model)
-        self.closed_form = hasattr(self.model, "fit")
-        self.own_loss = hasattr(self.model, "loss")
 
-        L, H = job.config.L, job.config.H
-        self.rows = job.data.train.flatten(0, 1).to(device)  # (n T, d)
-        self.offsets = torch.arange(L + H, device=device)
+def batch_loss(job: Job, model: Model, past: Tensor, future: Tensor) -> Tensor:
+    """Compute the loss of one batch: the model's own if it has one, and otherwise the job's.
 
-        def windows(split: Tensor, N: int) -> tuple[Tensor, Tensor]:
-            chosen = sample_windows(split, L, H, N)
-            return chosen.past.to(device), chosen.future.to(device)
+    Args:
+        job: gives the loss.
+        model: the job's model.
+        past: (B, L, d) observed states.
+        future: (B, H, d) the states that follow.
 
-        half = max(1, job.windows // 2)
-        self.val = windows(job.data.val, half)
-        self.test = windows(job.data.test, job.windows)
-        loss_is_mse = self.closed_form or job.loss is mse and not self.own_loss
-        self.seen = None if loss_is_mse else windows(job.data.train, half)  # on which the training MSE is measured
+    Returns:
+        A tensor without axes, even if the loss has the shape (1,).
 
-        self.batch = torch.zeros(job.batch, dtype=torch.long, device=device)
-        self.lr = torch.zeros((), device=device)
-        self.loss_sum = torch.zeros((), device=device)
-        # Frozen weights are listed too: Adam leaves them alone until they have a gradient.
-        self.weights = [] if self.closed_form else list(self.model.parameters())
-        self.adam: Any = self.optimizer() if self.weights else None
-        self.step = 0
-        self.order = torch.empty(0)  # the batches of the current epoch
-        self.history: list[list[float]] = []
-        self.kept: State = {}  # the best weights and their latents; the latents of the kept epochs
+    Example:
+        >>> import relalign as ra
+        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2))
+        >>> batch_loss(job, nn.Identity(), torch.zeros(1, 4, 2), torch.ones(1, 4, 2))
+        tensor(1.)
+    """
+    if hasattr(model, "loss"):
+        return model.loss(past, future).sum()
+    return job.loss(model, past, future).sum()
 
-    def optimizer(self) -> Any:
-        if self.device.type != "cuda":
-            return torch.optim.Adam(self.weights, self.lr, betas=(0.9, 0.98))
-        # torch's fused Adam reads each weight as one flat array of real numbers.
-        fused = all(weight.is_floating_point() and weight.is_contiguous() for weight in self.weights)
-        return torch.optim.Adam(self.weights, self.lr, betas=(0.9, 0.98), fused=fused, capturable=True)
 
-    def load_batch(self) -> None:
-        """Point `batch` and `lr` at the current step."""
-        epoch, i = divmod(self.step, self.job.steps_per_epoch)
-        if i == 0 or not len(self.order):
-            self.order = batches(self.job, epoch).to(self.device)
-        self.batch.copy_(self.order[i])
-        self.lr.fill_(learning_rate(self.job, self.step))
+def evaluate_epoch(job: Job, state: TrainingState) -> tuple[Tensor, Tensor]:
+    """Measure the model as it is now. The results stay on the device, so that nothing waits for a GPU.
 
-    def loss(self, past: Tensor, future: Tensor) -> Tensor:
-        return self.model.loss(past, future) if self.own_loss else self.job.loss(self.model, past, future)
+    Args:
+        job: what is being trained.
+        state: holds the model and the windows.
 
-    def update(self) -> None:
-        """One step of Adam on the loaded batch."""
-        x, L = self.rows[self.batch[:, None] + self.offsets], self.job.config.L
-        self.adam.zero_grad()
-        loss = self.loss(x[:, :L], x[:, L:]).sum()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
-        self.adam.step()
-        self.loss_sum += loss.detach()
+    Returns:
+        One row of `HISTORY`, and the (N, k) latents of the test windows.
 
-    def measure(self, past: Tensor, future: Tensor) -> tuple[Tensor, Tensor]:
-        """The error on some windows, and their latents."""
-        model, size, errors, latents = self.model, 128 if self.device.type == "cpu" else 500, [], []
-        for x, y in zip(past.split(size), future.split(size), strict=True):
-            latents.append(model.encode(x))
-            if self.job.error:
-                error = self.job.error(model, x, y)
-            else:
-                error = mse_loss(model.decode(latents[-1]) if through_latent(model) else model(x), y)
-            errors.append(error.float() * len(x) / len(past))
-        return torch.stack(errors).sum(), torch.cat(latents)
+    Example:
+        >>> import relalign as ra
+        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2, L=8, H=4, k=5), windows=20)
+        >>> errors, latents = evaluate_epoch(job, TrainingState(job, job.untrained_model()))
+        >>> errors.shape, latents.shape
+        (torch.Size([4]), torch.Size([20, 5]))
+    """
+    state.model.eval()
+    train_loss = state.loss_sum / job.steps_per_epoch
+    train_mse = train_loss
+    if state.train_windows is not None:
+        train_mse, _ = _error_and_latents(job, state.model, *state.train_windows)
+    val_mse, _ = _error_and_latents(job, state.model, *state.val_windows)
+    test_mse, latents = _error_and_latents(job, state.model, *state.test_windows)
+    state.model.train()
+    return torch.stack([train_mse, val_mse, test_mse, train_loss]), latents.float()
 
-    @torch.no_grad()
-    def evaluate(self) -> tuple[Tensor, Tensor]:
-        """One row of the history, and the latents of the test windows."""
-        self.model.eval()
-        loss = self.loss_sum / self.job.steps_per_epoch
-        train = loss if self.seen is None else self.measure(*self.seen)[0]
-        (val, _), (test, z) = self.measure(*self.val), self.measure(*self.test)
-        self.model.train()
-        return torch.stack([train, val, test, loss]), z
 
-    def log(self, row: Tensor, z: Tensor) -> None:
-        """Close an epoch. Only the validation error decides which weights are kept."""
-        epoch = len(self.history)
-        self.history.append(row.tolist())
-        if epoch == 0 or self.closed_form:
-            self.history[-1][0] = self.history[-1][-1] = math.nan  # no training batches in this epoch
-        self.loss_sum.zero_()
-        if best_epoch(self.history) == epoch:
-            self.kept |= _copy(self.model.state_dict(), "best.") | _copy({"latents": z.float()})
-        if epoch in kept_epochs(self.job.max_epochs) or self.done:
-            self.kept |= _copy({f"epoch.{epoch}" if epoch else "untrained": z.float()})
+def _fit_in_closed_form(job: Job, state: TrainingState) -> None:
+    """One call of the model's `fit` stands for a whole epoch of steps."""
+    windows = sample_windows(job.data.train, job.config.L, job.config.H, job.windows // 2 + 1, job.seed)
+    seed_all(step_seed(job, state.step), state.device)
+    state.model.fit(windows.past.to(state.device), windows.future.to(state.device))
+    state.step = job.steps_per_epoch
 
-    def advance(self) -> None:
-        """The next piece of work: an evaluation if one is due, otherwise a step."""
-        job = self.job
-        self.seed_generators()
-        if self.evaluation_due:
-            self.log(*self.evaluate())
-        elif self.closed_form:
-            windows = sample_windows(job.data.train, job.config.L, job.config.H, job.windows // 2 + 1, job.seed)
-            self.model.fit(windows.past.to(self.device), windows.future.to(self.device))
-            self.step = job.steps_per_epoch
+
+@torch.no_grad()
+def _error_and_latents(job: Job, model: Model, past: Tensor, future: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean error on N windows, and their (N, k) latents, computed a chunk at a time."""
+    chunk_size = 128 if past.device.type == "cpu" else 500
+    errors = []
+    latents = []
+    for past_chunk, future_chunk in zip(past.split(chunk_size), future.split(chunk_size), strict=True):
+        z = model.encode(past_chunk)
+        if job.error is not None:
+            error = job.error(model, past_chunk, future_chunk)
+        elif through_latent(model):
+            error = mse_loss(model.decode(z), future_chunk)
         else:
-            self.load_batch()
-            self.update()
-            self.step += 1
-
-    def seed_generators(self) -> None:
-        """What a step draws then depends on the run's seed and the step alone, and not on the steps before."""
-        seed_all(self.noise_seed)
-        self.generator().manual_seed(self.noise_seed)
-
-    def generator(self) -> torch.Generator:
-        if self.device.type == "cuda":
-            return torch.cuda.default_generators[torch.cuda.current_device()]
-        return torch.default_generator
-
-    @property
-    def noise_seed(self) -> int:
-        return self.job.seed * 1_000_003 + self.step + 1
-
-    @property
-    def evaluation_due(self) -> bool:
-        return self.step == len(self.history) * self.job.steps_per_epoch
-
-    @property
-    def done(self) -> bool:
-        epoch = len(self.history) - 1
-        return epoch >= 0 and (
-            epoch >= (1 if self.closed_form else self.job.max_epochs)
-            or epoch - best_epoch(self.history) >= self.job.patience
-            or not math.isfinite(self.history[-1][1])
-        )
-
-    def unsaved_changes(self) -> list[str]:
-        """The names of what training has changed in the model outside its `state_dict`.
-
-        While there are any, a checkpoint would lose them, so the run must go on to its end without one.
-        """
-        before, now = self.state_at_start, unsaved_state(self.model)
-        changed = [name for name in before | now if before.get(name) != now.get(name)]
-        if not self.closed_form:
-            trained = {id(weight) for weight in self.weights}
-            changed += [name for name, weight in self.model.named_parameters() if id(weight) not in trained]
-        return changed
-
-    def check_best_weights(self) -> None:
-        """A new model with the best weights, which is what a user gets, must have the error that was logged."""
-        epoch = best_epoch(self.history)
-        rebuilt = Trainer(self.job, str(self.device))
-        rebuilt.step = epoch * self.job.steps_per_epoch
-        rebuilt.seed_generators()
-        with blame(f"{self.job.model}: a new model with its state_dict", KEEP_IN_BUFFERS):
-            rebuilt.model.load_state_dict(part(self.kept, "best."))
-            row, _ = rebuilt.evaluate()
-        if not np.isclose(row[1].item(), self.history[epoch][1], rtol=1e-3, atol=1e-8, equal_nan=True):
-            problem = f"its forecasts depend on {self.unsaved_changes()[0]!r}, which its state_dict does not hold"
-            raise InputError(f"{self.job.model} cannot be saved: {problem}; {KEEP_IN_BUFFERS}")
-
-    def state(self) -> State:
-        """The result of a finished run; for an unfinished one, also all that is needed to go on."""
-        history = torch.tensor(self.history, dtype=torch.float64).reshape(-1, len(HISTORY))
-        state = self.kept | {"history": history, "step": torch.tensor(self.step), "done": torch.tensor(self.done)}
-        if self.done:
-            if self.unsaved_changes():
-                self.check_best_weights()
-            state.pop(f"epoch.{best_epoch(self.history)}", None)  # the same as "latents"
-        else:
-            state |= _copy(self.model.state_dict(), "model.") | _copy({"loss_sum": self.loss_sum})
-            for i, weight in enumerate(self.weights):
-                state |= _copy(self.adam.state.get(weight, {}), f"adam.{i}.")
-        return state
-
-    def restore(self, state: State) -> None:
-        """Go back to an unfinished state. Tensors are overwritten in place, since a recording may use them."""
-        self.step, self.history, self.order = int(state["step"]), state["history"].tolist(), torch.empty(0)
-        self.kept = {k: v for k, v in state.items() if k.startswith(("best.", "epoch.", "latents", "untrained"))}
-        self.model.load_state_dict(part(state, "model."))
-        self.loss_sum.copy_(state["loss_sum"])
-        for i, weight in enumerate(self.weights):
-            saved, moments = part(state, f"adam.{i}."), self.adam.state[weight]
-            for name in saved.keys() - moments.keys():
-                moments[name] = torch.empty_like(saved[name], device=self.device)
-            for name, value in moments.items():
-                value.copy_(saved.get(name, torch.zeros(())))
+            error = mse_loss(model(past_chunk), future_chunk)
+        errors.append(error.float() * len(past_chunk) / len(past))
+        latents.append(z)
+    return torch.stack(errors).sum(), torch.cat(latents)
 
 
-def move_to(device: torch.device, model: Any, name: str) -> Any:
-    """`model.to` copies each weight by itself, which would silently untie two that share their memory."""
-    if device.type != "cpu" and share_memory(list(model.parameters())):
-        fix = 'use one parameter in both places, as in linear(z, self.encoder.weight.T), or give device="cpu"'
-        raise InputError(f"{name} has weights that share their memory, which a GPU would untie; {fix}")
-    return model.to(device)
-
-
-def through_latent(model: Any) -> bool:
-    """Whether `model(past)` is known to be `model.decode(model.encode(past))`, so that one encoding serves both."""
-    return type(model) is Forecaster and not (model._forward_hooks or model._forward_pre_hooks)
-
-
-def part(state: Mapping[str, Tensor], prefix: str) -> State:
-    """The entries of a state under one prefix."""
-    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-
-
-def _copy(tensors: Mapping[str, Tensor], prefix: str = "") -> State:
-    layout = torch.contiguous_format
-    return {prefix + name: t.detach().to("cpu", memory_format=layout, copy=True) for name, t in tensors.items()}
+def _kept_epochs(max_epochs: int) -> set[int]:
+    """The dozen epochs whose latents are kept. They are denser early on, when the latents change fastest."""
+    return {max(i, round(max_epochs * (i / 11) ** 2)) for i in range(12)}

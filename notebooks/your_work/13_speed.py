@@ -52,9 +52,10 @@ import torch
 from scipy.spatial import procrustes
 
 import relalign as ra
+from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.engine.devices import count_devices, gpus_in_use
 from relalign._runtime.engine.workers import one_thread
-from relalign._runtime.fast import guard, launches, make_trainer
+from relalign._runtime.fast import guard, launches
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config, family
 from relalign.models.transformer import TransformerEncoder
@@ -136,9 +137,9 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 def step_ms(job: Job, on: str = device) -> float:
-    trainer = make_trainer(replace(job, windows=2), on, sealed=True)
-    trainer.load_batch()
-    return 1000 * median_seconds(trainer.update, repeats=3 if profile == "smoke" else 20)
+    loop = ActiveRun(replace(job, windows=2, steps_per_epoch=50), on).loop()
+    next(loop)  # evaluates the untrained model; each further call takes one step
+    return 1000 * median_seconds(lambda: next(loop), repeats=3 if profile == "smoke" else 20)
 
 
 def step_flops(job: Job) -> int:
@@ -194,9 +195,8 @@ study.table("speed_models").drop(columns="profile").set_index("model").round(1)
 
 # %%
 def one_by_one(jobs: list[Job]) -> None:
-    for trainer in (make_trainer(job, device) for job in jobs):
-        while not trainer.done:
-            trainer.advance()
+    for job in jobs:
+        ActiveRun(job, device).finish()
 
 
 if study.live:

@@ -3,9 +3,9 @@
 import time
 from dataclasses import replace
 
+from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.engine.devices import count_devices, gpus_in_use
 from relalign._runtime.engine.workers import one_thread
-from relalign._runtime.fast import make_trainer
 from relalign._runtime.seeds import seeded
 from relalign.study.settings import Settings
 from relalign.training import Job
@@ -48,13 +48,14 @@ def _seconds(job: Job) -> float:
     short_job = replace(job, steps_per_epoch=4, max_epochs=1, windows=TIMED_WINDOWS)
     times = []
     with one_thread(), seeded(0):
-        trainer = make_trainer(short_job, sealed=True)
-        while not trainer.done:
+        run = ActiveRun(short_job)
+        loop = run.loop()
+        while not run.state.done:
             start = time.perf_counter()
-            trainer.advance()
+            next(loop, None)
             times.append(time.perf_counter() - start)
 
-    if trainer.closed_form:
+    if run.state.closed_form:
         return sum(times[1:]) * job.windows / TIMED_WINDOWS
     step_seconds = min(times[1:-1])  # the first and the last are evaluations
     steps_per_evaluation = 0.7 * job.windows / job.batch  # an evaluation costs about as much as this many steps

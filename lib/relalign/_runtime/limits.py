@@ -34,6 +34,7 @@ def check_size(name: str, value: Any, least: int = 1) -> None:
 
 
 def check_epoch(batch: int, steps_per_epoch: int) -> None:
+    """Refuse an epoch with more windows than can be shuffled at once."""
     windows = batch * steps_per_epoch
     if windows > WINDOWS_PER_EPOCH:
         problem = f"batch x steps_per_epoch is {windows:,}, and its limit is {WINDOWS_PER_EPOCH:,}"

@@ -11,10 +11,10 @@ _held_back: ContextVar[list[str] | None] = ContextVar("held_back", default=None)
 
 def say_once(line: str) -> None:
     """Print a line on stderr, unless this process has printed it before."""
-    held = _held_back.get()
-    if held is not None:
-        if line not in held:
-            held.append(line)
+    held_lines = _held_back.get()
+    if held_lines is not None:
+        if line not in held_lines:
+            held_lines.append(line)
     elif line not in ALREADY_SAID:
         ALREADY_SAID.add(line)
         print(line, file=sys.stderr)

@@ -15,11 +15,23 @@ import torch
 _GENERATORS_IN_USE = threading.RLock()
 
 
-def seed_all(seed: int) -> None:
-    """Seed the three generators of the CPU. Call this inside `seeded`, which gives the caller's states back."""
+def seed_all(seed: int, device: torch.device | None = None) -> None:
+    """Seed the three generators of the CPU, and the generator of `device`.
+
+    Call this inside `seeded`, which gives the CPU's generators their earlier states back.
+    """
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed % 2**32)  # NumPy takes no larger seed
     random.seed(seed)
+    if device is not None:
+        generator_of(device).manual_seed(seed)
+
+
+def generator_of(device: torch.device) -> torch.Generator:
+    """The generator from which torch draws on a device."""
+    if device.type == "cuda":
+        return torch.cuda.default_generators[torch.cuda.current_device()]
+    return torch.default_generator
 
 
 @contextmanager

@@ -14,13 +14,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from relalign._runtime.cuda.failures import explaining_errors, is_out_of_memory
+from relalign._runtime.cuda.rehearsal import rehearse
+from relalign._runtime.cuda.settings import cudnn_allowed, repeatable
+from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.engine.devices import gpu_problem
-from relalign._runtime.fast.cuda_rehearsal import explaining_errors, is_out_of_memory, rehearse
-from relalign._runtime.fast.cuda_settings import cudnn_allowed, repeatable
 from relalign._runtime.seeds import seeded
 from relalign.models import PAPER_MODELS
 from relalign.systems import sample_windows
-from relalign.training import Job, Trainer, mse
+from relalign.training import Job, mse
 
 # Some operations take a CPU tensor beside a GPU tensor, as in x[indices]. These, and all elementwise ones, never do.
 NEED_ONE_DEVICE = ("mm", "bmm", "addmm", "mv", "dot", "cat", "stack", "mse_loss", "convolution", "gather")
@@ -49,6 +51,7 @@ def check_job_on(job: Job, device: str) -> None:
 
 
 def _try_on_the_gpu(job: Job) -> None:
+    """Run the job's first steps, or its whole fit, for real."""
     with torch.random.fork_rng(devices=[torch.cuda.current_device()]), repeatable():
         try:
             if hasattr(job.untrained_model(), "fit"):
@@ -62,12 +65,11 @@ def _try_on_the_gpu(job: Job) -> None:
 
 def _fit(job: Job) -> None:
     with cudnn_allowed(False):  # as in a lane
-        trainer = Trainer(job, "cuda")
-        while not trainer.done:
-            trainer.advance()
+        ActiveRun(job, "cuda").finish()
 
 
 def _try_without_values(job: Job) -> None:
+    """Call the job's loss and its evaluation once on the meta device."""
     try:
         model = job.untrained_model().to("meta")
     except (RuntimeError, ValueError):  # not every kind of weight can be there

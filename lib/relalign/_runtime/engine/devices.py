@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from relalign._runtime.fast.cuda_rehearsal import first_sentence
+from relalign._runtime.cuda.failures import first_sentence
 from relalign._runtime.notices import say_once
 from relalign.errors import InputError, check_choice
 
@@ -66,6 +66,7 @@ def _try_a_kernel() -> str | None:
 
 
 def _remedy(problem: str) -> str:
+    """What a user can do about a `gpu_problem`."""
     if "driver" in problem:
         return "update the NVIDIA driver, or install a build of torch for an older CUDA"
     if "no kernel image" in problem:

@@ -30,17 +30,21 @@ def options_read(job: Job) -> set[str]:
 
 
 def options_read_in_search(job: Job) -> set[str]:
-    """The same, under any one value of the model's search: it may read `c.beta` only when `c.kind` is "vae"."""
+    """The options that are read under any one value of the model's search.
+
+    A model may read `c.beta` only when `c.kind` is "vae", and so each value of each switch is tried.
+    """
     read = options_read(job)
     for name, values in SEARCHES.get(job.model, {}).items():
+        is_size = name in ("k", "width")
+        if is_size or name not in read:
+            continue
         for value in values[1:]:
             if name in job.config.own:
                 config = replace(job.config, own=job.config.own | {name: value})
+                read |= options_read(replace(job, config=config))
             elif name in OPTIONS:
                 config = replace(job.config, **{name: value})
-            else:
-                continue
-            if name in read and name not in ("k", "width"):  # a size is no switch
                 read |= options_read(replace(job, config=config))
     return read
 

@@ -1,17 +1,16 @@
 """Refusing, before any training, a model or loss whose result would depend on more than its seed and settings."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from relalign._runtime.engine.active_run import KEEP_IN_BUFFERS
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.seeds import seeded
 from relalign._runtime.unread_options import use_once
 from relalign.errors import InputError, blame
 from relalign.systems import Windows, sample_windows
-from relalign.training import KEEP_IN_BUFFERS, Job
+from relalign.training import Job, Model
 
 OWN_GENERATOR = "draw from torch, np.random or random themselves, and not from a generator such as default_rng()"
 
@@ -23,6 +22,7 @@ def trial_windows(job: Job, seed: int = 0) -> Windows:
 
 
 def check_repeatable(job: Job) -> None:
+    """Refuse a job whose result would depend on earlier runs, on chance, or on where its checkpoints fall."""
     windows = trial_windows(job)
     _check_new_weights(job)
     _check_no_outside_memory(job, windows)
@@ -30,16 +30,19 @@ def check_repeatable(job: Job) -> None:
 
 
 def _check_new_weights(job: Job) -> None:
-    first, second = job.untrained_model(), job.untrained_model()
+    """Two models from one builder must not share a weight that is trained."""
+    first = job.untrained_model()
+    second = job.untrained_model()
     for weight, other in zip(first.parameters(), second.parameters(), strict=False):
-        if weight.requires_grad and not is_lazy(weight) and weight.numel() and weight.data_ptr() == other.data_ptr():
+        is_trained = weight.requires_grad and not is_lazy(weight) and weight.numel() > 0
+        if is_trained and weight.data_ptr() == other.data_ptr():
             fix = "build each part anew, or give copy.deepcopy(part)"
             raise InputError(f"all runs of {job.model} would train one and the same weights, one after another; {fix}")
 
 
 def _check_no_outside_memory(job: Job, windows: Windows) -> None:
     """A new model on the same windows must give the same, whatever was computed in between."""
-    others = trial_windows(job, seed=1)
+    other_windows = trial_windows(job, seed=1)
 
     def outcome(batch: Windows) -> list[Tensor]:
         with blame(job.model):
@@ -48,7 +51,7 @@ def _check_no_outside_memory(job: Job, windows: Windows) -> None:
     outcome(windows)  # fills whatever the code caches for good
     first = outcome(windows)
     definitions = fingerprint([job.builder, job.loss])
-    outcome(others)
+    outcome(other_windows)
     again = outcome(windows)
     if fingerprint([job.builder, job.loss]) != definitions:
         problem = "changes a value outside the model, such as a counter, a list or a generator"
@@ -60,7 +63,8 @@ def _check_no_outside_memory(job: Job, windows: Windows) -> None:
 
 def _check_state_dict_suffices(job: Job, windows: Windows) -> None:
     """A run is stored and loaded through `state_dict`, so its forecasts may depend on nothing else."""
-    used, rebuilt = job.untrained_model(), job.untrained_model()
+    used = job.untrained_model()
+    rebuilt = job.untrained_model()
     with blame(job.model):
         use_once(used, windows.past, windows.future, job.loss)
     with blame(f"{job.model}: a new model with its state_dict", KEEP_IN_BUFFERS):
@@ -70,10 +74,10 @@ def _check_state_dict_suffices(job: Job, windows: Windows) -> None:
         raise InputError(f"{job.model} behaves otherwise when it is rebuilt from its state_dict; {KEEP_IN_BUFFERS}")
 
 
-def _forecast(model: Any, windows: Windows) -> Tensor:
+def _forecast(model: Model, windows: Windows) -> Tensor:
     with seeded(0), torch.no_grad():
         return model.eval()(windows.past)
 
 
-def _same(a: Tensor, b: Tensor) -> bool:
-    return torch.allclose(a, b, rtol=1e-6, atol=1e-9, equal_nan=True)
+def _same(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-6, atol=1e-9, equal_nan=True)

@@ -1,32 +1,51 @@
-"""The CPU's step of training: clipping and Adam for all weights in one call, without torch.optim's slow import."""
+"""Gradient clipping and Adam for all weights in one kernel, without the slow first import of torch.optim."""
 
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from relalign import training
 from relalign._runtime.fast.guard import step_aside
 from relalign._runtime.fast.lanes import zeros
 from relalign._runtime.fast.simd import floats, kernel
-from relalign.training import State, Trainer
+from relalign._runtime.tensors import Tensors
+from relalign.training import Job
 
-BETA1, BETA2, EPS, MAX_NORM = 0.9, 0.98, 1e-8, 1.0  # as in the pinned `Trainer.optimizer` and `Trainer.update`
+# As in the pinned `torch_optimizer` and `training_loop`.
+BETA1 = 0.9
+BETA2 = 0.98
+EPS = 1e-8
+MAX_NORM = 1.0
 
 
-class Adam:
+def fastest_optimizer(job: Job, weights: list[nn.Parameter], lr: Tensor) -> "FusedAdam | Optimizer":
+    """`FusedAdam` if it can stand for the job's optimiser, and otherwise torch's."""
+    for weight in weights:
+        can_train = weight.is_floating_point() or weight.is_complex()
+        if can_train and weight.dtype is not torch.float32:
+            step_aside(f"the step of {job.model}", f"it has a weight of type {weight.dtype}")
+            return training.torch_optimizer(job, weights, lr)
+    return FusedAdam(weights, lr)
+
+
+class FusedAdam:
     """Has the state of torch's Adam, and like it leaves alone a weight that has no gradient."""
 
-    def __init__(self, weights: list[Any]) -> None:
+    def __init__(self, weights: list[Any], lr: Tensor) -> None:
         self.weights = weights
-        self.state: dict[Tensor, State] = defaultdict(dict)
+        self.lr = lr
+        self.state: dict[Tensor, Tensors] = defaultdict(dict)
 
     def zero_grad(self) -> None:
         for weight in self.weights:
             weight.grad = None
 
-    def clip_and_step(self, lr: Tensor) -> None:
+    def clip_and_step(self) -> None:
+        """Do what `clip_grad_norm_` and Adam's `step` do, except that the gradients stay unclipped."""
         moved = [weight for weight in self.weights if weight.grad is not None]
         gradients = [weight.grad.contiguous() for weight in moved]
         # The kernel moves a flat array. A weight of another layout may share its memory with a second one, so it
@@ -36,15 +55,16 @@ class Adam:
         table = []
         for weight, gradient in zip(moved, gradients, strict=True):
             state = self.state_of(weight)
-            tensors = changes.get(weight, weight), gradient, state["exp_avg"], state["exp_avg_sq"], state["step"]
+            moved_array = changes.get(weight, weight)
+            tensors = moved_array, gradient, state["exp_avg"], state["exp_avg_sq"], state["step"]
             table.append([weight.numel(), *map(Tensor.data_ptr, tensors)])
-        _clip_and_step(np.array(table, np.int64).reshape(-1, 6), lr.numpy()[None], zeros(4).ravel())
+        _clip_and_step(np.array(table, np.int64).reshape(-1, 6), self.lr.numpy()[None], zeros(4).ravel())
 
         for weight, change in changes.items():
             weight.detach().add_(change)
         torch.autograd.graph.increment_version(moved)
 
-    def state_of(self, weight: Any) -> State:
+    def state_of(self, weight: Any) -> Tensors:
         """A weight's step count and moments. The kernel trusts their sizes, so they are checked here."""
         state = self.state[weight]
         if not state:
@@ -60,43 +80,37 @@ class Adam:
 @kernel
 def _clip_and_step(table: Any, lr: Any, squares: Any) -> None:
     """A row of the table: a weight's size, and the addresses of it, its gradient, two moments and its step."""
-    f, norm = np.float32, np.float32(0)
+    float32 = np.float32
+
+    # The norm of all gradients. Several partial sums let the processor add many squares at once.
     for row in table:
+        size = row[0]
         gradient = floats(row[2])
-        for start in range(0, row[0], len(squares)):
-            for i in range(min(len(squares), row[0] - start)):
+        for start in range(0, size, len(squares)):
+            for i in range(min(len(squares), size - start)):
                 squares[i] += gradient[start + i] * gradient[start + i]
+    squared_norm = float32(0)
     for square in squares:
-        norm += square
-    clip = f(1 if np.sqrt(norm) + 1e-6 < MAX_NORM else MAX_NORM / (np.sqrt(norm) + 1e-6))
+        squared_norm += square
+    norm = np.sqrt(squared_norm) + 1e-6
+    clip = float32(1 if norm < MAX_NORM else MAX_NORM / norm)
+
+    # Adam's update, with m and v as the running means of the gradient and of its square.
     for row in table:
-        weight, gradient = floats(row[1]), floats(row[2])
-        first, second, step = floats(row[3]), floats(row[4]), floats(row[5])
+        size = row[0]
+        weight = floats(row[1])
+        gradient = floats(row[2])
+        first_moment = floats(row[3])
+        second_moment = floats(row[4])
+        step = floats(row[5])
+
         step[0] += 1
-        rate, unbias = f(np.float64(lr[0]) / (1 - BETA1 ** step[0])), f(1 / np.sqrt(1 - BETA2 ** step[0]))
-        for i in range(row[0]):
+        rate = float32(np.float64(lr[0]) / (1 - BETA1 ** step[0]))
+        unbias = float32(1 / np.sqrt(1 - BETA2 ** step[0]))
+        for i in range(size):
             g = clip * gradient[i]
-            m = first[i] = f(BETA1) * first[i] + f(1 - BETA1) * g
-            v = second[i] = f(BETA2) * second[i] + f(1 - BETA2) * g * g
-            weight[i] -= rate * m / (np.sqrt(v) * unbias + f(EPS))
-
-
-class FusedTrainer(Trainer):
-    def optimizer(self) -> Any:
-        for weight in self.weights:
-            can_train = weight.is_floating_point() or weight.is_complex()
-            if can_train and weight.dtype is not torch.float32:
-                step_aside(f"the step of {self.job.model}", f"it has a weight of type {weight.dtype}")
-                return super().optimizer()
-        return Adam(self.weights)
-
-    def update(self) -> None:
-        if not isinstance(self.adam, Adam):
-            return super().update()
-        L, H = self.job.config.L, self.job.config.H
-        x = self.rows.unfold(0, L + H, 1).mT.index_select(0, self.batch)  # (B, L + H, d)
-        self.adam.zero_grad()
-        loss = self.loss(x[:, :L], x[:, L:]).sum()
-        loss.backward()
-        self.adam.clip_and_step(self.lr)
-        self.loss_sum += loss.detach()
+            m = float32(BETA1) * first_moment[i] + float32(1 - BETA1) * g
+            first_moment[i] = m
+            v = float32(BETA2) * second_moment[i] + float32(1 - BETA2) * g * g
+            second_moment[i] = v
+            weight[i] -= rate * m / (np.sqrt(v) * unbias + float32(EPS))

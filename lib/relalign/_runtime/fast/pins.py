@@ -33,7 +33,7 @@ PINS = {  # after an edit on purpose, tests/test_fast.py prints the new value
     "CausalTransformer": "dc5c4ff4f4352d74116beffb4b5fb9c7",
     "TransformerEncoder": "baf3ffe81783b7262133f6f3c39609c6",
     "ESN": "664cf10c5ae30267209b268b46a0396d",
-    STEP: "ac0e07f862a27a67a9fae44ad81f5483",
+    STEP: "df8fa7a78c0864f44d221d9de4a500a7",
 }
 CLASSES = [
     Forecaster, MLPEncoder, MLPDecoder, Identity, Koopman, NeuralODE, GRUEncoder, LatentGRU, AutoregressiveGRU,
@@ -42,16 +42,28 @@ CLASSES = [
 
 
 def step_code() -> list:
-    """The functions that the steps of `adam.py` and `step.py` stand for, or run beside."""
-    trainer = training.Trainer
-    return [trainer.update, trainer.loss, trainer.optimizer, trainer.measure, training.mse]
+    """The code that the steps of `adam.py` and `step.py` stand for, or run beside.
+
+    Only each function's own lines count: what it calls, such as the choice of batches, runs as written anyway.
+    """
+    functions = [
+        training.training_loop,
+        training.TrainingState.__init__,
+        training.torch_optimizer,
+        training.batch_loss,
+        training.evaluate_epoch,
+    ]
+    own_lines = [getattr(function, "__code__", function) for function in functions]
+    return [*own_lines, training.mse, training.clip_grad_norm_]
 
 
 def pinned_code() -> dict[str, Any]:
+    """All that is pinned, by its name in `PINS`."""
     return {cls.__name__: cls for cls in CLASSES} | {STEP: step_code()}
 
 
 def step_is_edited() -> bool:
+    """Whether the training loop differs from the one that the fast steps were written for."""
     return fingerprint(step_code()) != PINS.get(STEP)
 
 

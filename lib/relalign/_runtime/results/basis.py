@@ -26,7 +26,7 @@ from relalign.systems import registry
 from relalign.toolkit.one_model import choose_method
 from relalign.toolkit.readers import split_source
 from relalign.toolkit.sources import is_system, split_options
-from relalign.training import LOSSES, Trainer, mse
+from relalign.training import LOSSES, TrainingState, mse, training_loop
 
 DEFAULT = "default"  # in place of the hash of a definition that nobody edited
 
@@ -53,7 +53,8 @@ def make_basis(profile: str, settings: Settings, locate: Callable[[str], str]) -
 @cache
 def lib_fingerprint() -> str:
     systems = [registry.SYSTEMS[name] for name in registry.BUILT_IN]
-    code = [systems, registry.load_system, PAPER_MODELS, Trainer, relative.Scorer, relative.PAPER_METHOD]
+    code = [systems, registry.load_system, PAPER_MODELS, relative.Scorer, relative.PAPER_METHOD]
+    code += [training_loop, TrainingState]
     return fingerprint(code, known=registries())
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from relalign._runtime.engine import store
-from relalign._runtime.engine.run import score_epochs
 from relalign._runtime.results.folder import RUNS, SWEEP, Folder, basis_of, latents_file, table_bytes, table_file
 from relalign.errors import InputError
+from relalign.grid import score_epochs
 from relalign.relative import Method, Scorer
 from relalign.study.latents import Latents
 from relalign.study.settings import SCORING

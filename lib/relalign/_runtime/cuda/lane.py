@@ -4,30 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
 
-from relalign._runtime.fast import make_trainer
-from relalign._runtime.fast.cuda_graphs import Recording
-from relalign._runtime.fast.cuda_rehearsal import (
-    Rehearsal,
-    explaining_errors,
-    first_sentence,
-    first_steps,
-    is_out_of_memory,
-    rehearse,
-    what_differs,
-)
-from relalign._runtime.fast.cuda_settings import cudnn_allowed
+from relalign._runtime.cuda.failures import explaining_errors, first_sentence, is_out_of_memory
+from relalign._runtime.cuda.graphs import Recording
+from relalign._runtime.cuda.rehearsal import Rehearsal, first_steps, rehearse, what_differs
+from relalign._runtime.cuda.settings import cudnn_allowed
+from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.notices import say_once
-from relalign.training import Job, State, Trainer
+from relalign._runtime.tensors import Tensors
+from relalign.training import Job
 
 MAX_QUEUED = 32  # steps in flight on one stream
 
 
 class Lane:
-    """Call `start` once, `advance` whenever it is `ready`, and in the end `close`, even if `start` has failed."""
+    """Call `start` once, `launch` whenever it is `ready`, and in the end `close`, even if `start` has failed."""
 
-    trainer: Trainer
+    run: ActiveRun
 
     def __init__(self, job: Job, stream: torch.cuda.Stream) -> None:
         self.job = job
@@ -35,7 +28,7 @@ class Lane:
         self.launched_work = torch.cuda.Event()
         self.use_cudnn = False  # until a rehearsal has shown that it works
         self.recording: Recording | None = None
-        self.pending_evaluation: tuple[Tensor, Tensor] | None = None  # launched, but not yet logged
+        self.loop: Iterator[None] = iter(())  # the training loop, once the lane has started
         self.keeps_python_state = False
 
     @contextmanager
@@ -43,18 +36,20 @@ class Lane:
         with torch.cuda.stream(self.stream), cudnn_allowed(self.use_cudnn), explaining_errors(self.job):
             yield
 
-    def start(self, state: State | None) -> None:
+    def start(self, checkpoint: Tensors | None) -> None:
         """Get ready to train from a checkpoint, or from the beginning."""
         if not hasattr(self.job.untrained_model(), "fit"):  # a fit in closed form has no step to record
             self._choose_how_to_train()
         with self._on_its_stream():
             if self.recording is None:
-                # A new trainer, because `restore` could not undo what the rehearsal did to Python attributes.
-                self.trainer = make_trainer(self.job, "cuda")
-            if state is not None:
-                self.trainer.restore(state)
+                # A new run, because `restore` could not undo what the rehearsal did to Python attributes.
+                self.run = ActiveRun(self.job, "cuda")
+            if checkpoint is not None:
+                self.run.restore(checkpoint)
+            self.loop = self.run.loop(None if self.recording is None else self.recording.accelerate)
 
     def _choose_how_to_train(self) -> None:
+        """Decide on cuDNN and on graphs, and tell the user of anything slower than the best."""
         with torch.cuda.stream(self.stream):
             rehearsal = rehearse(self.job)
         self.keeps_python_state = rehearsal.keeps_python_state
@@ -71,14 +66,14 @@ class Lane:
                 say_once(f"{self.job.model} trains without CUDA graphs, which is slower, since {why_no_graph}")
 
     def _record_and_check(self, rehearsal: Rehearsal) -> str | None:
-        """Record the rehearsed trainer, and take it back to step 0. Returns what is wrong with the graphs, or None."""
-        self.trainer = rehearsal.trainer
-        untrained = make_trainer(self.job, "cuda").state()
-        self.recording = Recording(self.trainer)
+        """Record the rehearsed run, and take it back to step 0. Returns what is wrong with the graphs, or None."""
+        self.run = rehearsal.run
+        untrained = ActiveRun(self.job, "cuda").checkpoint()
+        self.recording = Recording(self.job, self.run.state)
         try:
-            self.recording.capture()
-            self.trainer.restore(untrained)
-            replayed = first_steps(self.trainer, self.recording.step, self.recording.evaluate)
+            self.recording.capture(rehearsal.step, rehearsal.evaluate)
+            self.run.restore(untrained)
+            replayed = first_steps(self.run, self.recording)
         except Exception as error:  # the same steps have just run eagerly, so the fault lies with the graph
             if is_out_of_memory(error):
                 raise
@@ -87,52 +82,49 @@ class Lane:
         wrong_part = what_differs(rehearsal.outcome, replayed)
         if wrong_part is not None:
             return f"in its first steps, the graph gives other {wrong_part} than eager torch"
-        self.trainer.restore(untrained)
+        self.run.restore(untrained)
         return None
 
     def ready(self) -> bool:
         """Whether the GPU has finished all that this lane launched."""
         return self.launched_work.query()
 
-    def advance(self) -> None:
-        """Launch the next piece of work. With graphs, this does not wait for the GPU."""
+    def launch(self) -> None:
+        """Take the training loop a little further. With graphs, this does not wait for the GPU."""
         with self._on_its_stream():
             if self.recording is None:
-                self.trainer.advance()
-            elif self.pending_evaluation is not None:
-                self.trainer.log(*self.pending_evaluation)
-                self.pending_evaluation = None
-            elif self.trainer.evaluation_due:
-                self.pending_evaluation = self.recording.evaluate()
+                next(self.loop, None)
+            elif self._epoch_is_trained() and not self.recording.evaluation_is_launched:
+                self.recording.launch_evaluation()  # the loop gets the results once they are there
             else:
-                self._launch_steps(self.recording)
+                self._launch_steps()
             self.launched_work.record()
 
-    def _launch_steps(self, recording: Recording) -> None:
+    def _launch_steps(self) -> None:
         """Enough of them to keep the stream busy while other lanes are set up."""
         for _ in range(MAX_QUEUED):
-            self.trainer.load_batch()
-            recording.step()
-            self.trainer.step += 1
-            if self.trainer.evaluation_due:
+            next(self.loop, None)
+            if self.run.state.done or self._epoch_is_trained():
                 break
 
+    def _epoch_is_trained(self) -> bool:
+        """Whether the loop has taken all steps of its epoch, so that it evaluates next."""
+        state = self.run.state
+        return state.step == len(state.history) * self.job.steps_per_epoch
+
     def can_checkpoint(self) -> bool:
-        """Whether `state` holds all that is needed to go on. Once that has been false, it stays false."""
+        """Whether a checkpoint holds all that is needed to go on. Once that has been false, it stays false."""
         if self.recording is None and not self.keeps_python_state:  # a replay runs no Python, so it changes none
             with self._on_its_stream():
-                changed = self.trainer.unsaved_changes()
-            if changed:
-                self.keeps_python_state = True
-                name = self.job.model
-                say_once(f"{name} trains without checkpoints, since one would lose the changes to its {changed[0]!r}")
+                self.keeps_python_state = not self.run.can_checkpoint()
         return not self.keeps_python_state
 
-    def state(self) -> State:
-        if self.pending_evaluation is not None:
-            self.advance()  # waits for the evaluation, and logs it
+    def checkpoint(self) -> Tensors:
+        """The run's state, once the GPU has caught up."""
         with self._on_its_stream():
-            return self.trainer.state()
+            if self.recording is not None and self.recording.evaluation_is_launched:
+                next(self.loop, None)  # waits for the evaluation, and logs it
+            return self.run.checkpoint()
 
     def close(self) -> None:
         """Free the stream for another run. A traceback may keep this lane alive for long after."""
@@ -143,4 +135,4 @@ class Lane:
         if self.recording is not None:
             self.recording.reset()
         self.recording = None
-        self.pending_evaluation = None
+        self.loop = iter(())  # it held the graphs too

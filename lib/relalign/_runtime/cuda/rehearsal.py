@@ -6,20 +6,20 @@ that graph would have to give. It always starts at step 0, so its findings do no
 """
 
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from relalign._runtime.fast import make_trainer
-from relalign._runtime.fast.cuda_settings import cudnn_allowed, no_waiting
+from relalign._runtime.cuda.failures import explaining_errors, first_sentence, is_out_of_memory
+from relalign._runtime.cuda.settings import cudnn_allowed, no_waiting
+from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.fingerprint import fingerprint
-from relalign.errors import blame
-from relalign.training import Job, Trainer
+from relalign._runtime.seeds import seed_all
+from relalign.training import Evaluation, Job, Step, step_seed
 
 STEPS = 3  # enough for a graph that is stuck on one batch, learning rate or random draw to show it
 
@@ -27,25 +27,50 @@ STEPS = 3  # enough for a graph that is stuck on one batch, learning rate or ran
 # should be equal. The weights get more room, since Adam turns a gradient that is only rounding into a step.
 TOLERANCES = {"errors": 1e-4, "latents": 1e-4, "weight updates": 1e-2, "buffer updates": 1e-2}
 
-MIXED_DEVICES = (  # how torch words the error, in lower case
-    "same device",
-    "expected a 'cuda' device type",
-    "device type tensor to numpy",
-    "and weight type (torch.",
-    "indices should be either on cpu",
-)
-DEVICE_ADVICE = (
-    "give each new tensor a device=, as in torch.randn(shape, device=past.device), "
-    "keep constants in register_buffer, or train on the cpu"
-)
 WOULD_BE_LOST = "which a graph would freeze and a checkpoint would lose"
 
 Outcome = dict[str, Tensor]  # a vector for each name in TOLERANCES
 
 
+class Launcher(Protocol):
+    """A way to launch the loop's step and evaluation: eagerly, or as graphs."""
+
+    def accelerate(self, step: Step, evaluate: Evaluation) -> tuple[Step, Evaluation]: ...
+
+    def evaluate(self) -> tuple[Tensor, Tensor]: ...
+
+
+class Eager:
+    """Runs the loop's own step and evaluation, and keeps hold of them, so that they can be recorded afterwards."""
+
+    loops_step: Step
+    loops_evaluation: Evaluation
+
+    def __init__(self, run: ActiveRun) -> None:
+        self.run = run
+        self.changed_by_first_step: list[str] = []
+
+    def accelerate(self, step: Step, evaluate: Evaluation) -> tuple[Step, Evaluation]:
+        self.loops_step = step
+        self.loops_evaluation = evaluate
+        return self.step, self.evaluate
+
+    def step(self) -> None:
+        self.loops_step()
+        if self.run.state.step == 0:  # an evaluation may put back what a step has changed
+            self.changed_by_first_step = self.run.unsaved_changes()
+
+    def evaluate(self) -> tuple[Tensor, Tensor]:
+        return self.loops_evaluation()
+
+
 @dataclass
 class Rehearsal:
-    trainer: Trainer  # the steps have changed it
+    """What the first steps have shown. Each `why_no_...` is None if nothing speaks against it."""
+
+    run: ActiveRun  # the steps have changed it
+    step: Step  # the loop's own, on that run's tensors
+    evaluate: Evaluation
     outcome: Outcome
     why_no_cudnn: str | None
     why_no_graph: str | None
@@ -74,21 +99,10 @@ def _has_rnn_dropout(model: nn.Module) -> bool:
 def _rehearse(job: Job, why_no_cudnn: str | None) -> Rehearsal:
     with cudnn_allowed(why_no_cudnn is None):
         definitions_before = _definitions(job)
-        trainer = make_trainer(job, "cuda")
-        changed = set()
-
-        def step() -> None:
-            trainer.seed_generators()
-            trainer.update()
-            if trainer.step == 0:  # an evaluation may put back what a step has changed
-                changed.update(trainer.unsaved_changes())
-
-        def evaluate() -> tuple[Tensor, Tensor]:
-            trainer.seed_generators()
-            return trainer.evaluate()
-
-        outcome = first_steps(trainer, step, evaluate)
-        changed.update(trainer.unsaved_changes())
+        run = ActiveRun(job, "cuda")
+        eager = Eager(run)
+        outcome = first_steps(run, eager)
+        changed = eager.changed_by_first_step + run.unsaved_changes()
 
         # A graph repeats the GPU's work alone. Whatever Python did while it was recorded stays as it was then.
         why_no_graph: str | None = None
@@ -98,8 +112,10 @@ def _rehearse(job: Job, why_no_cudnn: str | None) -> Rehearsal:
             why_no_graph = f"training changes a variable of its code or its loss, {WOULD_BE_LOST}"
         keeps_python_state = why_no_graph is not None
         if not keeps_python_state:
-            why_no_graph = _why_a_step_needs_the_cpu(trainer)
-    return Rehearsal(trainer, outcome, why_no_cudnn, why_no_graph, keeps_python_state)
+            why_no_graph = _why_a_step_needs_the_cpu(eager)
+    return Rehearsal(
+        run, eager.loops_step, eager.loops_evaluation, outcome, why_no_cudnn, why_no_graph, keeps_python_state
+    )
 
 
 def _definitions(job: Job) -> str:
@@ -107,13 +123,13 @@ def _definitions(job: Job) -> str:
     return fingerprint([job.builder, job.loss, job.error])
 
 
-def _why_a_step_needs_the_cpu(trainer: Trainer) -> str | None:
+def _why_a_step_needs_the_cpu(eager: Eager) -> str | None:
     """Asked before recording, which would fail on a read of a value, and would not notice a draw on the CPU."""
     generators_before = _cpu_generators()
     try:
         with no_waiting():
-            trainer.update()
-            trainer.evaluate()
+            eager.loops_step()
+            eager.loops_evaluation()
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise
@@ -124,20 +140,22 @@ def _why_a_step_needs_the_cpu(trainer: Trainer) -> str | None:
 
 
 def _cpu_generators() -> str:
+    """A hash of the states of the CPU's three generators."""
     return fingerprint([random.getstate(), np.random.get_state(), torch.get_rng_state()])
 
 
-def first_steps(trainer: Trainer, step: Callable[[], None], evaluate: Callable[[], tuple[Tensor, Tensor]]) -> Outcome:
-    """Take a trainer at step 0 through a few steps and an evaluation, and gather what came of them."""
-    model = trainer.model
+def first_steps(run: ActiveRun, launcher: Launcher) -> Outcome:
+    """Take a run at step 0 through the start of the training loop and an evaluation, and gather what came of them."""
+    state = run.state
+    model = state.model
     weights_before = _as_vector(list(model.parameters()))
     buffers_before = _as_vector(list(model.buffers()))
 
-    for _ in range(STEPS):
-        trainer.load_batch()
-        step()
-        trainer.step += 1
-    errors, latents = evaluate()
+    for _ in run.loop(launcher.accelerate):
+        if state.step == STEPS:
+            break
+    seed_all(step_seed(run.job, state.step), state.device)
+    errors, latents = launcher.evaluate()
 
     return {
         "errors": _as_vector([errors]),
@@ -170,34 +188,12 @@ def _change(before: Tensor, after: Tensor) -> Tensor:
 def what_differs(eager: Outcome, replayed: Outcome) -> str | None:
     """The name of the first part of an outcome that a graph got wrong, or None."""
     for name, tolerance in TOLERANCES.items():
-        expected, found = eager[name], replayed[name]
+        expected = eager[name]
+        actual = replayed[name]
         finite = expected.isfinite()  # a run may diverge at once, and then its graph must do so too
-        if not torch.equal(finite, found.isfinite()):
+        if not torch.equal(finite, actual.isfinite()):
             return name
-        distance = (found[finite] - expected[finite]).norm()
+        distance = (actual[finite] - expected[finite]).norm()
         if distance > tolerance * expected[finite].norm():
             return name
     return None
-
-
-@contextmanager
-def explaining_errors(job: Job) -> Iterator[None]:
-    """Turn an error in a job into one line that names its place, and the fix if it mixes CPU and GPU tensors."""
-    try:
-        yield
-    except Exception as error:
-        if is_out_of_memory(error):  # the scheduler may be able to wait for memory
-            raise
-        mixes_devices = any(words in str(error).lower() for words in MIXED_DEVICES)
-        with blame(f"training {job.model} on a GPU", DEVICE_ADVICE if mixes_devices else ""):
-            raise
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Such an error depends on what else the card is doing, so it must not decide how a job trains."""
-    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error) or "ALLOC" in str(error)
-
-
-def first_sentence(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return first_line.partition(". ")[0] or type(error).__name__
