@@ -101,6 +101,7 @@ def test_files_that_do_not_match_are_refused(z, columns, message):
     [
         ("a.npy", "two or more"),
         ("a.npy b.csv --metrics cca", "unknown metric"),
+        ("a.npy b.csv --plugins absent.py", "the plugin absent.py is not a .py file"),
         ("a.npy b.csv --resamples -1", "--resamples is -1"),
         ("a.npy " * 501, "limit of 500"),
         ("a.npy b.csv --out c.mat", "--out c.mat"),
@@ -112,3 +113,12 @@ def test_bad_arguments_are_refused_before_anything_is_read(monkeypatch, argument
     monkeypatch.delattr(compare_command, "read_spaces")
     with pytest.raises(InputError, match=message):
         run(*arguments.split())
+
+
+def test_a_plugin_adds_a_metric():
+    plugin = "import numpy as np, relalign as ra\nra.add_metric('Dot', lambda a, b: np.mean(a[:, 0] * b[:, 0]))\n"
+    Path("mine.py").write_text(plugin)
+    table = run("a.npy", "c.mat", "--plugins", "mine.py", "--metrics", "CKA,Dot", "--resamples", "9")
+    assert table.metric.tolist() == ["cka", "Dot"]
+    assert table.score[1] == pytest.approx(np.mean(Z[:, 0] * OTHER[:, 0]))
+    assert table.notna().all(axis=None)

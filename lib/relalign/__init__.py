@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from relalign.grid import load, pretrained
+    from relalign.metrics import add_metric
     from relalign.models import add_model, make_model
     from relalign.relative import add_method, alignment_score, relative_embedding, score
     from relalign.systems.registry import add_flow, add_map, load_system
@@ -15,11 +16,12 @@ if TYPE_CHECKING:
     from relalign.training import add_loss
 
 __all__ = [
-    "add_flow", "add_loss", "add_map", "add_method", "add_model", "alignment_score", "compare", "layers", "load",
-    "load_system", "make_model", "pretrained", "read", "relative_embedding", "score", "train",
+    "add_flow", "add_loss", "add_map", "add_method", "add_metric", "add_model", "alignment_score", "compare",
+    "layers", "load", "load_system", "make_model", "pretrained", "read", "relative_embedding", "score", "train",
 ]  # fmt: skip
 _HOMES = {
     "grid": ("load", "pretrained"),
+    "metrics": ("add_metric",),
     "models": ("add_model", "make_model"),
     "relative": ("add_method", "alignment_score", "relative_embedding", "score"),
     "systems.registry": ("add_flow", "add_map", "load_system"),

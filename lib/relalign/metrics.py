@@ -1,4 +1,4 @@
-"""The metrics: each says in one number how alike two spaces are. Higher is more alike, and 1 is the most.
+"""The metrics: each says in one number how alike two spaces are. Higher is more alike; for ours, 1 is the most.
 
 A space is an array with a row for each of N samples. Row i of `a` (N, k1) and row i of `b` (N, k2) describe the same
 sample, and the two widths may differ.
@@ -8,18 +8,22 @@ sample, and the two widths may differ.
     rsa, knn             compare the distances between samples
     dsa                  compares the dynamics
 
-These functions are the definitions, and `METRICS` is the one list of them. `ra.compare` adds intervals and p-values.
+These functions are the definitions, and `METRICS` is the one list of them. `add_metric` adds one of your own, and
+`ra.compare` gives any of them an interval and a p-value.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import torch
 from numpy import ndarray as Array
 from scipy.spatial.distance import pdist
 from scipy.stats import rankdata
 
 from relalign import dynamics
 from relalign._runtime.linalg import centred, safe_divisor, unit_rows
+from relalign._runtime.seeds import seeded
+from relalign.errors import InputError, blame, check_new_name
 from relalign.relative import relative_embedding
 
 Metric = Callable[[Array, Array], float]
@@ -268,7 +272,80 @@ METRICS: dict[str, Metric] = {
     "knn": knn,
     "dsa": dsa,
 }
+BUILT_IN_METRICS = tuple(METRICS)
 DEFAULT_METRICS = ("cosine", "rank", "top1", "cka", "rsa", "procrustes")  # those that `ra.compare` scores unasked
+
+
+def add_metric(name: str, function: Metric) -> None:
+    """Add a metric of your own, which `ra.compare` then scores with an interval and a p-value.
+
+    The function is tried at once on made-up spaces of 200 rows, with 24 and 32 features.
+
+    Args:
+        name: Letters, digits and underscores. Adding a name again replaces the earlier function.
+        function: Takes two float64 NumPy arrays, (N, k1) and (N, k2), and gives one number that is higher the more
+            alike they are. It may have any range.
+
+    Returns:
+        Nothing. The function is now `METRICS[name]`.
+
+    Example:
+        >>> def first_feature(a, b):
+        ...     return abs(np.corrcoef(a[:, 0], b[:, 0])[0, 1])
+        >>> add_metric("first_feature", first_feature)
+        >>> from relalign import compare
+        >>> z = np.random.default_rng(0).normal(size=(100, 3))
+        >>> compare({"z": z, "copy": -z}, metrics="first_feature").table[["metric", "score", "p_value"]].round(3)
+                  metric  score  p_value
+        0  first_feature    1.0     0.01
+    """
+    check_new_name("metric", name, BUILT_IN_METRICS)
+    if not callable(function):
+        raise InputError(f"the metric {name} is a {type(function).__name__}; give a function of two arrays")
+
+    rng = np.random.default_rng(0)
+    z, unrelated = rng.normal(size=(2, 200, 24))
+    call_metric(name, function, z, rng.normal(size=(200, 32)))
+    # A distance would pass every other check, and then get p-values for the wrong tail.
+    if call_metric(name, function, z, z + 0.1 * unrelated) < call_metric(name, function, z, unrelated):
+        problem = f"the metric {name} scores a near copy below an unrelated space"
+        raise InputError(f"{problem}, but higher must be more alike; if it is a distance, return its negative")
+    METRICS[name] = function
+
+
+def call_metric(name: str, function: Metric, a: Array, b: Array) -> float:
+    """Call a function that a user wrote, and turn any failure of it into one line.
+
+    It gets float64 copies, which it may change. The global random generators are seeded, so that it gives one answer.
+
+    Args:
+        name: The name of the metric, for messages.
+        function: The metric.
+        a: The first space, (N, k1).
+        b: The second space, (N, k2).
+
+    Returns:
+        The score, which is a finite number.
+
+    Example:
+        >>> call_metric("rows", lambda a, b: len(a), np.ones((5, 2)), np.ones((5, 3)))
+        5.0
+    """
+    on_spaces = f"on spaces of shapes {np.shape(a)} and {np.shape(b)}"
+    advice = "it must take two NumPy arrays, (N, k1) and (N, k2), and return one number"
+    with blame(f"the metric {name}, {on_spaces},", advice), seeded(0):
+        returned: object = function(np.array(a, float), np.array(b, float))
+
+    if isinstance(returned, torch.Tensor | Array | np.generic):
+        returned = returned.tolist()
+    while isinstance(returned, list) and len(returned) == 1:
+        returned = returned[0]
+    if isinstance(returned, bool) or not isinstance(returned, int | float):
+        kind = "several values" if isinstance(returned, list | tuple) else f"a {type(returned).__name__}"
+        raise InputError(f"the metric {name} returns {kind}; return one real number")
+    if not np.isfinite(returned):
+        raise InputError(f"the metric {name} returns {returned} {on_spaces}; guard its divisions, roots and logarithms")
+    return float(returned)
 
 
 def random_anchors(N: int, m: int, seed: int = 0) -> Array:

@@ -45,7 +45,7 @@ def load(plugins: Iterable[str], used: Collection[str]) -> None:
     define.current.added_models = [name for name in SEARCHES if SEARCHES[name] is not searches_before.get(name)]
     _share_with_the_kernel(names, earlier_names)
     for number, path in enumerate(plugins):
-        _run_plugin(path, f"relalign_plugin_{number}")
+        run_plugin(path, f"relalign_plugin_{number}")
 
 
 def shared_names() -> dict[str, object]:
@@ -82,7 +82,8 @@ def _run_cell(cell: str, notebook: notebooks.Notebook, text: str, names: dict[st
         define.current.loading = ""
 
 
-def _run_plugin(path: str, module_name: str) -> None:
+def run_plugin(path: str, module_name: str) -> None:
+    """Run a user's Python file as a module of this name."""
     if Path(path).suffix != ".py" or not Path(path).is_file():
         raise InputError(f"the plugin {path} is not a .py file; check the path")
     label = f"the plugin {Path(path).name}"

@@ -9,6 +9,7 @@ from matplotlib import rc_context
 
 from relalign._runtime.atomic import write_atomic
 from relalign.errors import InputError, check_count
+from relalign.metrics import METRICS
 from relalign.toolkit.comparison.compare import compare
 from relalign.toolkit.comparison.options import check_metrics
 from relalign.toolkit.comparison.result import Comparison
@@ -25,7 +26,10 @@ def run(args: argparse.Namespace) -> None:
     if len(args.files) < 2:
         raise InputError("one file has nothing to be compared with; give two or more, such as a.npy b.csv")
     Roster(dict(enumerate(args.files)))  # refuses too many, before any is read
-    metrics = check_metrics([name.strip().lower() for name in args.metrics.split(",")])
+    if args.plugins:
+        _run_plugins(args.plugins.split(","))
+    names = [name.strip() for name in args.metrics.split(",")]
+    metrics = check_metrics([name if name in METRICS else name.lower() for name in names])
     check_count("--anchors", args.anchors, 2)
     check_count("--resamples", args.resamples, 0)
     check_count("--seed", args.seed, 0)
@@ -57,6 +61,14 @@ def run(args: argparse.Namespace) -> None:
     print(f"\n{result}\n")
     _save(result, out)
     print(f"Wrote {', '.join(OUTPUTS)} to {printable(str(out))}")
+
+
+def _run_plugins(paths: list[str]) -> None:
+    """Run the user's Python files, which call `ra.add_metric`."""
+    from relalign._runtime.definition_cells import run_plugin  # it loads the whole study, so only when it is needed
+
+    for number, path in enumerate(paths):
+        run_plugin(str(Path(path.strip()).expanduser()), f"relalign_plugin_{number}")
 
 
 def _check_out(out: Path, sources: list[str]) -> None:

@@ -52,7 +52,8 @@ def _add_compare_flags(parser: argparse.ArgumentParser) -> None:
     add("--groups", metavar="FILE", help="each row's trial (default: the files' trial column, if any)")
     add("--out", metavar="DIR", default="runs/compare", help="where the results go (default: %(default)s)")
     six = "cosine,rank,top1,cka,rsa,procrustes"
-    add("--metrics", metavar="A,B", default=six, help="default: %(default)s; also knn and dsa")
+    add("--metrics", metavar="A,B", default=six, help="default: %(default)s; also knn, dsa and those of --plugins")
+    add("--plugins", metavar="FILE", help="Python files, joined by commas, that add metrics with ra.add_metric")
     add("--anchors", metavar="M", type=int, default=80, help="the number of anchors (default: %(default)s)")
     add("--whiten", action="store_true", help="make the scores invariant to invertible linear maps")
     add(

@@ -13,6 +13,7 @@ from relalign.errors import InputError, enough_memory
 from relalign.toolkit.comparison import notes, validity
 from relalign.toolkit.comparison.evaluators import choose_evaluators
 from relalign.toolkit.comparison.evaluators.base import Evaluator
+from relalign.toolkit.comparison.evaluators.plain import PlainEvaluator
 from relalign.toolkit.comparison.groups import Groups
 from relalign.toolkit.comparison.inputs import match_rows
 from relalign.toolkit.comparison.intervals import JackknifedScore, assign_folds, jackknife_subsets
@@ -47,7 +48,8 @@ def compare(
         against: A second such dict. Then only the pairs across the two are scored.
         groups: The trajectory of each row. None takes the trials that the spaces carry, and if there are none, treats
             the rows as one series. That also suits independent rows.
-        metrics: Any of cosine, rank, top1, cka, rsa, procrustes, knn and dsa, which `relalign.metrics` defines.
+        metrics: Any of cosine, rank, top1, cka, rsa, procrustes, knn and dsa, which `relalign.metrics` defines, and
+            any name given to `add_metric`.
         anchors: How many rows serve as anchors for cosine, rank and top1. At most half of the rows do.
         whiten: Make every score invariant to invertible linear maps of a space.
         resamples: The most draws from the null, so p is at least 1 / (resamples + 1). With 0, the scores come alone.
@@ -137,7 +139,7 @@ def _compare(roster: Roster, groups: Groups, options: Options, raw: bool = False
     # The progress bar has a stage for preparing the spaces. Then each evaluator has one to score, and one to test.
     stages = 1 + len(metrics_by_evaluator) * (2 if wants_tests else 1)
     with tqdm(total=stages + 1e-6, bar_format=PROGRESS_BAR, delay=3, mininterval=1, miniters=0) as bar:
-        data = PreparedSpaces(np.bincount(trials), options, bar.update)
+        data = PreparedSpaces(np.bincount(trials), options, PlainEvaluator in metrics_by_evaluator, bar.update)
         for label in data.with_progress(list(arrays)):
             data.add(label, arrays.pop(label))  # letting each array go halves the memory that is needed
 
@@ -176,8 +178,10 @@ def _score(evaluator: Evaluator, roster: Roster, with_intervals: bool) -> dict[s
 
     findings = {}
     for metric, all_scores in zip(evaluator.metrics, evaluator.scores(roster.all_pairs, subsets), strict=True):
+        _, most = evaluator.score_range(metric)
+        all_scores = all_scores.clip(-most, most)  # a debiased score may be negative even if its metric never is
         scores = {}
-        for (a, b), of_seeds in roster.split(all_scores.clip(-1, 1)).items():
+        for (a, b), of_seeds in roster.split(all_scores).items():
             seeds_by_seeds = of_seeds.reshape(-1, len(roster.seeds[a]), len(roster.seeds[b]))
             scores[a, b] = JackknifedScore.between(a, b, seeds_by_seeds)
         findings[metric] = _Findings(evaluator, scores)

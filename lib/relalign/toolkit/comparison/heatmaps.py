@@ -58,6 +58,8 @@ class Heatmaps:
         rows = math.ceil(panel_count / columns)
 
         panel_width = cell_size * len(self._names_along) + 0.2
+        if not self._shares_colour_scale:
+            panel_width += 0.8  # for its own colour bar
         panel_height = max(cell_size * len(self._names_down), 0.7) + 0.35
         width = columns * panel_width + 0.009 * font_size * max(map(len, self._names_down)) + 1
         height = rows * panel_height + 0.007 * font_size * max(map(len, self._names_along)) + 0.2
@@ -72,7 +74,11 @@ class Heatmaps:
             ax.tick_params(length=0, labelleft=panel % columns == 0, labelbottom=panel + columns >= panel_count)
 
         figure.set_layout_engine("compressed")
-        _add_colour_bar(figure, self._colour_scale, figure.axes, aspect=max(10, 6 * height))
+        if self._shares_colour_scale:
+            _add_colour_bar(figure, self._colour_scale(metric), figure.axes, aspect=max(10, 6 * height))
+        else:
+            for metric, ax in zip(self.scores, list(figure.axes), strict=True):
+                _add_colour_bar(figure, self._colour_scale(metric), [ax], aspect=max(10, 6 * panel_height))
         if footnote_lines:
             figure.supxlabel("\n".join(footnote_lines), fontsize=7)
         plt.close(figure)  # so that a notebook shows it once, as the value of its cell
@@ -105,16 +111,21 @@ class Heatmaps:
         return max(len(self._names_down), len(self._names_along)) <= MOST_NUMBERED
 
     @cached_property
-    def _colour_scale(self) -> Normalize:
-        """The one that all metrics share. It runs to 1, from 0 or from the lowest score if that is negative."""
-        lowest = min(np.nanmin(scores.to_numpy()) for scores in self.scores.values())
-        return Normalize(min(0, lowest), 1)
+    def _shares_colour_scale(self) -> bool:
+        """Whether all scores lie from -1 to 1. Those of an added metric may not, and would drown out the others."""
+        return all(np.nanmax(np.abs(scores.to_numpy())) <= 1 + 1e-6 for scores in self.scores.values())
+
+    def _colour_scale(self, metric: str) -> Normalize:
+        """A scale from 0 to 1, stretched to hold the scores of all metrics if they share it, or else this metric's."""
+        metrics = list(self.scores) if self._shares_colour_scale else [metric]
+        scores = np.array([self.scores[name].to_numpy() for name in metrics])
+        return Normalize(min(0, np.nanmin(scores)), max(1, np.nanmax(scores)))
 
     def _draw_cells(self, ax: Axes, metric: str, font_size: float) -> None:
         """One metric's coloured cells, with their scores and daggers."""
         scores = self.scores[metric].to_numpy()
         untested = self.untested[metric]
-        scale = self._colour_scale
+        scale = self._colour_scale(metric)
         sns.heatmap(
             scores,
             ax=ax,
@@ -151,7 +162,7 @@ class Heatmaps:
         """One metric's heatmap. Pointing at a cell shows its names and its score."""
         scores = self.scores[metric].to_numpy()
         untested = self.untested[metric]
-        scale = self._colour_scale
+        scale = self._colour_scale(metric)
         names_down = [escape(name) for name in self._names_down]
         names_along = [escape(name) for name in self._names_along]
 

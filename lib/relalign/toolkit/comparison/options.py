@@ -58,7 +58,7 @@ def check_metrics(metrics: Iterable[str]) -> list[str]:
         raise InputError(f"metrics is empty; choose from {choices}")
     for name in names:
         if callable(name):
-            raise InputError(f"metrics holds a function, but takes only names; choose from {choices}")
+            raise InputError("metrics holds a function, but takes only names; give it one with ra.add_metric")
         check_choice("metric", name, METRICS)
 
     if isinstance(metrics, set | frozenset):  # the order of a set changes from one run of Python to the next

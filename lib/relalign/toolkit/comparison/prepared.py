@@ -22,6 +22,8 @@ class PreparedSpaces:
     Args:
         lengths: The number of rows in each trajectory. The rows of every space are sorted by trajectory.
         options: The options of `compare`.
+        keeps_originals: Whether to keep each space as it was given, too. An added metric may depend on its origin and
+            its scale, which centring changes.
         advance: Is told of each share of a stage of the work that is done, for the progress bar.
 
     Example:
@@ -33,21 +35,26 @@ class PreparedSpaces:
 
     lengths: Array
     options: Options = field(default_factory=Options)
+    keeps_originals: bool = False
     advance: Callable[[float], object] = lambda share: None
     spaces: list[Array] = field(default_factory=list, init=False)  # centred, and whitened on request
+    originals: list[Array] = field(default_factory=list, init=False)  # as given, or else whitened
     labels: list[str] = field(default_factory=list, init=False)  # for messages
 
     def add(self, label: str, z: Array) -> None:
         """Enter a centred copy of a space, whitened if the options ask for that."""
-        z = centred(z)
+        prepared = centred(z)
         if self.options.whiten:
-            z = whiten_in_place(z)
-            if 2 * z.shape[1] > len(z):
+            prepared = whiten_in_place(prepared)
+            N, rank = prepared.shape
+            if 2 * rank > N:
                 raise InputError(
-                    f"space {label!r} spans {z.shape[1]} dimensions with {len(z)} rows, so whitening "
+                    f"space {label!r} spans {rank} dimensions with {N} rows, so whitening "
                     "would erase its geometry; give at least twice as many rows as dimensions, or do not whiten"
                 )
-        self.spaces.append(z)
+        self.spaces.append(prepared)
+        if self.keeps_originals:
+            self.originals.append(prepared if self.options.whiten else z)
         self.labels.append(label)
 
     @cached_property
