@@ -76,8 +76,12 @@ case "${1:-}" in
     cd "$root"
     unset MPLBACKEND # nbval needs inline figures
     export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 JUPYTER_DEFAULT_PROVISIONER_NAME=relalign-forking
-    exec "$venv/bin/python" -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
-        --nbval --nbval-current-env --nbval-cell-timeout 300 "$@"
+    tier=(--nbval --nbval-current-env --nbval-cell-timeout 300)
+    if [ "${1:-}" = --fast ]; then
+        shift
+        tier=(-m "not slow")
+    fi
+    exec "$venv/bin/python" -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "${tier[@]}" "$@"
     ;;
 *) exec "$venv/bin/python" -m relalign run "$@" ;;
 esac

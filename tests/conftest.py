@@ -27,6 +27,13 @@ def pytest_collection_finish():
     gc.freeze()  # spares every later collection the objects of the libraries
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "smoke" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
     """The folder of `--profile smoke --all`, run once for all test processes. RELALIGN_SMOKE may name a finished one."""

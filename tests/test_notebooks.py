@@ -1,3 +1,4 @@
+import ast
 import re
 import subprocess
 import sys
@@ -38,12 +39,13 @@ def test_it_was_executed_in_order_and_shows_nothing_private(path):
 @each_notebook
 def test_its_figures_need_only_the_cells_that_redraw_runs(path):
     source = "\n".join(cell.source for cell in figure_cells(path).cells)
-    assert source.count("save_figure(") == path.with_suffix(".py").read_text(encoding="utf-8").count("save_figure(")
+    assert source.count("study.figure(") == path.with_suffix(".py").read_text(encoding="utf-8").count("study.figure(")
     undefined_names = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821", "-"]
     result = subprocess.run(undefined_names, input=source, capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stdout
 
 
+@pytest.mark.slow
 def test_nbval_fails_when_the_formula_of_the_score_changes(tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / "04_relative_embeddings.ipynb", as_version=4)
     last = next(i for i, cell in enumerate(notebook.cells) if "alignment_score(square" in cell.source)
@@ -62,16 +64,38 @@ def test_published_runs_are_complete():
     assert sum(path.stat().st_size for path in (ROOT / "figures").rglob("*.*")) < 30e6
 
 
+def names_given_to(method, cells):
+    """The text in the first argument of each call of `study.<method>`."""
+    names = []
+    for node in ast.walk(ast.parse("\n".join(cell.source for cell in cells))):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == f"study.{method}":
+            names += [part.value for part in ast.walk(node.args[0]) if isinstance(part, ast.Constant)]
+    return set(names)
+
+
 @each_notebook
-def test_lib_knows_which_notebook_saves_each_file_and_links_lead_somewhere(path):
-    source, number = path.with_suffix(".py").read_text(encoding="utf-8"), path.name.partition("_")[0]
-    assert source.count("save_table(") == len(tables := re.findall(r'save_table\(\s*"(\w+)"', source))
-    assert all(pairs.maker(f"tables/{name}.csv") == number for name in tables)
+def test_it_declares_what_it_makes_and_tags_those_cells(path):
+    notebook, cells = notebooks.find()[path.name.partition("_")[0]], notebooks.code_cells(path)
+    assert nbformat.read(path, as_version=4).metadata.relalign.name == path.stem
+    tagged = [cell for cell in cells if "result" in cell.tags]
+    assert names_given_to("result", cells) == names_given_to("result", tagged) == set(notebook.makes)
+    assert names_given_to("figure", cells) <= set(notebook.draws)
+    assert all(notebooks.owner(f"tables/{name}.csv") == notebook for name in notebook.makes)
+    assert all(f'"{name}"' in path.with_suffix(".py").read_text(encoding="utf-8") for name in notebook.draws)
+
+
+@each_notebook
+def test_its_links_lead_somewhere_and_it_keeps_out_of_the_runtime(path):
+    source = path.with_suffix(".py").read_text(encoding="utf-8")
     assert all((path.parent / target).exists() for target in re.findall(r"\]\(([^)#:]+\.(?:md|ipynb))", source))
+    assert "relalign._runtime" not in source or path.stem == "13_speed"
 
 
 def test_a_number_selects_its_letters_and_the_default_is_the_main_study():
-    assert list(notebooks.select("8,9b", False)) == ["08", "08b", "08c", "08d", "08e", "08f", "08g", "09b"]
-    assert list(notebooks.select(None, False)) == list(pairs.MAIN) and len(notebooks.select(None, True)) == len(
-        NOTEBOOKS
-    )
+    def numbers(only, everything=False):
+        return [notebook.number for notebook in notebooks.select(only, everything)]
+
+    assert numbers("8,9b") == [*(number for number in notebooks.find() if number.startswith("08")), "09b"]
+    assert numbers("08a,5") == ["05", "08"] and len(numbers(None, everything=True)) == len(NOTEBOOKS)
+    assert numbers(None) == [f"0{number}" for number in range(1, 8)]
+    assert sorted(path.name[:2] for path in ROOT.glob("notebooks/*.ipynb")) == numbers(None)
