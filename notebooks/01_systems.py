@@ -27,7 +27,8 @@
 #
 # **What do the forecasters learn from, and is it as chaotic as the paper says?**
 #
-# The study uses seven systems, from periodic to chaotic. This notebook makes their data, checks it against exact
+# The paper uses seven systems, from periodic to chaotic. The `paper` profile, and so the published study, adds an
+# eighth: the double pendulum released from any angle. This notebook makes their data, checks it against exact
 # solutions, and measures Lyapunov exponents and energy drift.
 
 # %% tags=["parameters"]
@@ -39,6 +40,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 
 import relalign as ra
 from relalign.study import Study, plots
@@ -51,9 +53,9 @@ print(study)
 # %% [markdown]
 # ## The study's systems
 #
-# The cell below is a *definition*: the study runs on exactly this table. Change a parameter, drop a line or add one,
-# save the notebook, and every later notebook that has a `profile` follows, from [03](03_training.ipynb) on. Only the
-# systems that changed are trained again.
+# The cell below is a *definition*: the study runs on this table of the paper's seven. Change a parameter, drop a line
+# or add one, save the notebook, and every later notebook that has a `profile` follows, from [03](03_training.ipynb) on.
+# Only the systems that changed are trained again.
 #
 # Beside the parameters of its equations, a system takes `n` trajectories for each split, of `T` steps that are `dt`
 # apart, after `warmup` steps. A line may also name `"dysts:Rossler"`, or the path of a recording.
@@ -100,82 +102,110 @@ assert np.allclose(radius[[1, 3]], [2 / 3, 2 / 5])
 # ## The data sets
 #
 # Each system has separate trajectories for training, validation and testing. Every channel is z-scored with the
-# mean and deviation of the training split alone. The cylinder wake is not simulated here: it is the data of Brunton,
-# Proctor and Kutz (2016), fetched at first use and cut into blocks that do not overlap.
+# mean and standard deviation of the training split alone. The cylinder wake is not simulated here: it is the data of
+# Brunton, Proctor and Kutz (2016), fetched at first use and cut into blocks that do not overlap.
 
 # %%
-for data in study.data.values():
+sizes = []
+for name, data in study.data.items():
     if data.note:
         print(data.note)
-pd.DataFrame(
-    {"system": name, "train": len(d.train), "val": len(d.val), "test": len(d.test), "T": d.train.shape[1]}
-    | {"d": d.d, "dt": d.dt}
-    for name, d in study.data.items()
-).set_index("system")
+    trajectory_counts = {"train": len(data.train), "val": len(data.val), "test": len(data.test)}
+    sizes.append({"system": name, **trajectory_counts, "T": data.train.shape[1], "d": data.d, "dt": data.dt})
+pd.DataFrame(sizes).set_index("system")
 
 # %% [markdown]
 # Each panel shows one training trajectory. The shaded stretches are one example for a forecaster: it sees $L$
 # states (grey) and must predict the next $H$ (yellow).
 
+
 # %%
-L, H = study.settings.L, study.settings.H
-fig, axes = plots.panels(len(study.data), columns=2, size=(4.6, 1.6))
-for ax, (name, data) in zip(axes, study.data.items(), strict=True):
-    ax.plot(data.train[-1, :1000], lw=0.4 if name == "logistic_map" else 1)
-    ax.axvspan(0, L, color="0.9", zorder=0)
-    ax.axvspan(L, L + H, color="#fdf0b8", zorder=0)
-    ax.set(title=plots.label(name), xlabel="step", ylabel="z-score")
+def draw_examples() -> plt.Figure:
+    L = study.settings.L
+    H = study.settings.H
+    figure, axes = plots.panels(len(study.data), columns=2, size=(4.6, 1.6))
+    for ax, (name, data) in zip(axes, study.data.items(), strict=True):
+        ax.plot(data.train[-1, :1000], linewidth=0.4 if name == "logistic_map" else 1)
+        ax.axvspan(0, L, color="0.9", zorder=0)
+        ax.axvspan(L, L + H, color="#fdf0b8", zorder=0)
+        ax.set(title=plots.label(name), xlabel="step", ylabel="z-score")
+    return figure
+
+
+study.show(draw_examples)
 
 # %% [markdown]
 # ## How chaotic are they?
 #
 # Nearby trajectories of a chaotic system part exponentially, $\lVert \delta(t) \rVert \approx \lVert \delta(0) \rVert
-# e^{\lambda t}$. To measure the largest Lyapunov exponent $\lambda$, follow a state and a close neighbour, and after
-# each unit of time note how far they have parted and pull the neighbour back.
+# e^{\lambda t}$, where $\lambda$ is the largest Lyapunov exponent. The paper quotes about 0.91 for Lorenz and about 1.5
+# for the double pendulum. But it starts the pendulum within ±20°, where it mostly swings like two coupled oscillators.
+# `double_pendulum_chaotic` starts it anywhere within ±π. Here are 20 starts of each, and how far a close neighbour
+# drifts from them.
+
+# %%
+FIELDS = {
+    "lorenz": equations.lorenz,
+    "double_pendulum": equations.double_pendulum,
+    "double_pendulum_chaotic": equations.double_pendulum,
+}
+QUOTED_EXPONENTS = {"lorenz": 0.91, "double_pendulum": 1.5, "double_pendulum_chaotic": 1.5}
+
+
+def starting_states(n: int = 20) -> dict[str, np.ndarray]:
+    """For each of the three cases, n states (d, n). They are the same at every call."""
+    rng = np.random.default_rng(0)
+    small_angles = np.radians(rng.uniform(-20, 20, (2, n)))
+    velocities = rng.uniform(-1, 1, (2, n))
+    return {
+        "double_pendulum": np.vstack([small_angles, velocities]),
+        "double_pendulum_chaotic": rng.uniform(-np.pi, np.pi, (4, n)),
+        "lorenz": rng.uniform(-20, 20, (3, n)),
+    }
+
+
+def distance_to_neighbour(field: Rule, start: np.ndarray, T: int, dt: float, gap: float) -> np.ndarray:
+    """(d, n) -> (n, T): how far each trajectory is from one that starts `gap` away."""
+    neighbour = start + gap / np.sqrt(len(start))
+    both = integrate(field, np.hstack([start, neighbour]), T, dt, rtol=1e-7, atol=1e-9)  # (2 n, T, d)
+    trajectories, neighbours = np.split(both, 2)
+    return np.linalg.norm(neighbours - trajectories, axis=-1)
+
+
+# %%
+times = 0.1 * np.arange(100)
+gap = 1e-7
+figure, axes = plt.subplots(1, 3, figsize=(9, 2.7), sharey=True)
+for ax, (name, field) in zip(axes, FIELDS.items(), strict=True):
+    distances = distance_to_neighbour(field, starting_states()[name], len(times), dt=0.1, gap=gap)
+    ax.semilogy(times, distances.T, color="C0", linewidth=0.5, alpha=0.6)
+    ax.semilogy(times, gap * np.exp(QUOTED_EXPONENTS[name] * times), "--", color="C3")
+    ax.set(title=plots.label(name), xlabel="time")
+axes[0].set_ylabel("distance to the neighbour")
+_ = axes[0].legend(handles=[plots.key("one start", "-", "C0"), plots.key("the paper's exponent", "--", "C3")])
+
+# %% [markdown]
+# To measure $\lambda$ over a long time, the neighbour must stay close. So after each unit of time, note how far the two
+# have parted, and pull the neighbour back.
 
 
 # %%
 def lyapunov(field: Rule, start: np.ndarray, duration: int = 60, gap: float = 1e-7) -> np.ndarray:
     """One exponent for each of the n starting states (d, n). The first fifth of the time is a warm-up."""
-    x, direction, growth = start, np.ones_like(start) / np.sqrt(len(start)), []
+    state = start
+    direction = np.ones_like(start) / np.sqrt(len(start))
+    growth = []
     for _ in range(duration):
-        both = integrate(field, np.hstack([x, x + gap * direction]), T=2, dt=1, rtol=1e-7, atol=1e-9)
-        x, neighbour = np.hsplit(both[:, -1].T, 2)
-        distance = np.linalg.norm(neighbour - x, axis=0)
-        direction = (neighbour - x) / distance
+        neighbour = state + gap * direction
+        both = integrate(field, np.hstack([state, neighbour]), T=2, dt=1, rtol=1e-7, atol=1e-9)  # (2 n, 2, d)
+        state, neighbour = np.hsplit(both[:, -1].T, 2)
+        distance = np.linalg.norm(neighbour - state, axis=0)
+        direction = (neighbour - state) / distance
         growth.append(np.log(distance / gap))
     return np.mean(growth[duration // 5 :], axis=0)
 
 
 assert np.allclose(lyapunov(lambda x: -x / 2, np.ones((1, 1)), duration=10), -0.5, atol=1e-3)  # dx/dt = -x / 2
-
-# %% [markdown]
-# The paper quotes about 0.91 for Lorenz and about 1.5 for the double pendulum. But it starts the pendulum within
-# ±20°, where it mostly swings like two coupled oscillators. The third row starts it anywhere within ±π, as
-# `double_pendulum_chaotic` does.
-
-# %%
-rng, n = np.random.default_rng(0), 20
-gentle = np.vstack([np.radians(rng.uniform(-20, 20, (2, n))), rng.uniform(-1, 1, (2, n))])
-wild = rng.uniform(-np.pi, np.pi, (4, n))
-cases = {  # field, starting states, the exponent that the paper quotes
-    "lorenz": (equations.lorenz, rng.uniform(-20, 20, (3, n)), 0.91),
-    "double_pendulum": (equations.double_pendulum, gentle, 1.5),
-    "double_pendulum_chaotic": (equations.double_pendulum, wild, 1.5),
-}
-exponents = {name: lyapunov(field, start) for name, (field, start, _) in cases.items()}
-
-fig, ax = plt.subplots(figsize=(7.5, 2.2))
-for row, (name, values) in enumerate(exponents.items()):
-    ax.plot(values, row + rng.uniform(-0.15, 0.15, n), ".", color="C0", label="one start" if row == 0 else None)
-    ax.plot(cases[name][2], row, "|", color="C3", ms=22, mew=2, label="the paper" if row == 0 else None)
-ax.set_yticks(range(3), [f"{plots.label(name)} (mean {v.mean():.2f})" for name, v in exponents.items()])
-ax.set(xlabel="largest Lyapunov exponent", ylim=(2.5, -0.5))
-fig.legend(loc="outside upper right", ncols=2, markerscale=0.6)
-
-assert abs(exponents["lorenz"].mean() - 0.91) < 0.05
-assert exponents["double_pendulum"].max() < 0.1  # as written, it is chaotic from no start
-assert exponents["double_pendulum_chaotic"].max() > 1
 
 # %% [markdown]
 # ## Two more that are tamer than they sound
@@ -186,27 +216,46 @@ assert exponents["double_pendulum_chaotic"].max() > 1
 # the first seed whose two founders are both chaotic, after a long warm-up.
 
 # %%
-draws = {"skew_product": (0, 50), "skew_product(seed=3, warmup=3000)": (3, 3000)}
-fig, axes = plt.subplots(2, 2, figsize=(8, 3.6), sharex=True)
-for column, (name, (seed, warmup)) in zip(axes.T, draws.items(), strict=True):
-    data = ra.load_system("skew_product", seed, warmup=warmup, n=2)
-    x = (data.train * data.std + data.mean).numpy()
+SKEW_PRODUCTS = {
+    "skew_product": {"seed": 0, "warmup": 50},
+    "skew_product(seed=3, warmup=3000)": {"seed": 3, "warmup": 3000},
+}
+
+
+def skew_product(seed: int, warmup: int) -> tuple[Rule, np.ndarray]:
+    """The vector field that a seed draws, and two of its trajectories (2, T, 6) in their own units."""
     field, _ = equations.draw_skew_product(np.random.default_rng(seed))
-    exponents[name] = lyapunov(field, x[:1, -1].T.astype(float), duration=25)
-    column[0].plot(x[..., 0].T, lw=0.8)
-    column[1].plot(x[..., 3].T, lw=0.8)
-    column[0].set(title=f"seed {seed}, {warmup} steps of warm-up: {field.__doc__}", ylabel="driver's x", ylim=(-22, 22))
-    column[1].set(xlabel="step", ylabel="response's x")
-assert exponents["skew_product"] < 0.2 and exponents[name] > 0.4
+    data = ra.load_system("skew_product", seed, warmup=warmup, n=2)
+    return field, (data.train * data.std + data.mean).numpy()
+
+
+figure, axes = plt.subplots(2, 2, figsize=(8, 3.6), sharex=True)
+for (top, bottom), recipe in zip(axes.T, SKEW_PRODUCTS.values(), strict=True):
+    field, trajectories = skew_product(**recipe)
+    top.plot(trajectories[..., 0].T, linewidth=0.8)
+    top.set(ylabel="driver's x", ylim=(-22, 22))
+    top.set_title(f"seed {recipe['seed']}, {recipe['warmup']} steps of warm-up: {field.__doc__}")
+    bottom.plot(trajectories[..., 3].T, linewidth=0.8)
+    bottom.set(xlabel="step", ylabel="response's x")
 
 # %% [markdown]
 # The logistic map at $r = 3.57$ is just past the onset of chaos. Its exponent is the mean of $\ln |r (1 - 2x)|$ along
 # an orbit, and its state hops from one side of the mean to the other at every step.
 
+
 # %%
-orbit = equations.iterate(equations.logistic_map, 0.3, 5000)[1000:, 0]
-exponents["logistic_map"] = np.log(np.abs(3.57 * (1 - 2 * orbit)))
-assert 0 < exponents["logistic_map"].mean() < 0.02 and (np.diff(orbit > orbit.mean())).all()
+def logistic_orbit() -> np.ndarray:
+    """4,000 states, after 1,000 of warm-up."""
+    return equations.iterate(equations.logistic_map, 0.3, 5000)[1000:, 0]
+
+
+def logistic_exponent(orbit: np.ndarray, r: float = 3.57) -> float:
+    return np.log(np.abs(r * (1 - 2 * orbit))).mean()
+
+
+orbit = logistic_orbit()
+is_above_the_mean = orbit > orbit.mean()
+assert (is_above_the_mean[1:] != is_above_the_mean[:-1]).all()
 
 # %% [markdown]
 # ## Does the pendulum keep its energy?
@@ -214,42 +263,89 @@ assert 0 < exponents["logistic_map"].mean() < 0.02 and (np.diff(orbit > orbit.me
 # $$E = \omega_1^2 + \tfrac12 \omega_2^2 + \omega_1 \omega_2 \cos(\theta_1 - \theta_2) + 2g (1 - \cos\theta_1)
 # + g (1 - \cos\theta_2)$$
 #
-# is conserved, so any drift is the integrator's error. The paper names the method but no tolerance.
+# is conserved, so any drift is the integrator's error. The paper names the method but no tolerance. At SciPy's default
+# tolerances, the drift within one trajectory of the study is plain to see. `integrate` uses far tighter ones.
 
 
 # %%
 def energy_drift(states: np.ndarray) -> np.ndarray:
     """(n, T, 4) -> (n, T): the change in energy since the start, relative to the energy above rest."""
-    a, b, u, v = np.moveaxis(states, -1, 0)
-    E = u**2 + v**2 / 2 + u * v * np.cos(a - b) + equations.G * (2 * (1 - np.cos(a)) + (1 - np.cos(b)))
-    return np.abs(E / E[:, :1] - 1)
+    theta1, theta2, omega1, omega2 = np.moveaxis(states, -1, 0)
+    kinetic = omega1**2 + omega2**2 / 2 + omega1 * omega2 * np.cos(theta1 - theta2)
+    potential = equations.G * (2 * (1 - np.cos(theta1)) + (1 - np.cos(theta2)))
+    energy = kinetic + potential
+    return np.abs(energy / energy[:, :1] - 1)
 
 
-fig, ax = plt.subplots(figsize=(7.5, 2.6))
-drifts = {}
-for (name, start), colour in zip({"±20°": gentle, "±π": wild}.items(), ["C0", "C3"], strict=True):
-    for tolerances, options, style in [
-        ("SciPy's default", {"rtol": 1e-3, "atol": 1e-6}, ":"),
-        ("our", {}, "-"),
-    ]:
-        drift = energy_drift(integrate(equations.double_pendulum, start, T=500, dt=0.01, **options)).max(0)
-        drifts[name, tolerances] = drift.max()
-        ax.semilogy(0.01 * np.arange(1, 500), drift[1:], style, color=colour, label=f"{name}, {tolerances} tolerances")
-        assert (drift.max() < 1e-6) == (tolerances == "our")
-ax.set(xlabel="time", ylabel="largest relative drift")
-fig.legend(loc="outside right center")
+def largest_drift(name: str, **tolerances: float) -> np.ndarray:
+    """(500,): at each step, the largest drift over the starts of one of the two pendulums."""
+    states = integrate(equations.double_pendulum, starting_states()[name], T=500, dt=0.01, **tolerances)
+    return energy_drift(states).max(axis=0)
 
-measured = [{"system": name, "quantity": "mean Lyapunov exponent", "value": v.mean()} for name, v in exponents.items()]
-for name, start in [("double_pendulum", "±20°"), ("double_pendulum_chaotic", "±π")]:
-    measured.append({"system": name, "quantity": "largest energy drift", "value": drifts[start, "our"]})
-study.save_table("systems", pd.DataFrame(measured))
+
+PENDULUMS = {"double_pendulum": "within ±20°", "double_pendulum_chaotic": "within ±π"}
+figure, ax = plt.subplots(figsize=(7.5, 2.6))
+for name, release in PENDULUMS.items():
+    drift = largest_drift(name, rtol=1e-3, atol=1e-6)
+    ax.semilogy(0.01 * np.arange(1, 500), drift[1:], label=f"released {release}")
+    assert drift.max() > 1e-6
+ax.set(title="at SciPy's default tolerances", xlabel="time", ylabel="largest relative drift")
+_ = ax.legend()
 
 # %% [markdown]
-# Chaos makes the last digits above differ between computers, so the cells only assert bounds. These are the values
-# that the study recorded:
+# ## The table `systems`
+#
+# It holds every exponent, and the energy drift at our own tolerances.
+
+# %% tags=["result"]
+EXPONENT = "mean Lyapunov exponent"
+DRIFT = "largest energy drift"
+
+
+def make_systems() -> pd.DataFrame:
+    exponents = {name: lyapunov(field, starting_states()[name]) for name, field in FIELDS.items()}
+    assert exponents["double_pendulum"].max() < 0.1  # released as in the paper, it is chaotic from no start
+    rows = [(name, EXPONENT, by_start.mean()) for name, by_start in exponents.items()]
+
+    for name, recipe in SKEW_PRODUCTS.items():
+        field, trajectories = skew_product(**recipe)
+        last_state = trajectories[:1, -1].T.astype(float)  # (6, 1)
+        rows.append((name, EXPONENT, lyapunov(field, last_state, duration=25).mean()))
+
+    rows.append(("logistic_map", EXPONENT, logistic_exponent(logistic_orbit())))
+    rows += [(name, DRIFT, largest_drift(name).max()) for name in PENDULUMS]
+    return pd.DataFrame(rows, columns=["system", "quantity", "value"])
+
+
+measured = study.result("systems", make_systems)
+measured[["system", "quantity"]].assign(value=measured.value.map("{:.2g}".format))
+
 
 # %%
-study.table("systems").drop(columns="profile").assign(value=lambda t: t.value.map("{:.2g}".format))
+def draw_exponents(systems: pd.DataFrame) -> plt.Figure:
+    exponents = systems[systems.quantity == EXPONENT]
+    names = exponents.system.map(plots.label)
+    figure, ax = plt.subplots(figsize=(7.5, 2.4))
+    sns.barplot(x=exponents.value, y=names, errorbar=None, color="C0", width=0.6, label="measured", ax=ax)
+    quoted = exponents.system.map(QUOTED_EXPONENTS)
+    ax.plot(quoted, range(len(quoted)), "|", color="C3", markersize=16, markeredgewidth=2, label="the paper")
+    ax.set(xlabel="largest Lyapunov exponent", ylabel="")
+    ax.legend(loc="lower right", markerscale=0.6)
+    return figure
+
+
+study.show(draw_exponents)
+
+# %% [markdown]
+# Chaos makes the last digits differ between computers, so the next cell checks only bounds.
+
+# %%
+exponents = measured[measured.quantity == EXPONENT].set_index("system").value
+assert abs(exponents["lorenz"] - 0.91) < 0.05
+assert exponents["double_pendulum"] < 0.1 and exponents["double_pendulum_chaotic"] > 0.5
+assert exponents["skew_product"] < 0.2 and exponents["skew_product(seed=3, warmup=3000)"] > 0.4
+assert 0 < exponents["logistic_map"] < 0.02
+assert measured.value[measured.quantity == DRIFT].max() < 1e-6
 
 # %% [markdown]
 # ## What it shows
@@ -274,8 +370,8 @@ def van_der_pol(state: np.ndarray, mu: float = 2) -> list:
 ra.add_flow("van_der_pol", van_der_pol, start=lambda rng: rng.uniform(-3, 3, 2), dt=0.02)
 
 # %%
-fig, axes = plt.subplots(1, 2, figsize=(6.4, 2.8))
+figure, axes = plt.subplots(1, 2, figsize=(6.4, 2.8))
 for ax, mu in zip(axes, (0.5, 2), strict=True):
-    mine = ra.load_system("van_der_pol", mu=mu, n=5)
-    ax.plot(mine.train[..., 0].T, mine.train[..., 1].T, color="0.3", lw=0.5)
+    oscillator = ra.load_system("van_der_pol", mu=mu, n=5)
+    ax.plot(oscillator.train[..., 0].T, oscillator.train[..., 1].T, color="0.3", linewidth=0.5)
     ax.set(xlabel="x (z-scored)", ylabel="v (z-scored)", title=f"van der Pol, μ = {mu}")

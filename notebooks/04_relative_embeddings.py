@@ -37,6 +37,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 import io
+from collections.abc import Sequence
 from dataclasses import replace
 
 import ipywidgets
@@ -46,8 +47,10 @@ import pandas as pd
 import torch
 
 import relalign as ra
-from relalign.relative import PAPER_METHOD, Method, Scorer, alignment, embed
+from relalign.errors import InputError
+from relalign.relative import METHODS, PAPER_METHOD, Method, Scorer, alignment, embed
 from relalign.study import Study, plots
+from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
 print(study)
@@ -107,14 +110,16 @@ plots.source(embed, alignment)
 square = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]])
 line = square[:, :1]
 for name, z in {"square": square, "line": line}.items():
-    print(name, (ra.relative_embedding(z, [0, 1]).round(6) + 0.0).tolist())
+    r = ra.relative_embedding(z, anchors=[0, 1])
+    print(name, (r.round(6) + 0.0).tolist())  # adding 0 turns -0.0 into 0.0
 
 # %% [markdown]
 # Each pair of rows, such as $(1, 0)$ and $(1, 1)$, is 45° apart, so the score should be $1 / \sqrt{2} = 0.7071$.
 
 # %%
-print(f"{(by_hand := ra.alignment_score(square, line, [0, 1])):.4f}")
-assert np.isclose(by_hand, 2**-0.5)
+score = ra.alignment_score(square, line, anchors=[0, 1])
+print(f"{score:.4f}")
+assert np.isclose(score, 1 / np.sqrt(2))
 
 # %% [markdown]
 # ## What the score ignores, and what it does not
@@ -122,26 +127,32 @@ assert np.isclose(by_hand, 2**-0.5)
 # Each row compares a cloud with a changed copy of itself. A score of 1 means that the change is invisible. The
 # second column follows the definition cell.
 
+
 # %%
-rng = np.random.default_rng(0)
-cloud = rng.normal(size=(1000, 2))
-turn, flat = np.array([[1, -1], [1, 1]]) / np.sqrt(2), cloud * [10, 1]
-pairs = {
-    "features shifted and rescaled": (cloud, cloud * [5, 0.1] + 3),
-    "features swapped and negated": (cloud, -cloud[:, ::-1]),
-    "a constant feature added": (cloud, np.c_[cloud, np.ones(1000)]),
-    "a round cloud turned by 45°": (cloud, cloud @ turn),
-    "a 10:1 cloud turned by 45°": (flat, flat @ turn),
-    "an unrelated cloud": (cloud, rng.normal(size=(1000, 2))),
-    "two unrelated random walks": tuple(rng.normal(size=(2, 1000, 8)).cumsum(1)),
-}
-spread = draw_anchors(1000, 80)
+def changed_clouds(N: int = 1000) -> dict[str, Sequence[np.ndarray]]:
+    rng = np.random.default_rng(0)
+    cloud = rng.normal(size=(N, 2))
+    flat_cloud = cloud * [10, 1]
+    turn = np.array([[1, -1], [1, 1]]) / np.sqrt(2)
+    return {
+        "features shifted and rescaled": (cloud, cloud * [5, 0.1] + 3),
+        "features swapped and negated": (cloud, -cloud[:, [1, 0]]),
+        "a constant feature added": (cloud, np.column_stack([cloud, np.ones(N)])),
+        "a round cloud turned by 45°": (cloud, cloud @ turn),
+        "a 10:1 cloud turned by 45°": (flat_cloud, flat_cloud @ turn),
+        "an unrelated cloud": (cloud, rng.normal(size=(N, 2))),
+        "two unrelated random walks": tuple(rng.normal(size=(2, N, 8)).cumsum(axis=1)),
+    }
 
 
 def try_out(**methods: Method) -> pd.DataFrame:
-    tensors = {name: [torch.tensor(z.copy()) for z in pair] for name, pair in pairs.items()}
-    scores = {label: {n: float(ra.score(*z, spread, m)) for n, z in tensors.items()} for label, m in methods.items()}
-    return pd.DataFrame(scores).round(2)
+    """A row for each change, and a column for each method."""
+    scores = pd.DataFrame()
+    for change, (z1, z2) in changed_clouds().items():
+        anchors = draw_anchors(len(z1), 80)
+        for name, method in methods.items():
+            scores.loc[change, name] = float(ra.score(torch.tensor(z1), torch.tensor(z2), anchors, method))
+    return scores.round(2)
 
 
 try_out(paper=PAPER_METHOD, defined=method)
@@ -155,72 +166,121 @@ try_out(paper=PAPER_METHOD, defined=method)
 # ## Two trained models
 #
 # Each space is drawn in its own first two principal components, and then both relative embeddings in one shared
-# plane. Colour is the first channel of the last state.
+# plane. Colour is the first channel of the last state. The method is that of the definition cell, which has the name
+# `"default"`, unless the study was given another by `-p method`.
+
 
 # %%
-latents = study.latents(study.focus)
-chosen = study.method if study.live else method  # a study may have been given another by `-p method`
-if not latents.trained:
-    print(
-        f"No run learnt anything on {study.focus}: each diverged, or never beat its untrained error. Try other models."
-    )
-spaces = {f"{plots.label(model)}, seed {seed}": z for (model, seed), z in latents.trained.items()}
-spaces |= {"last state": latents.state, "raw window": latents.past.reshape(len(latents.past), -1)}
+def named_spaces(latents: Latents) -> dict[str, np.ndarray]:
+    """Every run's (N, k) latents, and two spaces that need no model."""
+    spaces = {f"{plots.label(model)}, seed {seed}": z for (model, seed), z in latents.trained.items()}
+    spaces["last state"] = latents.state
+    spaces["raw window"] = latents.past.reshape(len(latents.past), -1)
+    return spaces
 
 
-def draw_pair(a: str, b: str, m: int, method: Method = chosen) -> plt.Figure:
-    scorer = Scorer(replace(method, reference="state"), latents.past, latents.future, m)
-    shared = np.split(plots.principal_plane(np.vstack([scorer.embed(spaces[n]) for n in (a, b)])), 2)
-    fig, axes = plt.subplots(1, 4, figsize=(10, 2.9))
+def draw_pair(latents: Latents, names: Sequence[str], m: int, method_name: str) -> plt.Figure:
+    spaces = named_spaces(latents)
+    if not set(names) <= set(spaces):
+        raise InputError(f"this study lacks {names[0]} or {names[1]}; run the cell again")
+    z1, z2 = (spaces[name] for name in names)
+    scorer = Scorer(replace(METHODS[method_name], reference="state"), latents.past, latents.future, m)
+    both_relative = np.vstack([scorer.embed(z1), scorer.embed(z2)])  # (2 N, m)
+    planes = [plots.principal_plane(z1), plots.principal_plane(z2), *np.split(plots.principal_plane(both_relative), 2)]
+    titles = [f"{kind}: {name}" for kind in ("absolute", "relative") for name in names]
+
+    figure, axes = plt.subplots(1, 4, figsize=(10, 2.9))
     axes[3].sharex(axes[2])
     axes[3].sharey(axes[2])
-    titles = [f"{kind}: {name}" for kind in ("absolute", "relative") for name in (a, b)]
-    own = [plots.principal_plane(spaces[n]) for n in (a, b)]
-    for ax, xy, title in zip(axes, own + shared, titles, strict=True):
-        ax.scatter(*xy.T, c=latents.state[:, 0], s=4, cmap="viridis")
-        ax.scatter(*xy[scorer.anchors.numpy()].T, s=12, facecolors="none", edgecolors="k", linewidths=0.5)
-        ax.set(xticks=[], yticks=[])
+    for ax, plane, title in zip(axes, planes, titles, strict=True):
+        plots.cloud(ax, plane, latents.state[:, 0], scorer.anchors.numpy())
         ax.set_title(title, fontsize=9)
-    fig.suptitle(f"alignment {scorer(spaces[a], spaces[b]):.3f} with {m} anchors (circled)")
-    return fig
+    figure.suptitle(f"{plots.label(study.focus)}: alignment {scorer(z1, z2):.3f} with {m} anchors (circled)")
+    plots.note(figure, "drawn by " + ("the definition cell" if method_name == "default" else method_name))
+    return figure
 
 
-first, second = list(dict.fromkeys([*(n for n in ("MLP, seed 0", "GRU, seed 0") if n in spaces), *spaces]))[:2]
-_ = draw_pair(first, second, m := len(latents.anchors))
+def show_pair(names: Sequence[str], m: int, method_name: str) -> None:
+    """The latents are read at each call, so they are always those of the study that the corner names."""
+    study.show(draw_pair, latents=study.latents(study.focus), names=names, m=m, method_name=method_name)
 
-# %% [markdown]
-# How well a model aligns with "the true system" depends on what stands for it. A latent that remembers more of the
-# window moves away from the last state, and towards the delay embedding.
 
 # %%
-references = ["state", f"delay:{min(8, latents.past.shape[1])}", "future"][: 2 if latents.future is None else 3]
-scorers = {kind: Scorer(replace(chosen, reference=kind), latents.past, latents.future, m) for kind in references}
-pd.DataFrame({kind: {n: scorer(spaces[n]) for n in (first, second)} for kind, scorer in scorers.items()}).round(3)
+def usual_pair() -> list[str]:
+    """The names of the MLP and the GRU, or of other spaces if the study lacks those."""
+    preferred = ["MLP, seed 0", "GRU, seed 0"]
+    names = named_spaces(study.latents(study.focus))
+    return sorted(names, key=lambda name: name not in preferred)[:2]
+
+
+if not study.latents(study.focus).trained:
+    print(f"No run learnt anything on {study.focus}: each diverged, or never beat its untrained error.")
+    print("Try other models.")
+show_pair(usual_pair(), study.settings.anchors, study.settings.method)
+
+# %% [markdown]
+# How well a model aligns with "the true system" depends on what stands for it. In the published study, Lorenz moves so
+# little in eight steps that the delay embedding gives almost the same scores as the last state. The future window
+# reverses the order of the two models: the GRU is closer to the last state, and the MLP to the future.
+
+
+# %%
+def score_references(latents: Latents, names: Sequence[str], method: Method) -> pd.DataFrame:
+    """A row for each of the named spaces, and a column for each reference."""
+    _, L, _ = latents.past.shape
+    references = ["state", f"delay:{min(8, L)}"]
+    if latents.future is not None:
+        references.append("future")
+
+    spaces = named_spaces(latents)
+    scores = {}
+    for reference in references:
+        scorer = Scorer(replace(method, reference=reference), latents.past, latents.future, study.settings.anchors)
+        scores[reference] = {name: scorer(spaces[name]) for name in names}
+    return pd.DataFrame(scores)
+
+
+score_references(study.latents(study.focus), usual_pair(), METHODS[study.settings.method]).round(3)
 
 # %% [markdown]
 # In JupyterLab, run the next cell to choose the two spaces and the number of anchors. Try a single anchor, and two
 # seeds of one model.
 
+
 # %% tags=["nbval-ignore-output"]
-controls = [
-    ipywidgets.Dropdown(options=list(spaces), value=first, description="space a"),
-    ipywidgets.Dropdown(options=list(spaces), value=second, description="space b"),
-    ipywidgets.IntSlider(m, 1, max(m, min(len(latents.past), 300)), description="anchors", continuous_update=False),
-]
-picture = ipywidgets.Image(format="png")
+def pair_explorer() -> ipywidgets.VBox:
+    """Three controls above a picture. It holds only names, and reads the latents again for each picture."""
+    latents = study.latents(study.focus)
+    names = list(named_spaces(latents))
+    first, second = usual_pair()
+    m = study.settings.anchors
+    most_anchors = max(m, min(len(latents.past), 300))
+
+    space_a = ipywidgets.Dropdown(options=names, value=first, description="space a")
+    space_b = ipywidgets.Dropdown(options=names, value=second, description="space b")
+    anchors = ipywidgets.IntSlider(m, min=1, max=most_anchors, description="anchors", continuous_update=False)
+    picture = ipywidgets.Image(format="png")
+    message = ipywidgets.Label()
+
+    def redraw(change: object = None) -> None:
+        file = io.BytesIO()
+        try:
+            show_pair([space_a.value, space_b.value], anchors.value, study.settings.method)
+        except InputError as refusal:  # JupyterLab would hide it, and leave the last picture in place
+            message.value = str(refusal)
+        else:
+            message.value = ""
+            plt.gcf().savefig(file, format="png", bbox_inches="tight")
+            plt.close()
+        picture.value = file.getvalue()
+
+    for control in (space_a, space_b, anchors):
+        control.observe(redraw, "value")
+    redraw()
+    return ipywidgets.VBox([ipywidgets.HBox([space_a, space_b, anchors]), message, picture])
 
 
-def redraw(_: object = None) -> None:
-    fig = draw_pair(*(control.value for control in controls))
-    fig.savefig(buffer := io.BytesIO(), format="png")
-    plt.close(fig)
-    picture.value = buffer.getvalue()
-
-
-for control in controls:
-    control.observe(redraw, "value")
-redraw()
-ipywidgets.VBox([ipywidgets.HBox(controls), picture])
+pair_explorer()
 
 # %% [markdown]
 # ## Your turn: another similarity, and other anchors
@@ -233,22 +293,24 @@ ipywidgets.VBox([ipywidgets.HBox(controls), picture])
 
 # %%
 def rbf(z: Tensor, a: Tensor) -> Tensor:
-    squares = torch.cdist(z, a).square()
-    return torch.exp(-4 * squares / squares.mean().clamp(min=1e-12))
+    squared_distances = torch.cdist(z, a).square()
+    return torch.exp(-4 * squared_distances / squared_distances.mean().clamp(min=1e-12))
 
 
 def kmeans(past: Tensor, m: int) -> Tensor:
-    x = past.flatten(1)
-    centres = x[draw_anchors(len(x), m)]
+    windows = past.flatten(1)  # (N, L d)
+    centres = windows[draw_anchors(len(windows), m)]
     for _ in range(10):
-        members = torch.nn.functional.one_hot(torch.cdist(x, centres).argmin(1), m).T.to(x)  # (m, N)
-        centres = (members @ x + 1e-6 * centres) / (members.sum(1, keepdim=True) + 1e-6)
-    return torch.cdist(centres, x).argmin(1)  # the window nearest to each centre
+        nearest_centre = torch.cdist(windows, centres).argmin(1)
+        members = torch.nn.functional.one_hot(nearest_centre, m).T.to(windows)  # (m, N)
+        # The mean of each centre's members. A centre that has none stays where it is.
+        centres = (members @ windows + 1e-6 * centres) / (members.sum(1, keepdim=True) + 1e-6)
+    return torch.cdist(centres, windows).argmin(1)  # the window nearest to each centre
 
 
-mine = ra.add_method("rbf", similarity=rbf, anchors=kmeans)
-draw_pair(first, second, m, mine)
-try_out(paper=PAPER_METHOD, rbf=mine)
+rbf_method = ra.add_method("rbf", similarity=rbf, anchors=kmeans)
+show_pair(usual_pair(), study.settings.anchors, "rbf")
+try_out(paper=PAPER_METHOD, rbf=rbf_method)
 
 # %% [markdown]
 # A kernel is never negative, so even unrelated spaces score well above 0. Read its scores against that floor.

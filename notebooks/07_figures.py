@@ -34,10 +34,10 @@
 #
 # **What do the paper's eight figures look like when the study is run again?**
 #
-# Each is drawn from the tables of notebooks 03 to 06, so nothing here trains. A family of models has one hue, and a
-# propagator one shade and marker, in every figure. [Notebook 08](claims/08_claims.ipynb) says which of the paper's
-# claims they support. Each figure is a function whose arguments name its tables; if one of those is missing or out of
-# date, a line says so and the other figures are still drawn.
+# Each is a function whose arguments name tables of notebooks 03 to 06, so nothing here trains. If a table is missing or
+# out of date, a line says so and the other figures are still drawn. A family of models has one hue, and a propagator
+# one shade and marker; where one line stands for a family, it has the middle shade.
+# [Notebook 08](claims/08_claims.ipynb) says which of the paper's claims the figures support.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -120,6 +120,20 @@ def first_of_each_family(models: Sequence[str]) -> list[str]:
     return list(first_members.values())
 
 
+def family_colour(model: str) -> str:
+    """The middle shade of its family's hue, since thin lines in the darkest shades look alike."""
+    middle_shades = {"mlp": "koopman_mlp", "gru": "koopman_gru", "transformer": "koopman_transformer"}
+    return plots.colour(middle_shades.get(family(model), model))
+
+
+def models_to_follow(models: Sequence[str]) -> dict[str, str]:
+    """The colour of each model that is drawn: all of up to four, and otherwise the first of each family."""
+    if len(models) <= 4:
+        return {model: plots.colour(model) for model in models}
+    return {model: family_colour(model) for model in first_of_each_family(models)}
+
+
+# %% tags=["figure"]
 def untangled(points: pd.DataFrame) -> pd.DataFrame:
     """One system's embeddings, cut down to the first trajectory if their paths cross the picture many times."""
     paths = points[points.space == "relative"].dropna(subset="trajectory")
@@ -132,18 +146,18 @@ def untangled(points: pd.DataFrame) -> pd.DataFrame:
     return points
 
 
-def embedding_panel(ax: Axes, points: pd.DataFrame) -> None:
+def embedding_panel(ax: Axes, points: pd.DataFrame, colours: Mapping[str, str]) -> None:
     """A line for each model and trajectory. Points that lie on no trajectory are dots."""
     for (model, trajectory), path in points.groupby(["model", "trajectory"], sort=False, dropna=False):
         if pd.isna(trajectory):
-            ax.plot(path.c1, path.c2, ".", color=plots.colour(model), markersize=1.5)
+            ax.plot(path.c1, path.c2, ".", color=colours[model], markersize=1.5)
         else:
-            ax.plot(path.c1, path.c2, color=plots.colour(model), linewidth=1)
+            ax.plot(path.c1, path.c2, color=colours[model], linewidth=1)
 
 
-def embedding_keys(points: pd.DataFrame) -> list[Line2D]:
+def embedding_keys(points: pd.DataFrame, colours: Mapping[str, str]) -> list[Line2D]:
     style = {"ls": "-", "linewidth": 2} if points.trajectory.notna().any() else {"marker": "."}
-    return [plots.key(plots.label(model), color=plots.colour(model), **style) for model in points.model.unique()]
+    return [plots.key(plots.label(model), color=colour, **style) for model, colour in colours.items()]
 
 
 # %% [markdown]
@@ -201,8 +215,8 @@ def draw_alignment(
     systems = list(runs.system.unique())
     systems = [system for system in systems if system not in ("logistic_map", "double_pendulum_chaotic")] or systems
     embeddings = embeddings[embeddings.system.isin(systems)]
-    if embeddings.model.nunique() > 4:
-        embeddings = embeddings[embeddings.model.isin(first_of_each_family(embeddings.model.unique()))]
+    colours = models_to_follow(embeddings.model.unique())
+    embeddings = embeddings[embeddings.model.isin(colours)]
 
     figure = plt.figure(figsize=(max(6, 1.6 * len(systems) + 1.8), 8.4))
     grid = figure.add_gridspec(4, len(systems))
@@ -214,7 +228,7 @@ def draw_alignment(
         points = untangled(of_system(embeddings, system))
         for row, space in [(1, "absolute"), (2, "relative")]:
             panels.append(bare_axes(figure, grid[row, column]))
-            embedding_panel(panels[row], points[points.space == space])
+            embedding_panel(panels[row], points[points.space == space], colours)
 
         matrix = alignment_matrix(of_system(alignment, system), models)
         cells = alignment_panel(figure.add_subplot(grid[3, column]), matrix, scale)
@@ -224,7 +238,7 @@ def draw_alignment(
                 ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
 
     alignment_colour_bar(cells)
-    plots.model_legend(figure, [], embedding_keys(embeddings), title="rows 2 and 3, seed 0")
+    plots.model_legend(figure, [], embedding_keys(embeddings, colours), title="rows 2 and 3, seed 0")
     return figure
 
 
@@ -301,13 +315,12 @@ def kept_epochs(runs: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
     return epochs[epochs.epoch <= epochs.best_epoch].dropna(subset="alignment_true")
 
 
-def training_path(ax: Axes, epochs: pd.DataFrame, model: str, linewidth: float) -> None:
+def training_path(ax: Axes, epochs: pd.DataFrame, model: str, colour: str, linewidth: float) -> None:
     """Test error against alignment, epoch by epoch. A single step, as the ESN takes, is dotted."""
     points = epochs[["alignment_true", "test_mse"]].to_numpy(float)
     points = points[np.isfinite(points).all(axis=1)]
     if len(points) == 0:
         return
-    colour = plots.colour(model)
     ax.plot(*points.T, ":" if len(points) == 2 else "-", color=colour, linewidth=linewidth, alpha=0.6)
     ax.plot(*points[0], "o", color=colour, markerfacecolor="white", markersize=3.5, markeredgewidth=0.8)
     white_edge = {"markeredgecolor": "white", "markeredgewidth": 0.3}
@@ -328,7 +341,7 @@ def training_panel(ax: Axes, runs: pd.DataFrame, history: pd.DataFrame) -> None:
     """A path for each of one system's runs."""
     epochs = kept_epochs(runs, history)
     for (model, _), path in epochs.groupby(["model", "seed"], sort=False):
-        training_path(ax, path, model, linewidth=0.7)
+        training_path(ax, path, model, plots.colour(model), linewidth=0.7)
     finish_training_panel(ax, runs, epochs)
 
 
@@ -543,11 +556,11 @@ def anchor_panel(ax: Axes, curves: pd.DataFrame, column: str, over_pairs: str) -
     ax.xaxis.set_minor_locator(NullLocator())
 
 
-def draw_anchors(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Figure:
+def draw_anchor_curves(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Figure:
+    at_random = anchor_pairs[anchor_pairs.anchors != "chosen"]
     # A method's own rule for anchors is scored on one pair of models, and has a single draw.
     chosen = anchors[anchors.anchors == "chosen"].assign(trained=True)
-    curves = pd.concat([anchor_pairs, chosen]).drop_duplicates(["system", "a", "b", "K", "anchors", "trained"])
-    curves = of_system(curves, study.focus)
+    curves = of_system(pd.concat([at_random, chosen]), study.focus)
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.6))
     anchor_panel(left, curves, "score", over_pairs="mean")
@@ -559,7 +572,7 @@ def draw_anchors(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Figure:
     return figure
 
 
-study.figure("fig4_anchors", draw_anchors)
+study.figure("fig4_anchors", draw_anchor_curves)
 
 # %% [markdown]
 # ## Figure 5: training on the other systems
@@ -578,12 +591,12 @@ def mean_path(epochs: pd.DataFrame) -> pd.DataFrame:
 
 
 def family_panel(ax: Axes, runs: pd.DataFrame, history: pd.DataFrame) -> None:
-    """A path for each family on one system, in the colour of the family's first model."""
+    """A path for each family on one system."""
     epochs = kept_epochs(runs, history)
     paths = []
     for model in first_of_each_family(runs.model):
         path = mean_path(epochs[epochs.model.map(family) == family(model)])
-        training_path(ax, path, model, linewidth=1.6)
+        training_path(ax, path, model, family_colour(model), linewidth=1.6)
         paths.append(path.assign(model=model))
     finish_training_panel(ax, runs, pd.concat(paths, ignore_index=True))
     ax.xaxis.set_major_locator(MaxNLocator(4))
@@ -595,7 +608,7 @@ def family_keys(models: Sequence[str]) -> list[Line2D]:
     for model in first_of_each_family(models):
         is_alone = families.count(family(model)) == 1
         name = plots.label(model) if is_alone else f"{plots.label(model)} family"
-        keys.append(plots.key(name, "-", plots.colour(model)))
+        keys.append(plots.key(name, "-", family_colour(model)))
     return keys
 
 
