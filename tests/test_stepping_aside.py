@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from fast_parts import ALL_PARTS, PATHS, noise, small, speed_up
 from numba import config, njit
-from test_fast import ALL_PARTS, PATHS, noise, small, speed_up
 from tiny_jobs import Small, assert_same, job, lorenz
 from torch import nn
 

@@ -41,9 +41,8 @@ class Block(nn.Module):
         normed = self.norm(x)
         query = self.query(normed)
         key, value = self.key_value(normed).chunk(2, dim=-1)
-        attended = scaled_dot_product_attention(
-            _split_heads(query), _split_heads(key), _split_heads(value), is_causal=True
-        )
+        query, key, value = _split_heads(query), _split_heads(key), _split_heads(value)
+        attended = scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(_join_heads(attended))
         return x + self.mlp(x)
 

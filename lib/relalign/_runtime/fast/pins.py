@@ -29,9 +29,9 @@ PINS = {  # after an edit on purpose, tests/test_fast.py prints the new value
     "LatentGRU": "2f4842f83bca5029724ae71e629c99b4",
     "AutoregressiveGRU": "99901c7b54dc8b7abeb9bb33da4e1eae",
     "GRUDecoder": "82216fe5b558fafa72185559966a4ef2",
-    "Block": "63648527bd1d7b519901f2c38832b025",
-    "CausalTransformer": "dc5c4ff4f4352d74116beffb4b5fb9c7",
-    "TransformerEncoder": "baf3ffe81783b7262133f6f3c39609c6",
+    "Block": "262e9dfaf21e90923ae31dd2f82e7970",
+    "CausalTransformer": "1e2136027b7a7c8aa7f5837223b215e1",
+    "TransformerEncoder": "78c1d4995cd9d4a242e46a6e344760f0",
     "ESN": "664cf10c5ae30267209b268b46a0396d",
     STEP: "df8fa7a78c0864f44d221d9de4a500a7",
 }
