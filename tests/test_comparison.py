@@ -284,6 +284,7 @@ def test_degenerate_spaces_give_numbers(z):
     "spaces, options, message",
     [
         ({"a": X}, {}, "at least two"),
+        ({"a": {0: X}}, {}, "at least two"),
         ([X, Y], {}, "dict"),
         (
             {"a": X, "b": np.where(np.arange(30)[:, None] == 7, np.nan, Y)},

@@ -19,7 +19,7 @@ DRIFTING = compare({"a": WALKS[0], "b": WALKS[1]}, metrics="cka")
 
 def test_the_matrix_holds_the_tables_scores():
     matrix = RESULT.matrix("rsa")
-    assert list(matrix.index) == list(matrix.columns) == NAMES and (np.diag(matrix) == 1).all()
+    assert list(matrix.index) == list(matrix.columns) == NAMES and np.isnan(np.diag(matrix)).all()
     for row in RESULT.table.query("metric == 'rsa'").itertuples():
         assert matrix.loc[row.a, row.b] == matrix.loc[row.b, row.a] == row.score
     with pytest.raises(InputError, match="unknown metric of this comparison 'knn'; choose from cosine"):

@@ -199,7 +199,7 @@ def test_knn_counts_the_shared_neighbours_from_other_trajectories():
     table = compare(
         {"x": x, "y": y, "turned": 3 * x @ ortho_group.rvs(4, random_state=0)}, groups=groups, metrics="knn"
     )
-    assert table.matrix().loc["x"].tolist() == pytest.approx([1, expected, 1])
+    assert table.matrix().loc["x", ["y", "turned"]].tolist() == pytest.approx([expected, 1])
 
 
 def test_knn_leaves_out_neighbours_in_time():

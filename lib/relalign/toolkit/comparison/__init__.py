@@ -17,6 +17,7 @@ Words used throughout:
     space    an (N, k) array with a row for each sample
     model    a name that the user gave, which stands for one space or for several seeds
     pair     two spaces that are scored against each other
+    within   between the seeds of one model
     fold     about a tenth of the rows: whole trajectories, or a block of one series
     subset   a mask over the rows: all of them, or all but one fold
 """

@@ -16,7 +16,7 @@ from relalign.toolkit.comparison.evaluators.base import Evaluator
 from relalign.toolkit.comparison.evaluators.plain import PlainEvaluator
 from relalign.toolkit.comparison.groups import Groups
 from relalign.toolkit.comparison.inputs import match_rows
-from relalign.toolkit.comparison.intervals import JackknifedScore, assign_folds, jackknife_subsets
+from relalign.toolkit.comparison.intervals import MIN_SEEDS_WITHIN, JackknifedScore, assign_folds, jackknife_subsets
 from relalign.toolkit.comparison.nulls import Null, choose_null, p_values
 from relalign.toolkit.comparison.options import Options
 from relalign.toolkit.comparison.prepared import PreparedSpaces
@@ -56,8 +56,9 @@ def compare(
         seed: Fixes the anchors, the subsamples and the draws from the null.
 
     Returns:
-        A `Comparison`, whose `table` has a row for each pair and metric. Where the data allow no valid test, as when
-        both spaces drift, the p-value and the interval are NaN. The column `null` and the notes then give the reason.
+        A `Comparison`. Its `table` has a row for each pair and metric, and `within` has the same between the seeds of
+        each model. Where the data allow no valid test, as when both spaces drift, the p-value and the interval are NaN.
+        The column `null` and the notes then give the reason.
 
     Example:
         >>> z, noise = np.random.default_rng(0).normal(size=(2, 200, 3))
@@ -69,7 +70,7 @@ def compare(
     """
     options = {"metrics": metrics, "anchors": anchors, "whiten": whiten, "resamples": resamples, "seed": seed}
     result = compare_keeping_invalid(spaces, against=against, groups=groups, **options)
-    return replace(result, table=_without_invalid_tests(result.table))
+    return replace(result, table=_without_invalid_tests(result.table), within=_without_invalid_tests(result.within))
 
 
 def compare_keeping_invalid(
@@ -156,7 +157,11 @@ def _compare(roster: Roster, groups: Groups, options: Options, raw: bool = False
     nulls = {metric: finding.null for metric, finding in findings.items() if finding.null is not None}
     all_notes = input_notes + notes.describe(roster, evaluators, nulls, signs)
     scores = {metric: finding.scores for metric, finding in findings.items()}
-    return Comparison(_table(roster, findings, signs, wants_tests), all_notes, scores)
+    table = _table(roster, findings, signs, wants_tests)
+    is_within = np.repeat([a == b for a, b in roster.pairs], len(metrics))
+    between = table[~is_within].reset_index(drop=True)
+    within = table[is_within].reset_index(drop=True)
+    return Comparison(between, within, all_notes, scores)
 
 
 def _check_spaces(arrays: dict[str, Array], options: Options) -> None:
@@ -182,8 +187,11 @@ def _score(evaluator: Evaluator, roster: Roster, with_intervals: bool) -> dict[s
         all_scores = all_scores.clip(-most, most)  # a debiased score may be negative even if its metric never is
         scores = {}
         for (a, b), of_seeds in roster.split(all_scores).items():
-            seeds_by_seeds = of_seeds.reshape(-1, len(roster.seeds[a]), len(roster.seeds[b]))
-            scores[a, b] = JackknifedScore.between(a, b, seeds_by_seeds)
+            if a == b:
+                scores[a, b] = JackknifedScore.within(a, len(roster.seeds[a]), of_seeds)
+            else:
+                seeds_by_seeds = of_seeds.reshape(-1, len(roster.seeds[a]), len(roster.seeds[b]))
+                scores[a, b] = JackknifedScore.between(a, b, seeds_by_seeds)
         findings[metric] = _Findings(evaluator, scores)
     return findings
 
@@ -215,19 +223,25 @@ def _signs_by_model(data: PreparedSpaces, roster: Roster) -> dict[ModelKey, vali
 def _table(
     roster: Roster, findings: dict[str, _Findings], signs: dict[ModelKey, validity.Signs], with_intervals: bool
 ) -> pd.DataFrame:
-    """A row for each pair of models and each metric."""
+    """A row for each pair of models and each metric, with the rows of a model against itself last."""
     rows = []
     for a, b in roster.pairs:
+        names = [a.name, b.name]
+        has_interval = with_intervals
+        if a == b:
+            names = [roster.labels[a], roster.labels[a]]  # the label tells apart two sets' models of one name
+            has_interval = with_intervals and len(roster.seeds[a]) >= MIN_SEEDS_WITHIN
+
         for metric, finding in findings.items():
             score = finding.scores[a, b]
-            low, high = finding.evaluator.interval(metric, score) if with_intervals else (np.nan, np.nan)
+            low, high = finding.evaluator.interval(metric, score) if has_interval else (np.nan, np.nan)
             numbers = np.clip([score.value, low, high], *finding.evaluator.score_range(metric))
             if finding.null is None or finding.p_values is None:
                 p_value, null = np.nan, "none"
             else:
                 p_value = finding.p_values[a, b]
                 null = validity.describe_null(finding.null.name, validity.shared_sign(signs[a], signs[b]))
-            rows.append([a.name, b.name, metric, *numbers, p_value, null])
+            rows.append([*names, metric, *numbers, p_value, null])
 
     table = pd.DataFrame(rows, columns=COLUMNS)
     if len({type(model.name) for model in roster.seeds}) > 1:  # pandas would turn 1 into 1.0, and None into NaN

@@ -19,6 +19,7 @@ from relalign.stats import half_width
 from relalign.toolkit.comparison.nulls import can_swap
 
 FOLDS = 10
+MIN_SEEDS_WITHIN = 3  # two seeds make one pair, which says nothing of how pairs vary
 SMALLEST_P = 1e-6  # ten folds say nothing of the tails beyond
 
 
@@ -93,6 +94,22 @@ class JackknifedScore:
         on_all_rows = scores[0]
         by_seed = {a: on_all_rows.mean(axis=1), b: on_all_rows.mean(axis=0)}
         return cls(value=means[0], debiased=means[-1], without_fold=means[1:-1], by_seed=by_seed)
+
+    @classmethod
+    def within(cls, model: Hashable, seed_count: int, scores: Array) -> "JackknifedScore":
+        """From the (subsets + 1, pairs) scores of one model's seeds with each other, in the order (0, 1), (0, 2), ...
+
+        Pairs that share a seed are not independent, so the spread of the pairs would give too narrow an interval. The
+        jackknife leaves out one seed at a time instead, with all its pairs. Its pseudo-values then stand for the
+        score of each seed alone.
+        """
+        means = scores.mean(axis=1)
+        pseudo_values = np.full(seed_count, means[0])
+        if seed_count >= MIN_SEEDS_WITHIN:
+            first, second = np.triu_indices(seed_count, 1)
+            without_seed = [scores[0, (first != seed) & (second != seed)].mean() for seed in range(seed_count)]
+            pseudo_values = seed_count * means[0] - (seed_count - 1) * np.array(without_seed)
+        return cls(value=means[0], debiased=means[-1], without_fold=means[1:-1], by_seed={model: pseudo_values})
 
     def __sub__(self, other: "JackknifedScore") -> "JackknifedScore":
         """The difference of two scores, paired by fold, and by the seeds of a model that is in both."""

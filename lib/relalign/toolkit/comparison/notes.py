@@ -6,7 +6,7 @@ from relalign.toolkit.comparison import validity
 from relalign.toolkit.comparison.evaluators.anchored import AnchoredEvaluator
 from relalign.toolkit.comparison.evaluators.base import Evaluator
 from relalign.toolkit.comparison.evaluators.linear import TESTED_AXES
-from relalign.toolkit.comparison.intervals import FOLDS
+from relalign.toolkit.comparison.intervals import FOLDS, MIN_SEEDS_WITHIN
 from relalign.toolkit.comparison.nulls import MIN_TRAJECTORIES, Null, can_swap, swap_length
 from relalign.toolkit.comparison.options import Options
 from relalign.toolkit.comparison.prepared import PreparedSpaces
@@ -116,7 +116,11 @@ def _on_seeds(roster: Roster, has_intervals: bool) -> list[str]:
             note += f", except of {listing(with_one)}"
         if 2 in seed_counts.values():
             note += "; two seeds make them very wide"
-    return [note]
+
+    on_within = "within: a model against itself is the mean over pairs of its different seeds"
+    if has_intervals and 2 in seed_counts.values():
+        on_within += f"; its interval needs {MIN_SEEDS_WITHIN} seeds or more"
+    return [note, on_within]
 
 
 def _on_signs(signs: dict[ModelKey, validity.Signs], roster: Roster, was_tested: bool) -> list[str]:

@@ -26,12 +26,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """The result of `compare`. It prints as its table and notes, and Jupyter shows it as heatmaps.
+    """The result of `compare`. It prints as its tables and notes, and Jupyter shows it as heatmaps.
 
     Attributes:
         table: A row for each pair and metric, with the columns a, b, metric, score, low, high (a 95% interval),
             p_value and null ("swap", "shift" or "none"). Where the data allow no valid test, low, high and p_value are
             NaN, and null gives the reason, as in "shift, invalid: drift".
+        within: The same columns, between the seeds of each model that has several: a and b are both its name. With
+            only two seeds, low and high are NaN.
         notes: How the numbers were obtained, and what they assume.
 
     Example:
@@ -43,6 +45,7 @@ class Comparison:
     """
 
     table: pd.DataFrame
+    within: pd.DataFrame
     notes: list[str]
     _scores: dict[str, dict[ModelPair, JackknifedScore]]  # by metric, in the order of the table
 
@@ -51,7 +54,7 @@ class Comparison:
 
         Args:
             a: The name of a space. With `against`, it is taken from `spaces` if the three names allow that.
-            b: The name of the space that may be the closer.
+            b: The name of the space that may be the closer. If it is `a` again, it stands for the other seeds of `a`.
             than: The name of the third space.
 
         Returns:
@@ -82,34 +85,39 @@ class Comparison:
         return table if (table.warning != "").any() else table.drop(columns="warning")
 
     def matrix(self, metric: str | None = None) -> pd.DataFrame:
-        """One metric's scores, by default the first's: all spaces by all, or with `against` one set by the other."""
-        rows = self._rows([next(iter(self._scores)) if metric is None else metric])
-        return self._as_matrix(rows, rows.score, empty=1.0)
+        """One metric's scores, by default the first's: all models by all, or with `against` one set by the other.
+
+        In the first case the diagonal holds the scores of `within`, and is NaN for a model with one seed.
+        """
+        if metric is None:
+            metric = next(iter(self._scores))
+        rows = self._choose_metrics(self._matrix_rows, [metric])
+        return self._as_matrix(rows, rows.score, empty=np.nan)
 
     def plot(self, metrics: Iterable[str] | None = None) -> "Figure":
-        """A heatmap for each of these metrics, or for all. A dagger marks a score that has no valid test.
+        """A heatmap of `matrix` for each of these metrics, or for all. A dagger marks a score without a valid test.
 
         `.savefig("name.pdf")` gives vector output.
         """
         return self._heatmaps(metrics).figure()
 
     def to_latex(self, metrics: Iterable[str] | None = None) -> str:
-        """The table for these metrics, or for all. It needs the package booktabs, and beyond 40 rows longtable."""
-        return tables.as_latex(self._rows(metrics))
+        """`table` and then `within`, for these metrics or all. It needs booktabs, and beyond 40 rows longtable."""
+        return tables.as_latex(self._choose_metrics(self._all_rows, metrics))
 
     def to_csv(self, path: str | os.PathLike) -> None:
-        """Save the table. Unlike pandas, this keeps a spreadsheet from running a name such as "=1+1" as a formula."""
+        """Save `table` and then `within`. Unlike pandas, this keeps a spreadsheet from running a name as a formula."""
         if not isinstance(path, str | os.PathLike):
             raise InputError(f'path is a {type(path).__name__}; give the name of a file, such as "alignment.csv"')
-        write_atomic(Path(path).expanduser().absolute(), safe_csv.to_csv(self._rows(None)))
+        write_atomic(Path(path).expanduser().absolute(), safe_csv.to_csv(self._all_rows))
 
     def __repr__(self) -> str:
-        lines = [tables.as_text(self._rows(None)).to_string(index=False), ""]
+        lines = [tables.as_text(self._all_rows).to_string(index=False), ""]
         lines += [f"- {note}" for note in self.notes]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self._rows(None), self.notes, self._heatmaps(None).html())
+        return tables.as_html(self._all_rows, self.notes, self._heatmaps(None).html())
 
     @property
     def _pairs(self) -> list[ModelPair]:
@@ -120,6 +128,16 @@ class Comparison:
     def _has_against(self) -> bool:
         """Whether one set of spaces was scored `against` another."""
         return any(b.is_against for _, b in self._pairs)
+
+    @property
+    def _all_rows(self) -> pd.DataFrame:
+        """The rows of `table`, and then those of `within`."""
+        return pd.concat([rows for rows in (self.table, self.within) if len(rows)], ignore_index=True)
+
+    @property
+    def _matrix_rows(self) -> pd.DataFrame:
+        """The rows that have a cell in a matrix. One set by another has no diagonal for those of `within`."""
+        return self.table if self._has_against else self._all_rows
 
     def _pairs_to_subtract(self, a: Hashable, b: Hashable, than: Hashable) -> tuple[ModelPair, ModelPair]:
         """The pair of a with b, and that of a with the third space, each in the order in which it was scored."""
@@ -140,14 +158,13 @@ class Comparison:
         raise InputError(f"{a!r} has no two scores with {b!r} and {than!r} to set apart; name {fix}")
 
     def _rows_of_pairs(self, metric: str, pairs: list[ModelPair]) -> pd.DataFrame:
-        """One metric's rows of the table, for these pairs."""
-        rows = self.table[self.table.metric == metric]
+        """One metric's rows for these pairs."""
+        rows = self._matrix_rows[self._matrix_rows.metric == metric]
         names = [(a.name, b.name) for a, b in pairs]
         return rows[[pair in names for pair in zip(rows.a, rows.b, strict=True)]]
 
-    def _rows(self, metrics: Iterable[str] | None) -> pd.DataFrame:
+    def _choose_metrics(self, rows: pd.DataFrame, metrics: Iterable[str] | None) -> pd.DataFrame:
         """The rows of these metrics, or of all. Within each pair of spaces they come in the order of `metrics`."""
-        rows = self.table
         if metrics is None:
             return rows
         chosen = check_metrics(metrics)
@@ -183,7 +200,7 @@ class Comparison:
     def _heatmaps(self, metrics: Iterable[str] | None) -> "Heatmaps":
         from relalign.toolkit.comparison.heatmaps import Heatmaps  # Matplotlib and seaborn take a second to load
 
-        shown_rows = self._rows(metrics)
+        shown_rows = self._choose_metrics(self._matrix_rows, metrics)
         scores = {}
         untested = {}
         for metric, rows in shown_rows.groupby("metric", sort=False):

@@ -34,6 +34,7 @@ class Roster:
         labels: The label of each model.
         seeds: For each model, the places of its seeds in `sources`.
         pairs: For every two models that meet, (P, 2) places: each seed of the first with each seed of the second.
+            After those, a model with several seeds meets itself: each of its seeds with each later one.
 
     Example:
         >>> roster = Roster({"gru": {0: "gru0.npy", 1: "gru1.npy"}, "mlp": "mlp.npy"})
@@ -41,6 +42,8 @@ class Roster:
         ['gru[0]', 'gru[1]', 'mlp']
         >>> roster.pairs[ModelKey(False, "gru"), ModelKey(False, "mlp")].tolist()
         [[0, 2], [1, 2]]
+        >>> roster.pairs[ModelKey(False, "gru"), ModelKey(False, "gru")].tolist()
+        [[0, 1]]
     """
 
     def __init__(self, spaces: Mapping, against: Mapping | None = None) -> None:
@@ -63,6 +66,9 @@ class Roster:
         self.pairs: dict[ModelPair, Array] = {}
         for a, b in model_pairs:
             self.pairs[a, b] = np.array(list(product(self.seeds[a], self.seeds[b])))
+        for model, seeds in self.seeds.items():
+            if len(seeds) > 1:
+                self.pairs[model, model] = np.array(list(combinations(seeds, 2)))
 
     @property
     def all_pairs(self) -> Array:
@@ -94,7 +100,9 @@ class Roster:
 def _check_dicts(spaces: object, against: object) -> None:
     """Refuse arguments that hold no pair to score."""
     if against is None:
-        if not isinstance(spaces, Mapping) or len(spaces) < 2:
+        sources = list(spaces.values()) if isinstance(spaces, Mapping) else []
+        has_several_seeds = any(isinstance(source, Mapping) and len(source) > 1 for source in sources)
+        if len(sources) < 2 and not has_several_seeds:
             raise InputError("spaces must be a dict of at least two named arrays, such as {'a': z1, 'b': z2}")
     elif not all(isinstance(named, Mapping) and named for named in (spaces, against)):
         raise InputError("spaces and against must each be a dict of named arrays, such as {'a': z1}")
