@@ -51,7 +51,9 @@ def test_a_grid_survives_a_killed_worker(tmp_path):
         assert_same(a.state, b.state)
 
 
-def test_the_stop_button_waits_for_the_workers_to_start_and_then_ends_them(monkeypatch):
+def test_the_stop_button_waits_for_the_workers_to_start_and_then_ends_them(monkeypatch, request):
+    earlier_handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier_handler))
     start_cluster = SpecCluster.__init__
     workers = []
 

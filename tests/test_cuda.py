@@ -133,6 +133,22 @@ def test_neither_the_check_nor_checkpoints_nor_neighbours_change_a_result(any_gp
     assert said() == []
 
 
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd"])
+def test_every_named_optimizer_is_recorded_and_follows_its_schedule(any_gpu, said, optimizer):
+    mine = job(dropout=0, optimizer=optimizer, weight_decay=0.3, schedule=lambda step, total: 1 if step < 5 else 0.1)
+    [state] = interleaved([mine], seconds=0, restart=True)
+    assert_same(state, eagerly(mine))
+    assert_same(state["history"], by_the_loop_alone(mine)["history"], tolerance=1e-4)
+    assert said() == []
+
+
+def test_an_optimizer_from_a_function_trains_without_graphs_and_resumes(any_gpu, said):
+    mine = job(optimizer=torch.optim.RMSprop)
+    assert_same(interleaved([mine], seconds=0, restart=True)[0], eagerly(mine))
+    [line] = said()
+    assert line.startswith("mlp trains without CUDA graphs") and "its rate in a Python number" in line
+
+
 def test_a_run_that_diverges_at_once_keeps_its_graphs(stand_in, said):
     [state] = interleaved([job(lr=1e30)])
     assert not state["history"][-1, 1].isfinite()

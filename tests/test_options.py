@@ -64,7 +64,7 @@ def test_training_refuses_an_option_that_nothing_reads(name, options, message):
         ra.train(name, lorenz(), **SMALL | options)
 
 
-@pytest.mark.parametrize("search", [{"weight_decay": [10]}, {"optimizer": ["sgd"]}, {"layers": [1, 2]}])
+@pytest.mark.parametrize("search", [{"momentum": [0.9]}, {"layers": [1, 2]}])
 def test_a_search_that_nothing_reads_is_refused(search, tmp_path):
     ra.add_model("mine", like="gru", search=search)
     message = f"searches over {next(iter(search))}, but nothing reads it"

@@ -6,6 +6,7 @@ method can score them afterwards.
 Shapes: B windows in a batch, L past and H future steps, d channels, k latent features.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from torch.nn.utils import clip_grad_norm_
 from torch.optim import Optimizer
 
 from relalign._runtime.limits import check_size
-from relalign._runtime.seeds import seed_all
+from relalign._runtime.seeds import seed_all, seeded
 from relalign._runtime.tensors import Tensors, copies_on_cpu, copy_on_cpu
 from relalign.errors import InputError, check_choice, check_new_name
 from relalign.models import MODELS, Builder, Config, Forecaster, build, own_defaults
@@ -31,6 +32,8 @@ Loss = Callable[[Model, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B,
 Step = Callable[[], None]
 Evaluation = Callable[[], tuple[Tensor, Tensor]]
 Accelerator = Callable[[Step, Evaluation], tuple[Step, Evaluation]]  # gives faster functions with the same effect
+OptimizerFunction = Callable[..., Optimizer]  # (parameters, lr), and weight_decay if it has such an argument
+Schedule = Callable[[int, int], float]  # (step, total_steps) -> the factor by which lr is multiplied
 HISTORY = ("train_mse", "val_mse", "test_mse", "train_loss")  # what is logged after each epoch
 
 
@@ -73,6 +76,23 @@ def add_loss(name: str, loss: Loss) -> None:
     LOSSES[name] = loss
 
 
+OPTIMIZERS: dict[str, OptimizerFunction] = {
+    "adam": partial(torch.optim.Adam, betas=(0.9, 0.98)),  # adds weight_decay * w to the clipped gradient
+    "adamw": partial(torch.optim.AdamW, betas=(0.9, 0.98)),  # multiplies w by 1 - lr * weight_decay at each step
+    "sgd": torch.optim.SGD,  # without momentum; adds weight_decay * w to the clipped gradient
+}
+
+
+def _warm_up_and_cosine(step: int, total_steps: int) -> float:
+    """A linear warm-up over 5% of the steps, times a cosine decay to 0."""
+    warm_up = min(1, (step + 1) / (0.05 * total_steps))
+    decay = (1 + math.cos(math.pi * step / total_steps)) / 2
+    return warm_up * decay
+
+
+SCHEDULES: dict[str, Schedule] = {"cosine": _warm_up_and_cosine, "constant": lambda step, total_steps: 1.0}
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """Everything that determines one training run. It carries its definitions, so workers need no registry.
@@ -82,7 +102,7 @@ class Job:
         model: the model's name.
         config: the model's sizes and options.
         seed: sets the initial weights, the order of the batches, and every random draw in training.
-        lr: the highest learning rate.
+        lr: the learning rate, which the schedule multiplies.
         batch: the number of windows in a step.
         steps_per_epoch: the number of steps between two evaluations.
         max_epochs: training stops after this many epochs at the latest.
@@ -92,6 +112,10 @@ class Job:
         builder: makes the model from the config. By default, the one registered under the model's name.
         loss: a name, or a function like `mse`. A model's own method `loss` takes precedence.
         error: a function like `mse`, which is logged and validated in place of the forecast's MSE.
+        optimizer: "adam", "adamw", "sgd", or a function of (parameters, lr) that returns a torch optimiser.
+        weight_decay: applies to every parameter, as in torch's optimiser of that name: see `OPTIMIZERS`. A function
+            receives it if it has an argument `weight_decay`, and is otherwise refused with any value but 0.
+        schedule: "cosine" (with a warm-up), "constant", or a function of (step, total_steps) that returns a factor.
 
     Example:
         >>> import relalign as ra
@@ -114,6 +138,9 @@ class Job:
     builder: Builder = field(default=None, repr=False)  # type: ignore[assignment]
     loss: Any = field(default="default", repr=False)  # a name is replaced by its function
     error: Loss | None = field(default=None, repr=False)
+    optimizer: str | OptimizerFunction = "adam"
+    weight_decay: float = 0.0
+    schedule: str | Schedule = "cosine"
 
     def __post_init__(self) -> None:
         set_field = partial(object.__setattr__, self)  # a frozen dataclass refuses `self.name = value`
@@ -138,19 +165,43 @@ def torch_optimizer(job: Job, weights: list[nn.Parameter], lr: Tensor, **device_
     Args:
         job: what to train.
         weights: the model's parameters.
-        lr: a tensor without axes. The optimiser holds this very tensor, so that filling it sets the rate.
-        device_options: further arguments for torch, such as `fused=True`.
+        lr: a tensor without axes. A named optimiser holds this very tensor, so that filling it sets the rate.
+        device_options: further arguments for a named optimiser, such as `fused=True`.
 
     Returns:
-        torch's Adam, with betas of 0.9 and 0.98.
+        One of `OPTIMIZERS`, or what the job's function returns.
 
     Example:
         >>> import relalign as ra
-        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2))
-        >>> torch_optimizer(job, [nn.Parameter(torch.ones(2))], torch.tensor(0.1)).defaults["betas"]
-        (0.9, 0.98)
+        >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2), optimizer="adamw", weight_decay=0.1)
+        >>> optimizer = torch_optimizer(job, [nn.Parameter(torch.ones(2))], torch.tensor(0.01))
+        >>> type(optimizer).__name__, optimizer.defaults["weight_decay"]
+        ('AdamW', 0.1)
     """
-    return torch.optim.Adam(weights, lr, betas=(0.9, 0.98), **device_options)
+    if isinstance(job.optimizer, str):
+        return OPTIMIZERS[job.optimizer](weights, lr, weight_decay=job.weight_decay, **device_options)
+
+    # A user's function gets a plain number as its rate, since not every optimiser takes a tensor.
+    with seeded(job.seed):
+        if takes_weight_decay(job.optimizer):
+            return job.optimizer(list(weights), job.lr, weight_decay=job.weight_decay)
+        return job.optimizer(list(weights), job.lr)
+
+
+def takes_weight_decay(function: OptimizerFunction) -> bool:
+    """Say whether a function that makes an optimiser would receive the job's weight decay.
+
+    Args:
+        function: a function of (parameters, lr), or one of torch's classes.
+
+    Returns:
+        True if it has an argument called `weight_decay`.
+
+    Example:
+        >>> takes_weight_decay(torch.optim.RMSprop), takes_weight_decay(lambda parameters, lr: None)
+        (True, False)
+    """
+    return "weight_decay" in inspect.signature(function).parameters
 
 
 class TrainingState:
@@ -204,6 +255,12 @@ class TrainingState:
         if self.weights:
             self.optimizer = (make_optimizer or torch_optimizer)(job, self.weights, self.lr)
 
+        # A user's optimiser may give each group of weights a rate of its own. Each keeps its ratio to the job's.
+        self.has_users_optimizer = self.optimizer is not None and callable(job.optimizer)
+        self.lr_ratios: list[float] = []
+        if self.has_users_optimizer:
+            self.lr_ratios = [float(group["lr"]) / job.lr for group in self.optimizer.param_groups]
+
         # The record.
         self.step = 0  # the number of steps taken
         self.loss_sum = torch.zeros((), device=device)  # over the steps of this epoch
@@ -212,6 +269,12 @@ class TrainingState:
         self.best_weights: Tensors = {}
         self.best_latents = torch.empty(0)
         self.done = False
+
+    def set_learning_rate(self, lr: float) -> None:
+        """Tell the optimiser the rate of the next step."""
+        self.lr.fill_(lr)  # a named optimiser reads this tensor
+        for number, ratio in enumerate(self.lr_ratios):
+            self.optimizer.param_groups[number]["lr"] = ratio * lr
 
 
 def training_loop(job: Job, state: TrainingState, accelerate: Accelerator | None = None) -> Iterator[None]:
@@ -260,7 +323,7 @@ def training_loop(job: Job, state: TrainingState, accelerate: Accelerator | None
             for batch in batches(job, epoch - 1)[steps_taken:].to(state.device):
                 seed_all(step_seed(job, state.step), state.device)
                 state.batch.copy_(batch)
-                state.lr.fill_(learning_rate(job, state.step))
+                state.set_learning_rate(learning_rate(job, state.step))
                 take_step()
                 state.step += 1
                 yield
@@ -311,10 +374,10 @@ def batches(job: Job, earlier_epochs: int) -> Tensor:
 
 
 def learning_rate(job: Job, step: int) -> float:
-    """The rate of one step: a linear warm-up over 5% of the steps, times a cosine decay to 0.
+    """The rate of one step: the job's `lr`, times the factor that its schedule gives.
 
     Args:
-        job: gives the highest rate and the number of steps.
+        job: gives the rate, the schedule and the number of steps.
         step: counted from 0, across epochs.
 
     Returns:
@@ -327,8 +390,8 @@ def learning_rate(job: Job, step: int) -> float:
         [0.02, 0.1, 0.05, 0.0]
     """
     total_steps = job.max_epochs * job.steps_per_epoch
-    warm_up = min(1, (step + 1) / (0.05 * total_steps))
-    return job.lr * warm_up * (1 + math.cos(math.pi * step / total_steps)) / 2
+    schedule = SCHEDULES[job.schedule] if isinstance(job.schedule, str) else job.schedule
+    return job.lr * float(schedule(step, total_steps))
 
 
 def step_seed(job: Job, step: int) -> int:

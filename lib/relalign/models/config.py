@@ -53,6 +53,8 @@ class Config:
     def __getattr__(self, name: str) -> Any:
         """Python calls this for a name that is no field, so that `config.beta` gives `config.own["beta"]`."""
         hyperparameters = vars(self).get("own", {})  # a config that is being copied or unpickled has no fields yet
+        if name not in hyperparameters and name in TUNABLE_IN_TRAINING:
+            raise AttributeError(f"{name} is an option of training; give the model's own hyperparameter another name")
         if name not in hyperparameters:
             raise AttributeError(f"the config has no {name!r}; to tune it, name it in add_model's search")
         return hyperparameters[name]
@@ -60,8 +62,9 @@ class Config:
 
 # The fields that a user can set. `d` comes from the data.
 OPTIONS = tuple(option.name for option in fields(Config) if option.name not in ("d", "own"))
+TUNABLE_IN_TRAINING = ("lr", "batch", "optimizer", "weight_decay", "schedule")  # fields of a Job, not of a Config
 # What the sweep can tune for any model. L and H define the task, and `fast` changes only the rounding.
-TUNABLE = (*(name for name in OPTIONS if name not in ("L", "H", "fast")), "lr", "batch")
+TUNABLE = (*(name for name in OPTIONS if name not in ("L", "H", "fast")), *TUNABLE_IN_TRAINING)
 
 
 def check_config(config: Config) -> None:

@@ -21,7 +21,10 @@ from relalign.toolkit.sources import load_source
 from relalign.training import Job
 
 # The options that set fields of a Job, and those that change no job.
-TRAINING = ("lr", "batch", "steps_per_epoch", "max_epochs", "patience", "windows", "anchors", "loss")
+TRAINING = (
+    "lr", "batch", "steps_per_epoch", "max_epochs", "patience", "windows", "anchors", "loss", "optimizer",
+    "weight_decay", "schedule",
+)  # fmt: skip
 OTHER = ("method", "reference", "device")
 
 # No one penalty serves the ESN: clean data need a small one, with which its forecast of noisy data blows up.
@@ -46,8 +49,8 @@ def train(model: str, data: object, *, seed: int = 0, **options: Any) -> Run:
         data: a data set from `load_system`, a system's name, or a recording as `read` takes or returns it.
         seed: sets the initial weights, the order of the batches, and every random draw in training.
         options: those of `make_model` (L, H, k, width, ...) and an added model's own; those of a `Job` (lr, batch,
-            steps_per_epoch, max_epochs, patience, windows, loss); device; and anchors, method and reference, which
-            only score the run. An option that the model would ignore is refused.
+            steps_per_epoch, max_epochs, patience, windows, loss, optimizer, weight_decay, schedule); device; and
+            anchors, method and reference, which only score the run. An option that the model would ignore is refused.
 
     Returns:
         The finished run.
@@ -184,6 +187,8 @@ def _check_learnt(run: Run) -> None:
         fix = "check its method fit"
     else:
         fix = f"try a lower lr than {job.lr:g}, or more steps"
+        if job.weight_decay > 0:
+            fix += f", or a lower weight_decay than {job.weight_decay:g}"
     errors = run.history.val_mse
     outcome = f"its validation MSE went from {errors.iloc[0]:.3g} untrained to {errors.iloc[-1]:.3g}"
     raise InputError(f"{job.model} learnt nothing on {job.data.name}: {outcome}; {fix}")

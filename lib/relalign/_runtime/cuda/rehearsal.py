@@ -111,7 +111,9 @@ def _rehearse(job: Job, why_no_cudnn: str | None) -> Rehearsal:
         elif _definitions(job) != definitions_before:
             why_no_graph = f"training changes a variable of its code or its loss, {WOULD_BE_LOST}"
         keeps_python_state = why_no_graph is not None
-        if not keeps_python_state:
+        if not keeps_python_state and callable(job.optimizer):
+            why_no_graph = "the optimizer from a function has its rate in a Python number, which a graph would freeze"
+        elif not keeps_python_state:
             why_no_graph = _why_a_step_needs_the_cpu(eager)
     return Rehearsal(
         run, eager.loops_step, eager.loops_evaluation, outcome, why_no_cudnn, why_no_graph, keeps_python_state

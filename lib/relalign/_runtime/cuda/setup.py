@@ -23,8 +23,11 @@ def prepare(job: Job, model: Model, device: str) -> TrainingState:
 
 
 def recordable_optimizer(job: Job, weights: list[nn.Parameter], lr: Tensor) -> Optimizer:
-    """The job's optimiser, with its step count on the GPU, and as one kernel if the weights allow it."""
-    return training.torch_optimizer(job, weights, lr, fused=all(map(_can_be_fused, weights)), capturable=True)
+    """The job's optimiser. A named one has its step count on the GPU, and is one kernel if the weights allow it."""
+    options = {"fused": all(map(_can_be_fused, weights))}
+    if job.optimizer != "sgd":  # which counts no steps
+        options["capturable"] = True
+    return training.torch_optimizer(job, weights, lr, **options)
 
 
 def _can_be_fused(weight: nn.Parameter) -> bool:

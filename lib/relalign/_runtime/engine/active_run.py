@@ -7,7 +7,7 @@ import numpy as np
 from relalign import training
 from relalign._runtime import fast
 from relalign._runtime.cuda import setup
-from relalign._runtime.engine import checkpoints
+from relalign._runtime.engine import checkpoints, optimizer_state
 from relalign._runtime.model_state import unsaved_state
 from relalign._runtime.notices import say_once
 from relalign._runtime.seeds import seed_all
@@ -33,6 +33,8 @@ class ActiveRun:
             self.state, self.fast_step = fast.prepare(job, model)
         else:
             self.state = setup.prepare(job, model, device)
+        if self.state.has_users_optimizer:
+            self._unsaved_at_start |= optimizer_state.unsaved_state(self.state)
 
     def loop(self, accelerator: Accelerator | None = None) -> Iterator[None]:
         """The training loop, from where the run stands. A GPU's lane brings an accelerator of its own."""
@@ -66,9 +68,11 @@ class ActiveRun:
         return not changed
 
     def unsaved_changes(self) -> list[str]:
-        """The names of what training has changed in the model outside its `state_dict`."""
+        """The names of what training has changed that no checkpoint holds, such as a counter in the model."""
         before = self._unsaved_at_start
         now = unsaved_state(self.state.model)
+        if self.state.has_users_optimizer:
+            now |= optimizer_state.unsaved_state(self.state)
         changed = [name for name in before | now if before.get(name) != now.get(name)]
 
         # The optimiser does not know a weight that has replaced another, but after a restore it would.

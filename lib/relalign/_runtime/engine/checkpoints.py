@@ -7,6 +7,7 @@ Every run has `history`, `step`, `done`, `best.*` (the best weights), `latents` 
 import torch
 from torch import Tensor
 
+from relalign._runtime.engine import optimizer_state
 from relalign._runtime.tensors import Tensors, copies_on_cpu, copy_on_cpu, under_prefix, with_prefix
 from relalign.training import HISTORY, Job, Model, TrainingState, best_epoch
 
@@ -75,7 +76,9 @@ def _latents_by_epoch(tensors: Tensors) -> dict[int, Tensor]:
 
 
 def _optimizer_tensors(state: TrainingState) -> Tensors:
-    """Each weight's step count and moments, under the weight's number."""
+    """For a named optimiser, each weight's step count and moments, under the weight's number."""
+    if state.has_users_optimizer:
+        return optimizer_state.to_tensors(state)
     tensors: Tensors = {}
     for number, weight in enumerate(state.weights):
         moments = state.optimizer.state.get(weight, {})
@@ -85,6 +88,9 @@ def _optimizer_tensors(state: TrainingState) -> Tensors:
 
 def _restore_optimizer(state: TrainingState, tensors: Tensors) -> None:
     """A moment that the checkpoint lacks is set to zero, which is how Adam would start it."""
+    if state.has_users_optimizer:  # it is never recorded, so its tensors may be replaced
+        optimizer_state.restore(state, tensors)
+        return
     for number, weight in enumerate(state.weights):
         saved = under_prefix(f"{number}.", tensors)
         moments = state.optimizer.state[weight]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from relalign._runtime.engine import optimizer_checks
 from relalign._runtime.engine.keys import job_settings
 from relalign._runtime.engine.repeatable import check_repeatable, trial_windows
 from relalign._runtime.limits import check_epoch, check_number, check_size
@@ -21,18 +22,11 @@ def check_jobs(jobs: list[Job]) -> None:
     with stoppable("checking the jobs"), enough_memory("lower batch, L, k or width"):
         for job in jobs:
             check_sizes(job)
+            optimizer_checks.check_optimizer_options(job)
 
         tried: set[tuple] = set()
         for job in jobs:
-            checks: dict[tuple, Callable[[Job], None]] = {}  # by all that the outcome of a check depends on
-            checks["windows", id(job.data), job.config.L + job.config.H, job.windows, job.anchors] = _check_windows
-            if not _is_the_papers(job):
-                code = (id(job.builder), id(job.loss))
-                settings = job_settings(job) | {"seed": 0, "lr": 0}
-                checks["shapes", code, job.data.d, repr(settings)] = check_job
-                checks["repeats", code, repr(job.config.own)] = check_repeatable
-
-            for subject, check in checks.items():
+            for subject, check in _checks_for(job).items():
                 if subject not in tried:
                     check(job)
                     tried.add(subject)
@@ -67,6 +61,28 @@ def check_job(job: Job) -> None:
                 model.fit(windows.past, windows.future)
         else:
             _check_loss(job, model.train(), batch.past, batch.future)
+
+
+def _checks_for(job: Job) -> dict[tuple, Callable[[Job], None]]:
+    """The checks that a job needs, in order. Each stands under all that its outcome depends on."""
+    checks: dict[tuple, Callable[[Job], None]] = {}
+    checks["windows", id(job.data), job.config.L + job.config.H, job.windows, job.anchors] = _check_windows
+
+    code = (id(job.builder), id(job.loss))
+    if not _is_the_papers(job):
+        settings = job_settings(job) | {"seed": 0, "lr": 0}
+        checks["shapes", code, job.data.d, repr(settings)] = check_job
+        checks["repeats", code, repr(job.config.own)] = check_repeatable
+
+    if optimizer_checks.changed_options(job):
+        checks["gradients", code, repr(job.config)] = optimizer_checks.check_trains_by_gradient
+    if callable(job.optimizer):
+        subject = ("optimizer", code, repr(job.config), id(job.optimizer), job.weight_decay)
+        checks[subject] = optimizer_checks.check_optimizer_function
+    if callable(job.schedule):
+        total_steps = job.max_epochs * job.steps_per_epoch
+        checks["schedule", id(job.schedule), total_steps] = optimizer_checks.check_schedule_function
+    return checks
 
 
 def _is_the_papers(job: Job) -> bool:
@@ -108,4 +124,4 @@ def _check_loss(job: Job, model: Model, past: Tensor, future: Tensor) -> None:
     with blame(f"the gradient of {what}"):
         loss.backward()
     if any(weight.grad is not None and weight.grad.is_sparse for weight in model.parameters()):
-        raise InputError(f"{job.model} has sparse gradients, which Adam does not take; build it with sparse=False")
+        raise InputError(f"{job.model} has sparse gradients, which training does not take; build it with sparse=False")

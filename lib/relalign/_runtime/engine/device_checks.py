@@ -33,8 +33,8 @@ def check_jobs_on(device: str, jobs: list[Job]) -> None:
     tried = set()
     for job in jobs:
         is_the_papers = job.builder is PAPER_MODELS.get(job.model) and job.loss is mse and job.error is None
-        definition = (id(job.builder), id(job.loss), id(job.error), repr(job.config))
-        if not is_the_papers and definition not in tried:
+        definition = (id(job.builder), id(job.loss), id(job.error), id(job.optimizer), repr(job.config))
+        if (callable(job.optimizer) or not is_the_papers) and definition not in tried:
             check_job_on(job, device)
             tried.add(definition)
 

@@ -6,6 +6,7 @@ So its key holds the built model too, whose last bits can differ between machine
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,10 @@ def portable_keys(jobs: list[Job], training_code: str) -> list[str]:
 
         settings = job_settings(job)
         del settings["anchors"]  # they only score the run
+        for name in ("optimizer", "schedule"):
+            function = getattr(job, name)
+            if callable(function):  # it counts by its code, and not by its name
+                settings[name] = [function, library_versions(function)]
         parts = [training_code, data_hashes[id(job.data)], definition_hashes[definitions], job.error, settings]
         keys.append(fingerprint(parts))
     return keys
@@ -74,8 +79,9 @@ def training_code_hash(device: str) -> str:
 
 
 def job_settings(job: Job) -> dict[str, Any]:
-    """The job's settings as plain values."""
+    """The job's settings as plain values. A function is given by its name."""
     settings = {name: value for name, value in vars(job).items() if name not in NOT_SETTINGS}
+    settings["weight_decay"] = float(job.weight_decay)  # so that 0 and 0.0 are one run
     settings |= {name: value for name, value in vars(job.config).items() if name != "own"}
     settings |= dict(sorted(job.config.own.items()))
     return {name: _plain(value) for name, value in settings.items()}
@@ -88,6 +94,9 @@ def takes_loss(job: Job) -> bool:
 
 
 def _plain(value: object) -> object:
+    if callable(value):
+        function = value.func if isinstance(value, partial) else value
+        return f"function {getattr(function, '__name__', type(function).__name__)}"
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from relalign._runtime.engine.optimizer_checks import GRADIENT_OPTIONS
 from relalign._runtime.engine.repeatable import trial_windows
 from relalign._runtime.unread_options import names_read, refuse_unread, use_once
 from relalign.errors import InputError, blame
@@ -23,7 +24,7 @@ def options_read(job: Job) -> set[str]:
         read = names_read(job.config, use)
     untrained = job.untrained_model()
     if not hasattr(untrained, "fit"):
-        read |= {"lr", "batch"}
+        read |= {"lr", "batch", *GRADIENT_OPTIONS}
         if not hasattr(untrained, "loss"):
             read.add("loss")
     return read

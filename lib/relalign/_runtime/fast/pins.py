@@ -33,7 +33,7 @@ PINS = {  # after an edit on purpose, tests/test_fast.py prints the new value
     "CausalTransformer": "1e2136027b7a7c8aa7f5837223b215e1",
     "TransformerEncoder": "78c1d4995cd9d4a242e46a6e344760f0",
     "ESN": "664cf10c5ae30267209b268b46a0396d",
-    STEP: "df8fa7a78c0864f44d221d9de4a500a7",
+    STEP: "0ae8ddfcb08e58496c87a36fcb988d82",
 }
 CLASSES = [
     Forecaster, MLPEncoder, MLPDecoder, Identity, Koopman, NeuralODE, GRUEncoder, LatentGRU, AutoregressiveGRU,
@@ -49,12 +49,13 @@ def step_code() -> list:
     functions = [
         training.training_loop,
         training.TrainingState.__init__,
+        training.TrainingState.set_learning_rate,
         training.torch_optimizer,
         training.batch_loss,
         training.evaluate_epoch,
     ]
     own_lines = [getattr(function, "__code__", function) for function in functions]
-    return [*own_lines, training.mse, training.clip_grad_norm_]
+    return [*own_lines, training.mse, training.clip_grad_norm_, training.OPTIMIZERS]
 
 
 def pinned_code() -> dict[str, Any]:
