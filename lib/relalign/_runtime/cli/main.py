@@ -98,6 +98,7 @@ def run_study(args: argparse.Namespace) -> None:
         publish.publish(folder)
         print("executing the committed notebooks ...", flush=True)
         publish.refresh([notebook.path for notebook in notebooks.find().values()])
+        print("now run `python docs/quotes`, so that the README and the docs quote the new tables")
     print(f"the results are in {folder.root}")
 
 

@@ -1,0 +1,45 @@
+"""Read the published study: its tables, its parameters, and the notebooks' statistics of those tables."""
+
+import ast
+import functools
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+
+from relalign._runtime.results.recipe import is_definition
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "figures" / "data"
+AUTHORS_RATE = 0.001  # the median of their tuned learning rates: see docs/protocol.md
+
+
+def table(name: str) -> pd.DataFrame:
+    """The published table of that name."""
+    return pd.read_csv(DATA / f"{name}.csv")
+
+
+def provenance() -> dict:
+    """The record of the published study, with its `profile` and `parameters`."""
+    return json.loads((DATA / "provenance.json").read_bytes())
+
+
+def networks(name: str) -> pd.DataFrame:
+    """A table's gradient-trained runs that did not diverge.
+
+    The added column `change` is what training did to a run's alignment with the true system.
+    """
+    runs = table(name).query("model != 'esn' and not diverged")
+    return runs.assign(change=runs.alignment_true - runs.alignment_untrained)
+
+
+@functools.cache
+def notebook(number: str) -> SimpleNamespace:
+    """`notebook("08")` gives that notebook's imports, functions, classes and CONSTANTS, without running it."""
+    [path] = (ROOT / "notebooks").rglob(f"{number}_*.py")
+    module = ast.parse(path.read_text(encoding="utf-8"))
+    module.body = [node for node in module.body if is_definition(node)]
+    names = {"__name__": "__main__"}
+    exec(compile(module, str(path), "exec"), names)
+    return SimpleNamespace(**names)
