@@ -3,8 +3,9 @@
 import io
 import linecache
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import chdir, redirect_stdout
+from dataclasses import dataclass, field
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
@@ -16,12 +17,33 @@ import torch
 import relalign
 from relalign._runtime import notebooks
 from relalign.errors import InputError, blame
-from relalign.models import SEARCHES
-from relalign.study import define
-from relalign.systems.registry import SYSTEMS
+from relalign.models import BUILT_IN, SEARCHES
+from relalign.systems.registry import PAPER_SYSTEMS, SYSTEMS
 
 MODULE = "relalign_definitions"  # in which all definition cells run, one after the other
 ALL_BUT_CLAIMS = ("systems", "models", "training", "method")
+Search = Callable[[str, int], dict[str, list]]  # a model's name and a width -> the values that the sweep tries
+
+
+@dataclass
+class Definitions:
+    """What the cells have said so far. The builders, losses and methods themselves are in their registries."""
+
+    systems: dict[str, dict] = field(default_factory=lambda: {name: {} for name in PAPER_SYSTEMS})
+    models: list[str] = field(default_factory=lambda: list(BUILT_IN))
+    added_systems: list[str] = field(default_factory=list)  # by add_flow or add_map in a definition cell
+    added_models: list[str] = field(default_factory=list)  # by add_model
+    search: Search | None = None
+    claims: dict[str, object] = field(default_factory=dict)
+
+    # A cell has a name such as "definition cell 1 of 03_training".
+    saved_text: dict[str, str] = field(default_factory=dict)  # of each cell, when this notebook started
+    text: dict[str, str] = field(default_factory=dict)  # of each cell and plugin, as it was last run
+    cell_of: dict[str, str] = field(default_factory=dict)  # the cell that calls each function of `define`
+    loading: str = ""  # the saved cell that is being run, if any
+
+
+current = Definitions()
 
 
 def load(plugins: Iterable[str], used: Collection[str]) -> None:
@@ -29,7 +51,7 @@ def load(plugins: Iterable[str], used: Collection[str]) -> None:
     cells = notebooks.definition_cells()
     earlier_names = shared_names()
     saved_text = {cell: text for cell, (_, text) in cells.items()}
-    vars(define.current).update(vars(define.Definitions(saved_text=saved_text)))
+    vars(current).update(vars(Definitions(saved_text=saved_text)))
 
     systems_before, searches_before = dict(SYSTEMS), dict(SEARCHES)
     names = _new_module(MODULE, ra=relalign, np=np, torch=torch)
@@ -41,8 +63,8 @@ def load(plugins: Iterable[str], used: Collection[str]) -> None:
                 raise
 
     # Adding a system or a model makes a new entry in its table.
-    define.current.added_systems = [name for name in SYSTEMS if SYSTEMS[name] is not systems_before.get(name)]
-    define.current.added_models = [name for name in SEARCHES if SEARCHES[name] is not searches_before.get(name)]
+    current.added_systems = [name for name in SYSTEMS if SYSTEMS[name] is not systems_before.get(name)]
+    current.added_models = [name for name in SEARCHES if SEARCHES[name] is not searches_before.get(name)]
     _share_with_the_kernel(names, earlier_names)
     for number, path in enumerate(plugins):
         run_plugin(path, f"relalign_plugin_{number}")
@@ -57,10 +79,10 @@ def saved_since_loading(used: Collection[str]) -> str | None:
     """A cell that has been saved, added or removed since, in a form that this process has not run."""
     cells = notebooks.definition_cells()
     for cell, (notebook, text) in cells.items():
-        known_forms = (define.current.saved_text.get(cell), define.current.text.get(cell))
+        known_forms = (current.saved_text.get(cell), current.text.get(cell))
         if _is_used(notebook, used) and text not in known_forms:
             return cell
-    return next((cell for cell in define.current.saved_text if cell not in cells), None)
+    return next((cell for cell in current.saved_text if cell not in cells), None)
 
 
 def _is_used(notebook: notebooks.Notebook, used: Collection[str]) -> bool:
@@ -68,7 +90,7 @@ def _is_used(notebook: notebooks.Notebook, used: Collection[str]) -> bool:
 
 
 def _run_cell(cell: str, notebook: notebooks.Notebook, text: str, names: dict[str, object]) -> None:
-    define.current.loading = cell
+    current.loading = cell
     advice = "mend it and save its notebook; it must import what it uses"
     try:
         # A cell finds its files from its own folder, as it does in JupyterLab.
@@ -79,7 +101,7 @@ def _run_cell(cell: str, notebook: notebooks.Notebook, text: str, names: dict[st
             raise
         raise InputError(f"{cell}: {error}") from error
     finally:
-        define.current.loading = ""
+        current.loading = ""
 
 
 def run_plugin(path: str, module_name: str) -> None:
@@ -93,7 +115,7 @@ def run_plugin(path: str, module_name: str) -> None:
 
 def _run(text: str, file: str, names: dict[str, object], label: str) -> None:
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)  # for hashes and tracebacks
-    define.current.text[label] = text
+    current.text[label] = text
     exec(compile(text, file, "exec"), names)
 
 

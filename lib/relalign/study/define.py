@@ -6,41 +6,18 @@ A cell tagged `definition` is run by every notebook as it starts, so an edit to 
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 
 import torch
 
-from relalign._runtime import notebooks
+from relalign._runtime import definition_cells, notebooks
+from relalign._runtime.definition_cells import Search, current
 from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError, check_new_name
-from relalign.models import BUILT_IN, FAMILIES, MODELS, PAPER_MODELS, Builder
+from relalign.models import FAMILIES, MODELS, PAPER_MODELS, Builder
 from relalign.relative import METHODS, PAPER_METHOD, Method, make_method
-from relalign.systems.registry import PAPER_SYSTEMS, find_system
+from relalign.systems.registry import find_system
 from relalign.toolkit.sources import check_system_name, is_system, split_options
 from relalign.training import LOSSES, Loss, mse
-
-Search = Callable[[str, int], dict[str, list]]  # a model's name and a width -> the values that the sweep tries
-
-
-@dataclass
-class Definitions:
-    """What the cells have said so far. The builders, losses and methods themselves are in their registries."""
-
-    systems: dict[str, dict] = field(default_factory=lambda: {name: {} for name in PAPER_SYSTEMS})
-    models: list[str] = field(default_factory=lambda: list(BUILT_IN))
-    added_systems: list[str] = field(default_factory=list)  # by add_flow or add_map in a definition cell
-    added_models: list[str] = field(default_factory=list)  # by add_model
-    search: Search | None = None
-    claims: dict[str, object] = field(default_factory=dict)
-
-    # A cell has a name such as "definition cell 1 of 03_training".
-    saved_text: dict[str, str] = field(default_factory=dict)  # of each cell, when this notebook started
-    text: dict[str, str] = field(default_factory=dict)  # of each cell and plugin, as it was last run
-    cell_of: dict[str, str] = field(default_factory=dict)  # the cell that calls each function of this module
-    loading: str = ""  # the saved cell that is being run, if any
-
-
-current = Definitions()
 
 
 def systems(table: Mapping[str, Mapping[str, object]]) -> None:
@@ -161,8 +138,6 @@ def load(plugins: Iterable[str] = ()) -> None:
         >>> options("hopf")
         {'mu': 0, 'omega': 1}
     """
-    from relalign._runtime import definition_cells  # which imports this module
-
     definition_cells.load(plugins, definition_cells.ALL_BUT_CLAIMS)
 
 

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from relalign._runtime.atomic import write_atomic, writing
-from relalign._runtime.results.old_runs import upgrade_run
+from relalign._runtime.migration import upgrade_run
 from relalign._runtime.tensors import Tensors
 from relalign.errors import InputError
 

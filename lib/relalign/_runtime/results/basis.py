@@ -17,7 +17,7 @@ from pathlib import Path
 
 from relalign import relative
 from relalign._runtime.fingerprint import fingerprint
-from relalign._runtime.results.migration import UNKNOWN
+from relalign._runtime.migration import UNKNOWN
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS
 from relalign.study import define
 from relalign.study.search import search_space

@@ -19,9 +19,8 @@ from urllib.parse import quote
 import pandas as pd
 from filelock import FileLock
 
-from relalign._runtime import notebooks
+from relalign._runtime import migration, notebooks
 from relalign._runtime.atomic import write_atomic, writing
-from relalign._runtime.results import migration
 from relalign._runtime.results.file_names import path_in
 from relalign.errors import InputError
 from relalign.toolkit import safe_csv

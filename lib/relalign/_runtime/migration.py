@@ -7,6 +7,7 @@
 """
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 from zipfile import ZipFile, is_zipfile
@@ -14,6 +15,7 @@ from zipfile import ZipFile, is_zipfile
 import numpy as np
 import pandas as pd
 
+from relalign._runtime.tensors import Tensors
 from relalign.errors import InputError
 
 UNKNOWN = "unknown"  # in place of a hash that cannot be compared with today's; it is taken to match any
@@ -46,6 +48,28 @@ def upgrade_table(name: str, table: pd.DataFrame, entry: dict) -> pd.DataFrame:
         draws = table.groupby(["system", "a", "b", "K", "anchors", "seed", "profile"], as_index=False)
         return draws.score.agg(score="mean", sd="std").assign(trained=True)
     return table
+
+
+def upgrade_run(
+    tensors: Tensors, header: dict[str, str], checksum: Callable[[Tensors, str], str]
+) -> tuple[Tensors, dict[str, str]]:
+    """Give the tensors and the header of a run's file as today's format would hold them.
+
+    A file of format 1 has no scaling and no latents of other epochs, and nothing can supply those. A damaged file is
+    returned as it is, so that its checksum stays wrong.
+    """
+    if int(header["format"]) != 1:
+        return tensors, header
+    if header["sha256"] != checksum(tensors, ""):  # its checksum did not cover the settings
+        return tensors, header
+
+    # The last column of its history was the alignment. Its loss was always the MSE, which is the first column.
+    history = tensors["history"]
+    tensors = tensors | {"alignment": history[:, 3], "history": history[:, [0, 1, 2, 0]]}
+
+    # Nobody could edit the paper's models yet, so such a run must not be loaded into an edited one.
+    settings = json.dumps(json.loads(header["settings"]) | {"unedited": True})
+    return tensors, header | {"format": "2", "settings": settings, "sha256": checksum(tensors, settings)}
 
 
 def _choices_from_columns(candidate: pd.Series) -> str:
