@@ -1,5 +1,8 @@
+"""The experiments of notebooks 09 to 09f, on small cases whose answers are known."""
+
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +14,8 @@ from relalign.models import Config
 from relalign.relative import PAPER_METHOD, Scorer, alignment
 from relalign.stats import interval_text, verdict
 from relalign.study import variants
+from relalign.study.reporting import blank_diverged, report_sweep
+from relalign.study.variant_plots import draw_means
 from relalign.systems import make_dataset, sample_windows
 from relalign.training import Job
 
@@ -23,8 +28,12 @@ RBF = replace(
 def waves():
     """Two channels a quarter turn apart, in trajectories of unequal length."""
     rng = np.random.default_rng(0)
-    splits = [[np.sin(rng.uniform(0, 6) + 0.3 * np.arange(T)[:, None] + [0, np.pi / 2]) for T in (90, 70, 25)]
-              for _ in range(3)]  # fmt: skip
+
+    def trajectory(T):
+        phase = rng.uniform(0, 6) + 0.3 * np.arange(T)[:, None]
+        return np.sin(phase + [0, np.pi / 2])
+
+    splits = [[trajectory(T) for T in (90, 70, 25)] for _ in range(3)]
     return make_dataset("waves", *splits, dt=1)
 
 
@@ -33,12 +42,12 @@ def esn_job(data):
 
 
 def test_zero_noise_is_the_main_run(notebook, waves):
-    jobs = [
-        esn_job(data) for data in (waves, notebook("09").add_noise(waves, 0), notebook("09").add_noise(waves, 0.01))
-    ]
+    add_noise = notebook("09").add_noise
+    jobs = [esn_job(waves), esn_job(add_noise(waves, 0)), esn_job(add_noise(waves, 0.01))]
     main, silent, noisy = job_keys(jobs, "cpu")
     assert main == silent != noisy
-    [reference], runs = train(jobs[:1]), train(jobs[1:2])
+    [reference] = train(jobs[:1])
+    runs = train(jobs[1:2])
     scores = variants.score_runs(runs, waves).iloc[0]
     for name in ("test_mse", "alignment_true", "alignment_untrained"):
         assert scores[name] == pytest.approx(reference.summary()[name], rel=1e-3)
@@ -58,22 +67,22 @@ def test_noisy_runs_are_scored_against_the_clean_state(notebook, waves):
 
 
 def test_lengths_share_their_targets_and_must_fit(notebook, waves, capsys):
-    nb = notebook("09c")
+    nb = notebook("09")
     assert nb.lengths_that_fit(waves, (5, 40, 85, 200), H=4, anchors=10, method=PAPER_METHOD) == [5, 40]
     assert capsys.readouterr().out.count("is left out") == 2
-    assert nb.lengths_that_fit(waves, (5, 40), H=4, anchors=10, method=replace(PAPER_METHOD, reference="delay:8")) == [
-        40
-    ]
+    looks_back_8 = replace(PAPER_METHOD, reference="delay:8")
+    assert nb.lengths_that_fit(waves, (5, 40), H=4, anchors=10, method=looks_back_8) == [40]
     short, long = (sample_windows(nb.crop(waves, 40 - L).test, L, 4, 50) for L in (5, 40))
     assert torch.equal(short.future, long.future)
     assert torch.equal(short.past, long.past[:, -5:])
 
 
 def test_delays_recover_a_hidden_channel_unless_it_is_independent(notebook, waves):
-    nb, job = notebook("09b"), esn_job(waves)
-    assert nb.delay_recovery(variants.windows_of(waves, job), PAPER_METHOD, 10)["ridge_r2"] > 0.99
+    nb = notebook("09b")
+    job = esn_job(waves)
+    assert nb.best_delay_recovery(variants.probe_windows(waves, job), PAPER_METHOD, 10)["ridge_r2"] > 0.99
     noise = notebook("09").add_noise(variants.with_splits(waves, lambda x: 0 * x), 1)
-    assert nb.delay_recovery(variants.windows_of(noise, job), PAPER_METHOD, 10)["ridge_r2"] < 0.1
+    assert nb.best_delay_recovery(variants.probe_windows(noise, job), PAPER_METHOD, 10)["ridge_r2"] < 0.1
 
 
 @pytest.mark.parametrize("lag", [0, 3, 11])
@@ -96,18 +105,51 @@ def test_diverged_runs_keep_their_rows(notebook, waves):
     job = esn_job(waves)
     runs = train([replace(job, seed=seed) for seed in range(3)])
     runs[0].state["history"][-1, 1] = torch.nan
-    table = variants.converged(variants.score_runs(runs, waves))
+    table = blank_diverged(variants.score_runs(runs, waves))
     assert list(table.diverged) == list(table.test_mse.isna()) == [True, False, False]
-    assert list(notebook("09e").locate_disagreement(runs)[0].with_error.isna()) == [True, False, False]
+    assert list(notebook("09e").disagreement_tables(runs)[0].with_error.isna()) == [True, False, False]
 
 
-def test_each_verdict_can_come_out(notebook):
+def test_each_verdict_can_come_out():
     cases = {"higher": [1, 1.1, np.nan], "lower": [-1, -1.1], "undecided": [1, -1]}
     assert [verdict(values) for values in cases.values()] == list(cases)
     assert verdict([5]) == "undecided"
-    nb, x = notebook("09d"), pd.Series([1.0, 2, 4])
+
+
+def test_a_share_is_a_signed_squared_correlation_of_three_or_more_points(notebook):
+    nb = notebook("09d")
+    x = pd.Series([1.0, 2, 4])
     assert (nb.explained(x, 2 * x), nb.explained(x, -x)) == pytest.approx((1, -1))
+    assert nb.explained(x, pd.Series([1.0, 4, 2])) == pytest.approx(1 / 49)
     assert np.isnan(nb.explained(x[:2], x[:2]))
+    assert np.isnan(nb.explained(x, 0 * x))
+
+
+def test_one_failed_probe_does_not_move_the_curve_of_its_model(notebook):
+    curves = pd.DataFrame({"model": "gru", "lag": np.repeat([0, 9], 5), "probe": [1] * 5 + [0.4, 0.5, 0.6, 0.7, -144]})
+    _, ax = plt.subplots()
+    notebook("09d").draw_medians(ax, curves, "probe")
+    assert ax.lines[0].get_ydata().tolist() == [1, 0.5]
+    band = ax.collections[0].get_paths()[0].vertices
+    assert band[:, 1].min() == pytest.approx(0.4)
+
+
+def test_a_failed_probe_leaves_with_its_pairs_and_no_others(notebook):
+    runs = pd.DataFrame({"model": ["mlp", "gru", "esn"] * 2, "seed": np.repeat([0, 1], 3), "diverged": False})
+    runs["mean_probe"] = [0.5, 0.6, 0.7, 0.5, -28, 0.7]
+    pairs = pd.DataFrame({"a": ["mlp", "mlp", "gru"] * 2, "b": ["gru", "esn", "esn"] * 2, "seed": runs.seed})
+    kept_runs, kept_pairs = notebook("09d").without_failed_probes(runs, pairs)
+    assert kept_runs.index.tolist() == [0, 1, 2, 3, 5]
+    assert kept_pairs.index.tolist() == [0, 1, 2, 4]
+
+
+def test_a_mean_has_students_interval_which_does_not_stretch_the_panel():
+    _, ax = plt.subplots()
+    draw_means(ax, [0, 0, 0, 1, 1], pd.Series([1.0, 2, 3, 5, np.nan]), "mlp")
+    assert ax.lines[0].get_ydata().tolist() == [2, 5]
+    [bar] = ax.collections[0].get_segments()  # the single value has none
+    np.testing.assert_allclose(bar[:, 1], [-0.484, 4.484], atol=1e-3)
+    assert ax.get_ylim()[0] > 1
 
 
 class Whole(torch.nn.Module):
@@ -124,12 +166,14 @@ class Whole(torch.nn.Module):
         return self.head(self.encode(past)).unflatten(1, (-1, past.shape[2]))
 
 
+@pytest.mark.slow
 def test_a_whole_model_is_scored_by_the_method_of_its_run(notebook, waves):
     def both(data):
-        job = replace(esn_job(data), config=Config(data.d, L=8, H=4, k=16, ridge=1e-4), max_epochs=1)
+        job = replace(esn_job(data), max_epochs=1)
         return train([replace(job, model="whole", builder=Whole), job], method=RBF)
 
-    runs, noisy = both(waves), both(notebook("09").add_noise(waves, 0.1))
+    runs = both(waves)
+    noisy = both(notebook("09").add_noise(waves, 0.1))
     test = sample_windows(waves.test, 8, 4, 100)
     scorer = Scorer(RBF, test.past, test.future, 10)
     expected = scorer(test.past[:, -3:])
@@ -138,19 +182,21 @@ def test_a_whole_model_is_scored_by_the_method_of_its_run(notebook, waves):
 
     nb = notebook("09b")
     assert nb.score_partial(both(nb.observe_first(waves)), runs)[0]["alignment_full"] == pytest.approx(expected)
-    memory = notebook("09d").measure_memory(runs)[0]
+    memory = notebook("09d").memory_tables(runs)[0]
     assert memory.alignment_true[0] == pytest.approx(expected)
     assert list(memory.mean_lag.isna()) == [True, False]
-    windows = notebook("09e").locate_disagreement(runs)[1]
+    windows = notebook("09e").disagreement_tables(runs)[1]
     rows = alignment(*(scorer.embed(run.latents) for run in runs), by_row=True)
     np.testing.assert_allclose(windows.disagreement, 1 - rows)
 
 
+@pytest.mark.slow
 def test_the_periodic_window_holds_a_closed_orbit_and_chaos_does_not(notebook):
     def recurrence(rho):
         """How close each trajectory comes to repeating itself."""
         z = notebook("09f").lorenz_at(rho, n=3).train[..., 2]
-        return torch.stack([(z[:, p : p + 200] - z[:, :200]).std(1) for p in range(20, 300)]).amin(0).median()
+        gaps = [(z[:, period : period + 200] - z[:, :200]).std(1) for period in range(20, 300)]
+        return torch.stack(gaps).amin(0).median()
 
     assert recurrence(160) < 0.03 < recurrence(28)
 
@@ -158,7 +204,7 @@ def test_the_periodic_window_holds_a_closed_orbit_and_chaos_does_not(notebook):
 def test_a_report_skips_levels_that_diverged(capsys):
     table = pd.DataFrame({"noise": np.repeat([0, 0.1, 0.5], 2), "seed": [0, 1] * 3, "test_mse": [1, 1, 4, 4.1, 9, 9]})
     table = table.assign(system="waves", model="mlp", diverged=table.noise == 0.5, persistence_mse=2.0, linear_mse=5.0)
-    variants.report_sweep(table.assign(alignment_true=0.8, alignment_untrained=0.5), "noise")
+    report_sweep(table.assign(alignment_true=0.8, alignment_untrained=0.5), "noise")
     text = " ".join(capsys.readouterr().out.split())
     assert "2 of 6 runs here diverged" in text and "From noise = 0 to 0.1 its error is multiplied by 4.05" in text
     assert "Against persistence its error is lower at 0 and higher at 0.1 and no value at 0.5;" in text

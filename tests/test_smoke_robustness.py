@@ -10,8 +10,11 @@ from relalign.study import Study
 from relalign.study.controls import persistence_mse
 from relalign.systems import sample_windows
 
+pytestmark = pytest.mark.slow
+
 RUN = ["system", "model", "seed"]
-MODELS, SEEDS = 4, 2  # one model of each family
+MODELS = 4  # one of each family
+SEEDS = 2
 
 
 def table(smoke, name):
@@ -58,19 +61,20 @@ def test_all_lengths_face_the_same_test(smoke):
 
 
 def test_memory_measures_every_run_of_the_main_study(smoke):
-    rows, lags = beside_main(smoke, table(smoke, "memory")), table(smoke, "memory_lags")
+    rows = beside_main(smoke, table(smoke, "memory"))
+    lags = table(smoke, "memory_lags")
     assert len(rows) == 11 * SEEDS
     for column in ("alignment_true", "alignment_untrained"):
         assert_allclose(rows[column], rows[f"{column}_main"], atol=1e-5)
     assert_allclose(lags.groupby(RUN).sensitivity.sum(), 1, atol=1e-4)  # a smoke window is too short to be thinned
-    assert_allclose(
-        (lags.lag * lags.sensitivity).groupby([lags.model, lags.seed], sort=False).sum(), rows.mean_lag, 1e-4
-    )
+    mean_lags = (lags.lag * lags.sensitivity).groupby([lags.model, lags.seed], sort=False).sum()
+    assert_allclose(mean_lags, rows.mean_lag, rtol=1e-4)
     assert_allclose(lags.query("lag == 0").probe_state, 1, atol=1e-4)
 
 
 def test_memory_pairs_have_the_score_of_their_latents(smoke):
-    latents, pairs = Study(None, smoke).latents("lorenz"), table(smoke, "memory_pairs")
+    latents = Study(None, smoke).latents("lorenz")
+    pairs = table(smoke, "memory_pairs")
     counts = pd.Series([seed for _, seed in latents.trained]).value_counts()
     assert len(pairs) == (counts * (counts - 1) // 2).sum()
     for pair in pairs[::10].itertuples():
@@ -79,11 +83,12 @@ def test_memory_pairs_have_the_score_of_their_latents(smoke):
 
 
 def test_disagreement_averages_to_one_minus_alignment(smoke):
-    runs, pairs = table(smoke, "disagreement").query("not diverged"), table(smoke, "memory_pairs")
+    runs = table(smoke, "disagreement").query("not diverged")
+    pairs = table(smoke, "memory_pairs")
     means = []
     for run in runs.itertuples():
-        own = pairs[(pairs.seed == run.seed) & pairs.a.isin(runs.model) & pairs.b.isin(runs.model)]
-        means.append(own[(own.a == run.model) | (own.b == run.model)].alignment.mean())
+        of_seed = pairs[(pairs.seed == run.seed) & pairs.a.isin(runs.model) & pairs.b.isin(runs.model)]
+        means.append(of_seed[(of_seed.a == run.model) | (of_seed.b == run.model)].alignment.mean())
     assert table(smoke, "disagreement_windows").disagreement.mean() == pytest.approx(1 - np.mean(means), abs=1e-4)
     assert runs.with_error.between(-1, 1).all()
 
@@ -91,17 +96,18 @@ def test_disagreement_averages_to_one_minus_alignment(smoke):
 def test_each_rho_has_its_own_data(smoke):
     rows = table(smoke, "bifurcations")
     assert rows.groupby("rho").size().tolist() == [MODELS * SEEDS] * 3
-    at, main = rows.groupby("rho").first(), table(smoke, "runs").iloc[0]
+    by_rho = rows.groupby("rho").first()
+    main = table(smoke, "runs").iloc[0]
     windows = sample_windows(ra.load_system("lorenz", rho=0.5).test, main.L, main.H, 200)
-    assert at.persistence_mse[0.5] == pytest.approx(persistence_mse(windows), rel=1e-4)
-    assert at.persistence_mse.is_monotonic_increasing  # the flow quickens with rho
-    assert at.linear_mse[0.5] < at.linear_mse[28] / 10  # near the origin it is nearly linear
+    assert by_rho.persistence_mse[0.5] == pytest.approx(persistence_mse(windows), rel=1e-4)
+    assert by_rho.persistence_mse.is_monotonic_increasing  # the flow quickens with rho
+    assert by_rho.linear_mse[0.5] < by_rho.linear_mse[28] / 10  # near the origin it is nearly linear
 
 
 def test_a_model_stitched_to_itself_keeps_its_error(smoke):
-    own = table(smoke, "stitching").query("pair == 'itself' and method in ['raw', 'relative']")
-    assert len(own) == 2 * MODELS * SEEDS
-    assert_allclose(own.test_mse, own.unstitched_mse, rtol=0.01)
-    assert_allclose(own.alignment, 1, atol=1e-4)
-    plain = beside_main(smoke, own.query("method == 'raw'"), ["system", "decoder", "decoder_seed"])
+    rows = table(smoke, "stitching").query("pair == 'itself' and method in ['raw', 'relative']")
+    assert len(rows) == 2 * MODELS * SEEDS
+    assert_allclose(rows.test_mse, rows.unstitched_mse, rtol=0.01)
+    assert_allclose(rows.alignment, 1, atol=1e-4)
+    plain = beside_main(smoke, rows.query("method == 'raw'"), ["system", "decoder", "decoder_seed"])
     assert_allclose(plain.unstitched_mse, plain.test_mse_main, rtol=1e-5)

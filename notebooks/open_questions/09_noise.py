@@ -15,22 +15,24 @@
 #   relalign:
 #     draws:
 #     - noise
+#     - input_length
 #     makes:
 #     - noise
+#     - input_length
 #     name: 09_noise
 #     needs:
-#     - runs
+#     - sweep
 # ---
 
 # %% [markdown]
-# # 9. Observation noise
+# # 9. Noise and input length
 #
-# **Does a model that only ever sees noisy data still forecast, and align with, the clean system?**
+# **What becomes of the forecast and the alignment when the window is noisier, or longer?**
 #
-# This is the first of six questions on robustness. The others are on [hidden channels](09b_partial.ipynb),
-# [input length](09c_input_length.ipynb), [memory](09d_memory.ipynb), [disagreement](09e_disagreement.ipynb) and
-# [bifurcations](09f_bifurcations.ipynb). With `profile = None` each tries its method on a small case, and shows the
-# full result from the published study. With a profile it runs in full, after [notebook 03](../03_training.ipynb).
+# This is the first of five notebooks on robustness. The others are on [hidden channels](09b_partial.ipynb),
+# [memory](09d_memory.ipynb), [disagreement](09e_disagreement.ipynb) and [bifurcations](09f_bifurcations.ipynb). With
+# `profile = None` each tries its method on a small case, and shows the full result from the published study. With a
+# profile it runs in full, after [notebook 03](../03_training.ipynb).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -40,6 +42,7 @@ systems = None  # which of your study's systems; None means those in `changes`, 
 models = None  # which of its models; None means those in `changes`, or else one of each family
 
 # %% tags=["setup"]
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -47,23 +50,19 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 import relalign as ra
+from relalign.errors import InputError
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config
-from relalign.relative import PAPER_METHOD
+from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.study import Study, plots
 from relalign.study.controls import persistence_mse
-from relalign.study.variants import (
-    choose,
-    diverged_note,
-    draw_sweep,
-    report_sweep,
-    score_runs,
-    train_tuned,
-    with_splits,
-)
-from relalign.systems import Dataset, sample_windows
+from relalign.study.reporting import diverged_note, report_sweep
+from relalign.study.variant_plots import draw_scores, panels_by_system
+from relalign.study.variants import score_runs, train_tuned, with_splits
+from relalign.systems import Dataset, draw_anchors, sample_windows
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -71,6 +70,8 @@ print(study)
 
 # %% [markdown]
 # ## A noisy sensor
+#
+# Does a model that only ever sees noisy data still forecast, and align with, the clean system?
 #
 # $$\tilde{x}_t = x_t + \sigma\,\varepsilon_t, \qquad \varepsilon_t \sim \mathcal{N}(0, I).$$
 #
@@ -84,7 +85,12 @@ NOISE = (0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.6, 0.8)
 
 def add_noise(data: Dataset, sigma: float) -> Dataset:
     rng = np.random.default_rng(0)
-    return with_splits(data, lambda x: x + sigma * torch.from_numpy(rng.standard_normal(x.shape)).float())
+
+    def observe(x: Tensor) -> Tensor:
+        epsilon = torch.from_numpy(rng.standard_normal(x.shape)).float()
+        return x + sigma * epsilon
+
+    return with_splits(data, observe)
 
 
 # %% [markdown]
@@ -92,45 +98,81 @@ def add_noise(data: Dataset, sigma: float) -> Dataset:
 
 # %%
 lorenz = ra.load_system("lorenz")
-blurred = add_noise(lorenz, 0.5)
+noisy_lorenz = add_noise(lorenz, 0.5)
 _, ax = plt.subplots(figsize=(7, 2))
-ax.plot(blurred.test[0, :, 0], ".", color="0.6", ms=3)
+ax.plot(noisy_lorenz.test[0, :, 0], ".", color="0.6", ms=3)
 ax.plot(lorenz.test[0, :, 0], color="0.1")
 ax.set(xlabel="step", ylabel="first channel")
 
-clean, noisy = (sample_windows(data.test, L=8, H=10, N=5000) for data in (lorenz, blurred))
-added = persistence_mse(replace(clean, past=noisy.past)) - persistence_mse(clean)
-print(f"added error: {added:.2f}")
-assert abs(added - 0.25) < 0.02
+clean = sample_windows(lorenz.test, L=8, H=10, N=5000)
+noisy = sample_windows(noisy_lorenz.test, L=8, H=10, N=5000)
+noisy_past_clean_future = replace(clean, past=noisy.past)
+added_error = persistence_mse(noisy_past_clean_future) - persistence_mse(clean)
+print(f"added error: {added_error:.2f}")
+assert abs(added_error - 0.25) < 0.02
 
 # %% [markdown]
-# ## Every level
+# ## Every level of noise
 #
-# A run forecasts from noisy windows, and is scored against the clean ones by the study's method. Beside it stand its
-# untrained self, the other seeds of its model, the raw window, persistence and a linear forecast.
-
-# %%
-plots.source(score_runs)
-
-# %% [markdown]
+# A run forecasts from noisy windows, and `score_runs` scores it against the clean ones by the study's method. It also
+# scores five controls: the untrained model, the model's other seeds, the raw window, persistence and a linear forecast.
+#
 # Every run takes the hyperparameters that [notebook 03](../03_training.ipynb) chose on clean windows. So this asks how
 # a tuned model copes, not how well it could do if it were tuned again.
 
-# %%
-chosen, names = choose(study, systems, models)
-if study.live:
-    cases = list(product(map(study.data.get, chosen), NOISE[::5] if study.profile == "smoke" else NOISE))
-    trained = train_tuned(study, [(add_noise(data, sigma), study.settings.L) for data, sigma in cases], names, "noise")
-    tables = [score_runs(runs, data).assign(noise=sigma) for (data, sigma), runs in zip(cases, trained, strict=True)]
-    study.save_table("noise", pd.concat(tables))
 
-# %% tags=["figure"]
-noise = study.table("noise")
-fig = draw_sweep(noise, "noise", "noise (channel standard deviations)", study.reference)
-study.save_figure(fig, "noise", noise, diverged_note(noise))
+# %% tags=["result"]
+def make_noise(
+    sweep: pd.DataFrame, systems: object = None, models: object = None, levels: Sequence[float] = NOISE
+) -> pd.DataFrame:
+    systems, models = study.subset(systems, models)
+    conditions = list(product(systems, levels))
+    cases = [(add_noise(study.data[system], sigma), study.settings.L) for system, sigma in conditions]
+    runs_by_case = train_tuned(study, sweep, cases, models, "noise")
+
+    tables = []
+    for (system, sigma), runs in zip(conditions, runs_by_case, strict=True):
+        tables.append(score_runs(runs, clean=study.data[system]).assign(noise=sigma))
+    return pd.concat(tables)
+
+
+noise = study.result("noise", make_noise, systems=systems, models=models, smoke={"levels": (0, 0.3)})
 
 # %% [markdown]
-# ## What it shows
+# The figure spaces the levels evenly, whatever their values.
+
+
+# %% tags=["figure"]
+def draw_sweep(table: pd.DataFrame, setting: str, xlabel: str) -> plt.Figure:
+    """The error, the alignment and the alignment between seeds at each level of a setting."""
+    between_seeds = "Alignment between seeds" if table.seed.nunique() > 1 else "Between seeds (needs two)"
+    figure, panels = panels_by_system(table, ["Forecast error", "Alignment", between_seeds], 3, (3.1, 3.1))
+    for system, runs in table.groupby("system", sort=False):
+        error_ax, alignment_ax, seeds_ax = panels[system]
+        levels, positions = np.unique(runs[setting], return_inverse=True)
+        runs = runs.assign(position=positions)
+        keys = draw_scores(error_ax, alignment_ax, runs, "position", study.reference_name(system), dodge=0.3)
+        for model, model_runs in runs.groupby("model", sort=False):
+            means = model_runs.groupby("position").alignment_seeds.mean()
+            seeds_ax.plot(means, color=plots.colour(model), marker=plots.marker(model), ms=4)
+        seeds_ax.set_ylabel("alignment")
+        for ax in panels[system]:
+            ax.set_xticks(range(len(levels)), [f"{level:g}" for level in levels])
+            ax.set_xlabel(xlabel)
+    plots.model_legend(figure, table.model.unique(), keys, ncols=5)
+    return figure
+
+
+def draw_noise(noise: pd.DataFrame) -> plt.Figure:
+    figure = draw_sweep(noise, "noise", "noise (channel standard deviations)")
+    plots.note(figure, diverged_note(noise))
+    return figure
+
+
+study.figure("noise", draw_noise)
+
+# %% [markdown]
+# ## What noise does
 #
 # A result is a mean over seeds (geometric, for errors) with Student's 95% interval. A difference counts only if its
 # interval excludes zero; otherwise it is *undecided*, as it always is with one seed. No correction is made for the
@@ -141,9 +183,112 @@ study.save_figure(fig, "noise", noise, diverged_note(noise))
 report_sweep(noise, "noise")
 
 # %% [markdown]
-# If the error grows while the alignment holds, the score is blind to a loss that the forecast feels. If a model pulls
-# ahead of its untrained self only at high noise, what it has learnt there is to filter. The ESN's latents are not
-# trained, so they are identical to its untrained ones.
+# If the error grows while the alignment holds, the score misses a change that matters to the forecast. If a model
+# aligns better than the untrained one only at high noise, what it has learnt there is to filter. The ESN's latents are
+# not trained, so they are identical to its untrained ones.
+#
+# ## The same targets at every length
+#
+# Does a longer window help the forecast, and what does it do to alignment? The last state of a fully observed system
+# already determines its future, so a longer window adds no information. It can still change what a model makes of it.
+#
+# A longer window starts forecasting later, so it would skip the early transients and face an easier test. Dropping
+# the first $L_{\max} - L$ steps of every trajectory gives all lengths the same targets, in training as in testing:
+#
+# $$x_{t-L+1:t} \mapsto x_{t+1:t+H}, \qquad t \ge L_{\max} \text{ for every } L .$$
+
+# %%
+LENGTHS = (5, 10, 15, 32, 64, 96, 144, 192)
+
+
+def crop(data: Dataset, steps: int) -> Dataset:
+    """Drop the first steps of every trajectory."""
+    return with_splits(data, lambda x: x[:, steps:].clone())
+
+
+# %% [markdown]
+# The shortest window should then be the end of the longest, with the same future.
+
+# %%
+short = sample_windows(crop(lorenz, 192 - 5).test, L=5, H=50)
+long = sample_windows(lorenz.test, L=192, H=50)
+assert torch.equal(short.future, long.future)
+assert torch.equal(short.past, long.past[:, -5:])
+print("windows:", tuple(short.past.shape), "and", tuple(long.past.shape), "with targets", tuple(long.future.shape))
+
+# %% [markdown]
+# ## Every length
+#
+# A length is left out if a trajectory is too short for it, if it leaves fewer windows than anchors, or if the study's
+# reference looks further back.
+
+
+# %%
+def lengths_that_fit(data: Dataset, lengths: Sequence[int], H: int, anchors: int, method: Method) -> list[int]:
+    needed = max(2, anchors)
+    fitting = []
+    for L in lengths:
+        try:  # each of these steps refuses what it cannot do
+            sample_windows(data.train, L, H, needed)
+            sample_windows(data.val, L, H, needed)
+            test = sample_windows(data.test, L, H, needed)
+            draw_anchors(len(test.past), needed)
+            Scorer(method, test.past, test.future, anchors=[0, 1])
+        except InputError as refusal:
+            cause = str(refusal).partition(";")[0]
+            print(f"L = {L} is left out on {data.name}: {cause}")
+        else:
+            fitting.append(L)
+    return fitting
+
+
+# %% [markdown]
+# The models keep the hyperparameters that were tuned at the study's own length.
+
+
+# %% tags=["result"]
+def make_input_length(
+    sweep: pd.DataFrame, systems: object = None, models: object = None, lengths: Sequence[int] = LENGTHS
+) -> pd.DataFrame:
+    systems, models = study.subset(systems, models)
+    settings = study.settings
+    cases = []
+    for system in systems:
+        data = study.data[system]
+        fitting = lengths_that_fit(data, lengths, settings.H, settings.anchors, study.method) or [settings.L]
+        cases += [(crop(data, max(fitting) - L), L) for L in fitting]
+    runs_by_case = train_tuned(study, sweep, cases, models, "input length")
+
+    tables = []
+    for (cropped, L), runs in zip(cases, runs_by_case, strict=True):
+        tables.append(score_runs(runs, clean=cropped).assign(L=L))
+    return pd.concat(tables)
+
+
+input_length = study.result(
+    "input_length", make_input_length, systems=systems, models=models, smoke={"lengths": (5, 15)}
+)
+
+
+# %% tags=["figure"]
+def draw_input_length(input_length: pd.DataFrame) -> plt.Figure:
+    figure = draw_sweep(input_length, "L", "input length L")
+    plots.note(figure, f"tuned at that L, trained at each · {diverged_note(input_length)}")
+    return figure
+
+
+study.figure("input_length", draw_input_length)
+
+# %% [markdown]
+# ## What the length does
+
+# %%
+report_sweep(input_length, "L")
+
+# %% [markdown]
+# Follow the thick grey line of the middle panel: it is the raw window's own alignment, which changes with $L$ though
+# nothing is trained. An encoder whose untrained curve follows it weighs all steps alike, and one whose curve stays
+# flat ignores the distant past. [Notebook 09d](09d_memory.ipynb) measures that memory.
 #
 # ## Your turn: another sensor
 #
@@ -151,7 +296,24 @@ report_sweep(noise, "noise")
 # scored against the exact state, like the noisy ones. Try a sensor that saturates, or one that drifts.
 
 # %%
-coarse = with_splits(lorenz, torch.round)
-job = Job(coarse, "mlp", Config(d=3, L=32, H=20), max_epochs=2, builder=PAPER_MODELS["mlp"], loss="mse")
-[mine] = score_runs(train([job], label="coarse sensor", method=PAPER_METHOD), lorenz).itertuples()
-assert mine.test_mse < mine.persistence_mse / 2
+coarse_lorenz = with_splits(lorenz, torch.round)
+job = Job(coarse_lorenz, "mlp", Config(d=3, L=32, H=20), max_epochs=2, builder=PAPER_MODELS["mlp"], loss="mse")
+coarse_runs = train([job], label="coarse sensor", method=PAPER_METHOD)
+coarse_scores = score_runs(coarse_runs, clean=lorenz).iloc[0]
+assert coarse_scores.test_mse < coarse_scores.persistence_mse / 2
+
+# %% [markdown]
+# ## Your turn: another reference
+#
+# The longer a raw window is, the less it resembles its last state. Against a reference with a memory of its own, it
+# should do best at that memory's length. Try `"future"`.
+
+# %%
+window_alignment = pd.DataFrame(index=LENGTHS)
+for reference in ("state", "delay:32"):
+    scorer = Scorer(replace(PAPER_METHOD, reference=reference), long.past, long.future, anchors=80)
+    window_alignment[reference] = [scorer(long.past[:, -L:]) for L in LENGTHS]
+
+ax = window_alignment.plot(marker="o", logx=True, figsize=(5.5, 2.4))
+ax.set(xlabel="input length L", ylabel="alignment of the raw window")
+assert window_alignment.idxmax().tolist() == [min(LENGTHS), 32]

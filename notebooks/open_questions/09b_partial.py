@@ -19,7 +19,7 @@
 #     - partial
 #     name: 09b_partial
 #     needs:
-#     - runs
+#     - sweep
 # ---
 
 # %% [markdown]
@@ -40,8 +40,8 @@ models = None  # which of its models; None means those in `changes`, or else one
 # %% tags=["setup"]
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
@@ -51,11 +51,11 @@ import relalign as ra
 from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
-from relalign.study import Study, plots, variants
+from relalign.study import Study, plots, variant_plots, variants
 from relalign.study.controls import linear_mse, persistence_mse
-from relalign.study.plots import key
-from relalign.study.variants import converged, diverged_note, draw_means, say, windows_of
-from relalign.systems import Dataset, Windows, in_batches, sample_windows
+from relalign.study.reporting import blank_diverged, diverged_note, say
+from relalign.study.variant_plots import draw_means
+from relalign.systems import Dataset, Windows, sample_windows
 
 study = Study(profile, out, changes)
 print(study)
@@ -66,35 +66,49 @@ print(study)
 # By Takens' theorem, enough delays of one generic channel $x$ determine the state:
 #
 # $$e_t = (x_t,\; x_{t-\tau},\; \dots,\; x_{t-(n-1)\tau}).$$
-#
-# They need not determine it *linearly*. So each space gets three scores: its alignment with the fully observed system,
-# and the $R^2$ on the hidden channels of a ridge probe and of a five-nearest-neighbour probe. Probes are fitted on
-# training windows.
 
 
 # %%
 def observe_first(data: Dataset) -> Dataset:
+    """The same data without any channel but the first."""
+    first_channel = variants.with_splits(data, lambda x: x[..., :1].clone())
     scaling = {name: torch.as_tensor(getattr(data, name)).reshape(-1)[:1] for name in ("mean", "std", "remainder")}
-    return replace(variants.with_splits(data, lambda x: x[..., :1].clone()), **scaling)
+    return replace(first_channel, **scaling)
 
 
 def delay_embedding(past: Tensor, n: int, tau: int) -> Tensor:  # (N, L, d) -> (N, n), of the first channel
-    return past[:, -1 - tau * torch.arange(n), 0]
+    lags = tau * torch.arange(n)
+    return past[:, -1 - lags, 0]
 
 
-def neighbour_predict(x: Tensor, y: Tensor, new: Tensor) -> Tensor:
-    mean, std = x.mean(0), x.std(0, correction=0).clamp_min(1e-12)
-    distances = torch.cdist(((new - mean) / std).double(), ((x - mean) / std).double())
-    return y[distances.topk(min(5, len(x)), largest=False).indices].mean(1)
+# %% [markdown]
+# The delays need not determine the state *linearly*. So each space gets three scores: its alignment with the fully
+# observed system, and the $R^2$ on the hidden channels of a ridge probe and of a five-nearest-neighbour probe. Probes
+# are fitted on training windows.
+
+# %%
+RECOVERY = {"alignment": "alignment", "ridge_r2": "ridge probe's R²", "neighbour_r2": "neighbour probe's R²"}
+
+
+def neighbour_predict(z_train: Tensor, y_train: Tensor, z_new: Tensor) -> Tensor:
+    """The mean target of the five training samples that are nearest to each new one, after z-scoring."""
+    mean = z_train.mean(0)
+    std = z_train.std(0, correction=0).clamp_min(1e-12)
+    distances = torch.cdist(((z_new - mean) / std).double(), ((z_train - mean) / std).double())
+    nearest = distances.topk(min(5, len(z_train)), largest=False).indices
+    return y_train[nearest].mean(1)
 
 
 def recovery(spaces: list[Tensor], states: list[Tensor], scorer: Scorer) -> dict[str, float]:
-    """Both lists hold a training, a validation and a scored part. All channels but the first are hidden."""
-    (z, z_val, z_new), (y, y_val, y_new) = spaces, (state[:, 1:] for state in states)
+    """The three scores of a space. Both lists hold a training, a validation and a test part."""
+    z_train, z_val, z_test = spaces
+    hidden_train, hidden_val, hidden_test = [state[:, 1:] for state in states]
+    by_ridge = ridge_predict((z_train, hidden_train), (z_val, hidden_val), z_test)
+    by_neighbours = neighbour_predict(z_train, hidden_train, z_test)
     return {
-        "alignment": scorer(z_new),
-        "ridge_r2": r_squared(ridge_predict((z, y), (z_val, y_val), z_new), y_new),
-        "neighbour_r2": r_squared(neighbour_predict(z, y, z_new), y_new),
+        "alignment": scorer(z_test),
+        "ridge_r2": r_squared(by_ridge, hidden_test),
+        "neighbour_r2": r_squared(by_neighbours, hidden_test),
     }
 
 
@@ -104,15 +118,16 @@ def recovery(spaces: list[Tensor], states: list[Tensor], scorer: Scorer) -> dict
 
 # %%
 lorenz = ra.load_system("lorenz")
-parts = [sample_windows(split, L=32, H=10) for split in (lorenz.train, lorenz.val, lorenz.test)]
-scorer, delays = (
-    Scorer(PAPER_METHOD, parts[2].past, parts[2].future, 80),
-    [delay_embedding(w.past, n=3, tau=4) for w in parts],
-)
-of_y, of_z = (recovery(delays, [w.state[:, [0, channel]] for w in parts], scorer) for channel in (1, 2))
-for name, found in {"y": of_y, "z": of_z}.items():
-    print(f"R² of {name}: ridge {found['ridge_r2']:z.1f}, neighbours {found['neighbour_r2']:z.1f}")
-assert of_z["ridge_r2"] < 0.1 and min(of_y["ridge_r2"], of_y["neighbour_r2"], of_z["neighbour_r2"]) > 0.8
+splits = [sample_windows(split, L=32, H=10) for split in (lorenz.train, lorenz.val, lorenz.test)]
+scorer = Scorer(PAPER_METHOD, splits[-1].past, splits[-1].future, anchors=80)
+delays_of_x = [delay_embedding(windows.past, n=3, tau=4) for windows in splits]
+
+of_y = recovery(delays_of_x, [windows.state[:, [0, 1]] for windows in splits], scorer)
+of_z = recovery(delays_of_x, [windows.state[:, [0, 2]] for windows in splits], scorer)
+print(f"R² of y: ridge {of_y['ridge_r2']:z.1f}, neighbours {of_y['neighbour_r2']:z.1f}")
+print(f"R² of z: ridge {of_z['ridge_r2']:z.1f}, neighbours {of_z['neighbour_r2']:z.1f}")
+assert of_z["ridge_r2"] < 0.1
+assert min(of_y["ridge_r2"], of_y["neighbour_r2"], of_z["neighbour_r2"]) > 0.8
 
 # %% [markdown]
 # ## Models against the best delays
@@ -120,111 +135,175 @@ assert of_z["ridge_r2"] < 0.1 and min(of_y["ridge_r2"], of_y["neighbour_r2"], of
 # For each score, the delay embedding takes the $n \le 2d + 1$ and $\tau$ that do best on validation windows. That
 # choice sees the hidden channels and the models do not, so it favours the delay embedding.
 
+
 # %%
-RECOVERY = {"alignment": "alignment", "ridge_r2": "ridge probe's R²", "neighbour_r2": "neighbour probe's R²"}
+def score_delays(n: int, tau: int, splits: list[Windows], scorer: Scorer) -> dict[str, float]:
+    embeddings = [delay_embedding(windows.past, n, tau) for windows in splits]
+    return recovery(embeddings, [windows.state for windows in splits], scorer)
 
 
-def delay_recovery(windows: list[Windows], method: Method, m: int) -> dict[str, float]:
-    def scores(n: int, tau: int, parts: list[Windows], scorer: Scorer) -> dict[str, float]:
-        return recovery([delay_embedding(w.past, n, tau) for w in parts], [w.state for w in parts], scorer)
+def best_delay_recovery(splits: list[Windows], method: Method, anchors: int) -> dict[str, float]:
+    """Each test score of the delay embedding that has the highest such score on the validation windows."""
+    train, val, test = splits
+    _, L, d = train.past.shape
+    val_scorer = Scorer(method, val.past, val.future, min(anchors, len(val.past)))
+    test_scorer = Scorer(method, test.past, test.future, min(anchors, len(test.past)))
 
-    (train, val, _), (_, L, d) = windows, windows[0].past.shape
-    on_val, on_test = (Scorer(method, w.past, w.future, min(m, len(w.past))) for w in windows[1:])
-    shapes = product(sorted({1, 2, d, 2 * d + 1}), (1, 2, 4, 8, 16))
-    tried = {(n, tau): scores(n, tau, [train, val, val], on_val) for n, tau in shapes if (n - 1) * tau < L}
-    best = {name: max(tried, key=lambda shape: tried[shape][name]) for name in RECOVERY}
-    return {name: scores(*shape, windows, on_test)[name] for name, shape in best.items()}
+    val_scores = {}
+    for n, tau in product(sorted({1, 2, d, 2 * d + 1}), (1, 2, 4, 8, 16)):
+        if (n - 1) * tau < L:
+            val_scores[n, tau] = score_delays(n, tau, [train, val, val], val_scorer)
+
+    test_scores = {}
+    for measure in RECOVERY:
+        n, tau = max(val_scores, key=lambda choice: val_scores[choice][measure])
+        test_scores[measure] = score_delays(n, tau, splits, test_scorer)[measure]
+    return test_scores
 
 
 # %% [markdown]
-# Each run has a twin in the main study, which sees all channels. Both take the hyperparameters that were tuned for
-# the twin, and both errors are those of the first channel.
+# Each run has a *twin* in the main study: the same model and seed, which sees all channels. Both take the
+# hyperparameters that were tuned for the twin, and both errors are those of the first channel.
+
+
+# %%
+def score_twin(twin: Run, splits: list[Windows]) -> dict[str, float]:
+    if twin.diverged:
+        return dict.fromkeys([*RECOVERY, "test_mse"], np.nan)
+    test = splits[-1]
+    latents = variants.probe_latents(twin.model().encode, splits, twin.latents)
+    errors = variants.squared_errors(twin, test.past, test.future)  # (N, d)
+    return recovery(latents, [windows.state for windows in splits], twin.scorer) | {"test_mse": errors[:, 0].mean()}
+
+
+def with_suffix(scores: dict[str, float], suffix: str) -> dict[str, float]:
+    return {f"{measure}_{suffix}": value for measure, value in scores.items()}
+
+
+# %% [markdown]
+# A row holds the three scores of a run, and under a suffix those of four controls: the best delay embedding (`_delay`),
+# the raw window (`_window`), the untrained model (`_untrained`) and the twin (`_full`).
 
 
 # %%
 def score_partial(runs: list[Run], twins: list[Run]) -> list[dict]:
-    job, scorer, rows = runs[0].job, twins[0].scorer, []
-    full, seen = windows_of(twins[0].job.data, job), windows_of(job.data, job)
-    states = [w.state for w in full]
+    """A row for each run on the first channel of one system."""
+    job = runs[0].job
+    scorer = twins[0].scorer  # whose reference has all channels
+    observed = variants.probe_windows(job.data, job)
+    full = variants.probe_windows(twins[0].job.data, job)
+    states = [windows.state for windows in full]
 
-    def recovered(model: Any, windows: list[Windows], latents: Tensor) -> dict[str, float]:
-        return recovery([*(in_batches(model.encode, w.past).float() for w in windows[:2]), latents], states, scorer)
-
-    shared = {
-        "_delay": delay_recovery(full, scorer.method, job.anchors),
-        "_window": recovery([w.past.flatten(1) for w in seen], states, scorer),
+    errors_to_beat = {
+        "persistence_mse": persistence_mse(observed[-1]),
+        "linear_mse": linear_mse(job.data, job.config.L, job.config.H, job.windows),
     }
-    linear = linear_mse(job.data, job.config.L, job.config.H, job.windows)
-    for run, twin, seeds in zip(runs, twins, variants.among_seeds(runs, scorer), strict=True):
-        row = variants.identify(run) | {"persistence_mse": persistence_mse(seen[2]), "linear_mse": linear}
-        row |= {"test_mse": run.summary()["test_mse"], "alignment_seeds": seeds}
-        spaces = shared | {
-            "": recovered(run.model(), seen, run.latents),
-            "_untrained": recovered(run.job.untrained_model().eval(), seen, run.untrained),
-            "_full": dict.fromkeys([*RECOVERY, "test_mse"], np.nan),
-        }
-        if not twin.diverged:
-            error = variants.squared_errors(twin, full[2].past, full[2].future)[:, 0].mean()
-            spaces["_full"] = recovered(twin.model(), full, twin.latents) | {"test_mse": error}
-        rows.append(row | {name + kind: v for kind, scores in spaces.items() for name, v in scores.items()})
+    delay_scores = best_delay_recovery(full, scorer.method, job.anchors)
+    window_scores = recovery([windows.past.flatten(1) for windows in observed], states, scorer)
+    between_seeds = variants.alignment_between_seeds(runs, scorer)
+
+    rows = []
+    for run, twin in zip(runs, twins, strict=True):
+        trained = variants.probe_latents(run.model().encode, observed, run.latents)
+        untrained = variants.probe_latents(run.job.untrained_model().eval().encode, observed, run.untrained)
+        row = variants.identify(run) | errors_to_beat
+        row |= {"test_mse": run.summary()["test_mse"], "alignment_seeds": between_seeds[run]}
+        row |= with_suffix(delay_scores, "delay")
+        row |= with_suffix(window_scores, "window")
+        row |= recovery(trained, states, scorer)
+        row |= with_suffix(recovery(untrained, states, scorer), "untrained")
+        row |= with_suffix(score_twin(twin, full), "full")
+        rows.append(row)
     return rows
 
 
-# %%
-chosen, names = variants.choose(study, systems, models)
-if study.live:
-    cases = []
-    for data in map(study.data.get, chosen):
-        if data.d == 1:
-            print(f"{data.name} is left out: it has one channel, so there is nothing to hide")
+# %% tags=["result"]
+def make_partial(sweep: pd.DataFrame, systems: object = None, models: object = None) -> pd.DataFrame:
+    systems, models = study.subset(systems, models)
+    L = study.settings.L
+    datasets = []
+    for system in systems:
+        if study.data[system].d == 1:
+            print(f"{system} is left out: it has one channel, so there is nothing to hide")
         else:
-            cases += [(observe_first(data), study.settings.L), (data, study.settings.L)]
-    trained = variants.train_tuned(study, cases, names, "partial")
-    rows = [row for pair in zip(trained[::2], trained[1::2], strict=True) for row in score_partial(*pair)]
-    study.save_table("partial", pd.DataFrame(rows, columns=None if rows else ["system", "model", "seed", "diverged"]))
+            datasets.append(study.data[system])
+    if not datasets:
+        return pd.DataFrame(columns=["system", "model", "seed", "diverged"])
 
+    twins_by_system = variants.train_tuned(study, sweep, [(data, L) for data in datasets], models, "main study")
+    cases = [(observe_first(data), L) for data in datasets]
+    runs_by_system = variants.train_tuned(study, sweep, cases, models, "partial")
+    rows = []
+    for runs, twins in zip(runs_by_system, twins_by_system, strict=True):
+        rows += score_partial(runs, twins)
+    return pd.DataFrame(rows)
+
+
+partial = study.result("partial", make_partial, systems=systems, models=models)
+
+# %% [markdown]
+# The figure has a panel for each of the three scores, and one for the forecast.
 
 # %% tags=["figure"]
-def draw_measure(ax: Any, rows: pd.DataFrame, measure: str) -> None:
-    log = measure == "test_mse"
-    for x, (model, own) in enumerate(converged(rows).groupby("model", sort=False)):
-        draw_means(ax, x, own[measure], model, log, marker="o", ms=6)
-        draw_means(ax, x + 0.25, own[f"{measure}_full"], model, log, marker="*", ms=7)
-        if not log:
-            draw_means(ax, x - 0.25, own[f"{measure}_untrained"], model, marker="o", mfc="white", ms=5)
+FIRST_CHANNEL = {"marker": "o", "ms": 6}
+UNTRAINED = {"marker": "o", "ms": 5, "mfc": "white"}
+ALL_CHANNELS = {"marker": "*", "ms": 7}
+BETWEEN_SEEDS = {"marker": "_", "ms": 12, "mew": 1.5}
+DELAYS = {"color": "0.1", "ls": "-", "lw": 1}
+
+
+def draw_recovery(ax: plt.Axes, runs: pd.DataFrame, measure: str) -> None:
+    for x, (model, model_runs) in enumerate(blank_diverged(runs).groupby("model", sort=False)):
+        draw_means(ax, x - 0.25, model_runs[f"{measure}_untrained"], model, **UNTRAINED)
+        draw_means(ax, x, model_runs[measure], model, **FIRST_CHANNEL)
+        draw_means(ax, x + 0.25, model_runs[f"{measure}_full"], model, **ALL_CHANNELS)
         if measure == "alignment":
-            ax.plot(x, own.alignment_seeds.mean(), "_", color=plots.colour(model), ms=12, mew=1.5)
-    if log:
-        ax.axhline(rows.persistence_mse.iloc[0], color="0.3", ls="--", lw=1)
-        ax.axhline(rows.linear_mse.iloc[0], color="0.3", ls="-.", lw=1)
-        ax.set_yscale("log")
-    else:
-        ax.axhline(rows[f"{measure}_delay"].iloc[0], color="0.1", lw=1)
-        ax.axhline(rows[f"{measure}_window"].iloc[0], color="0.75", lw=3, zorder=0)
-    variants.name_ticks(ax.xaxis, rows.model.unique())
-    ax.set_xlim(-0.6, rows.model.nunique() - 0.4)
+            ax.plot(x, model_runs.alignment_seeds.mean(), color=plots.colour(model), **BETWEEN_SEEDS)
+    ax.axhline(runs[f"{measure}_delay"].iloc[0], **DELAYS)
+    ax.axhline(runs[f"{measure}_window"].iloc[0], **variant_plots.RAW_WINDOW)
+
+
+def draw_errors(ax: plt.Axes, runs: pd.DataFrame) -> None:
+    for x, (model, model_runs) in enumerate(blank_diverged(runs).groupby("model", sort=False)):
+        draw_means(ax, x, model_runs.test_mse, model, log=True, **FIRST_CHANNEL)
+        draw_means(ax, x + 0.25, model_runs.test_mse_full, model, log=True, **ALL_CHANNELS)
+    ax.axhline(runs.persistence_mse.iloc[0], **variant_plots.PERSISTENCE)
+    ax.axhline(runs.linear_mse.iloc[0], **variant_plots.LINEAR_FORECAST)
+    ax.set(yscale="log", ylabel="test MSE of the first channel")
 
 
 # %% tags=["figure"]
-table = study.table("partial")
-measures = {
-    "alignment": f"alignment with {study.reference}",
-    "ridge_r2": "hidden channels, ridge R²",
-    "neighbour_r2": "hidden channels, neighbour R²",
-    "test_mse": "test MSE of the first channel",
-}
-fig, axes = plots.panels(4 * table.system.nunique(), 4, (2.35, 3.1))
-for ax, (system, measure) in zip(axes, product(table.system.unique(), measures), strict=True):
-    draw_measure(ax, table[table.system == system], measure)
-    ax.set(ylabel=measures[measure], title=plots.label(system))
-if table.empty:
-    fig.text(0.5, 0.5, "No system here has a channel to hide.", ha="center")
-else:
-    keys = [key("sees the first channel", marker="o"), key("untrained", marker="o", mfc="white")]
-    keys += [key("sees all channels", marker="*", ms=7), key("between seeds", marker="_", ms=12, mew=1.5)]
-    keys += [key("delay embedding", "-", color="0.1"), variants.RAW_WINDOW, *variants.BASELINES]
-    plots.model_legend(fig, [], keys, ncols=4)
-study.save_figure(fig, "partial", table, diverged_note(table))
+def draw_partial(partial: pd.DataFrame) -> plt.Figure:
+    titles = ["Alignment", "Ridge probe", "Neighbour probe", "Forecast error"]
+    figure, panels = variant_plots.panels_by_system(partial, titles, 4, (2.35, 3.3))
+    if partial.empty:
+        figure.text(0.5, 0.5, "No system here has a channel to hide.", ha="center")
+        return figure
+
+    for system, runs in partial.groupby("system", sort=False):
+        alignment_ax, ridge_ax, neighbour_ax, error_ax = panels[system]
+        draw_recovery(alignment_ax, runs, "alignment")
+        draw_recovery(ridge_ax, runs, "ridge_r2")
+        draw_recovery(neighbour_ax, runs, "neighbour_r2")
+        draw_errors(error_ax, runs)
+        alignment_ax.set_ylabel(f"alignment with {study.reference_name(system)}")
+        plt.setp([ridge_ax, neighbour_ax], ylabel="R² on the hidden channels")
+        for ax in panels[system]:
+            variant_plots.name_ticks(ax, runs.model.unique())
+
+    keys = [
+        plots.key("sees the first channel", **FIRST_CHANNEL),
+        plots.key("untrained", **UNTRAINED),
+        plots.key("sees all channels", **ALL_CHANNELS),
+        plots.key("between seeds", **BETWEEN_SEEDS),
+        plots.key("delay embedding", **DELAYS),
+    ]
+    plots.model_legend(figure, [], [*keys, variant_plots.RAW_WINDOW_KEY, *variant_plots.BASELINE_KEYS], ncols=4)
+    plots.note(figure, diverged_note(partial))
+    return figure
+
+
+study.figure("partial", draw_partial)
 
 # %% [markdown]
 # ## What it shows
@@ -232,22 +311,25 @@ study.save_figure(fig, "partial", table, diverged_note(table))
 # Intervals and verdicts are read as in [notebook 09](09_noise.ipynb).
 
 # %%
-if table.empty:
+if partial.empty:
     say("Nothing: no system here has a channel to hide.")
-for system, rows in table.groupby("system", sort=False):
-    say(f"{plots.label(system)}: {diverged_note(rows)}.")
+for system, runs in partial.groupby("system", sort=False):
+    say(f"{plots.label(system)}: {diverged_note(runs)}.")
     for measure, name in RECOVERY.items():
-        say(f"By the {name}, the best delay embedding reaches {rows[f'{measure}_delay'].iloc[0]:z.2f}.")
-        for model, own in converged(rows).groupby("model", sort=False):
-            score, delay, untrained = (own[measure + kind] for kind in ("", "_delay", "_untrained"))
+        by_delays = runs[f"{measure}_delay"].iloc[0]
+        say(f"By the {name}, the best delay embedding reaches {by_delays:z.2f}.")
+        for model, model_runs in blank_diverged(runs).groupby("model", sort=False):
+            trained = model_runs[measure]
+            untrained = model_runs[f"{measure}_untrained"]
             say(
-                f"- {plots.label(model)} reaches {interval_text(score)}: {verdict(score - delay)} against the delays,",
-                f"{verdict(score - untrained)} against its untrained self ({untrained.mean():z.2f}).",
+                f"- {plots.label(model)} reaches {interval_text(trained)}:",
+                f"{verdict(trained - by_delays)} against the delays,",
+                f"{verdict(trained - untrained)} against the untrained model ({untrained.mean():z.2f}).",
             )
 
 # %% [markdown]
 # A model that beats the delays on the ridge probe, but not on the neighbour probe, holds no more about the state than
-# they do: it has only laid it out linearly. If its untrained self does as well, that is the work of random nonlinear
+# they do: it has only laid it out linearly. If the untrained model does as well, that is the work of random nonlinear
 # features, and not of training.
 #
 # ## Your turn: another channel
@@ -256,7 +338,8 @@ for system, rows in table.groupby("system", sort=False):
 # its delays can tell the sign of $x$ or $y$. Put another channel first, or another system in its place.
 
 # %%
-swapped = [replace(w, past=w.past[..., [2, 0, 1]], future=w.future[..., [2, 0, 1]]) for w in parts]
-from_z = recovery([delay_embedding(w.past, n=7, tau=4) for w in swapped], [w.state for w in swapped], scorer)
+order = [2, 0, 1]  # z, x, y
+z_first = [replace(windows, past=windows.past[..., order], future=windows.future[..., order]) for windows in splits]
+from_z = score_delays(n=7, tau=4, splits=z_first, scorer=scorer)
 print(f"R² of x and y from delays of z: ridge {from_z['ridge_r2']:z.1f}, neighbours {from_z['neighbour_r2']:z.1f}")
 assert max(from_z["ridge_r2"], from_z["neighbour_r2"]) < 0.2

@@ -22,7 +22,7 @@
 #     - memory_pairs
 #     name: 09d_memory
 #     needs:
-#     - runs
+#     - sweep
 # ---
 
 # %% [markdown]
@@ -42,12 +42,14 @@ systems = None  # which of your study's systems; None means those in `changes`, 
 models = None  # which of its models; None means all, since none is trained again
 
 # %% tags=["setup"]
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 import torch
 from torch import Tensor
 
@@ -56,9 +58,9 @@ from relalign.grid import Run
 from relalign.models import family
 from relalign.relative import PAPER_METHOD, Scorer, alignment, embed, zscore
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
-from relalign.study import Study, plots, variants
-from relalign.study.variants import converged, diverged_note, draw_means, say
-from relalign.systems import in_batches, sample_windows
+from relalign.study import Study, plots, variant_plots, variants
+from relalign.study.reporting import blank_diverged, diverged_note, say
+from relalign.systems import Windows, sample_windows
 
 study = Study(profile, out, changes)
 print(study)
@@ -69,37 +71,50 @@ print(study)
 # $$P(\ell) = R^2 \text{ of a ridge probe } z \to x_{t-\ell}, \qquad
 # S(\ell) \propto \mathbb{E}\, \lVert \partial z / \partial x_{t-\ell} \rVert_F^2 .$$
 #
-# Here $z$ is z-scored, so that every feature counts alike. $S$ sums to 1 over the lags, and takes one backward pass,
-# since $\mathbb{E} \lVert v^\top J \rVert^2 = \lVert J \rVert_F^2$ for random signs $v$. $P$ also credits what the
-# dynamics let one infer about the past, so the probe from the last state is drawn beside it.
-#
-# From $S$ we build a *stand-in* that has an encoder's memory and nothing else of it: the z-scored window, with step
-# $t - \ell$ weighted by $\sqrt{S(\ell)}$. It is embedded without the normalisation, which would undo the weights.
+# Here $z$ is z-scored, so that every feature counts alike. The sensitivity $S$ sums to 1 over the lags, and takes one
+# backward pass, since $\mathbb{E} \lVert v^\top J \rVert^2 = \lVert J \rVert_F^2$ for random signs $v$. $P$ also
+# credits what the dynamics let one infer about the past, so the probe from the last state is drawn beside it.
 
 
 # %%
 def probe_lags(spaces: list[Tensor], pasts: list[Tensor]) -> np.ndarray:
     """(L,): P from lag 0 on. Both lists hold a training, a validation and a test part."""
-    guess = ridge_predict((spaces[0], pasts[0]), (spaces[1], pasts[1]), spaces[2]).reshape(pasts[2].shape)
-    return np.array([r_squared(guess[:, t], pasts[2][:, t]) for t in reversed(range(guess.shape[1]))])
+    z_train, z_val, z_test = spaces
+    past_train, past_val, past_test = pasts
+    predicted = ridge_predict((z_train, past_train), (z_val, past_val), z_test).reshape(past_test.shape)
+    L = past_test.shape[1]
+    return np.array([r_squared(predicted[:, -1 - lag], past_test[:, -1 - lag]) for lag in range(L)])
 
 
 def sensitivity(encode: Callable[[Tensor], Tensor], past: Tensor) -> np.ndarray:
     """(L,): S from lag 0 on; NaN for an encoder that passes no gradient to its input."""
-    z = encode(past := past.clone().requires_grad_())
-    spread, signs = z.detach().std(0), torch.from_numpy(np.random.default_rng(0).choice([-1.0, 1.0], z.shape))
-    total = (signs * z / torch.where(spread > 0, spread, 1)).sum() + 0 * past.sum()  # so that a gradient exists
-    energy = torch.autograd.grad(total, past)[0].double().square().sum((0, 2)).flip(0)
-    return (energy / energy.sum()).numpy()
+    past = past.clone().requires_grad_()
+    z = encode(past)
+    std = z.detach().std(0)
+    signs = torch.from_numpy(np.random.default_rng(0).choice([-1.0, 1.0], z.shape))
+    projection = (signs * z / torch.where(std > 0, std, 1)).sum()
 
-
-def stand_in(S: np.ndarray, scorer: Scorer) -> Tensor:  # (L,) -> (N, m)
-    weighted = zscore(scorer.past.double()) * torch.from_numpy(S).flip(0).sqrt()[:, None]
-    return embed(weighted.flatten(1), scorer.anchors, replace(scorer.method, normalize=lambda z: z)).double()
+    # Adding 0 * past makes the gradient 0, and not an error, if the encoder detaches its input.
+    [gradient] = torch.autograd.grad(projection + 0 * past.sum(), past)  # (N, L, d)
+    by_lag = gradient.double().square().sum((0, 2)).flip(0)
+    return (by_lag / by_lag.sum()).numpy()
 
 
 # %% [markdown]
-# An encoder that returns the state at lag 7 should be found out by both measures, and equal its own stand-in.
+# From $S$ we build a *stand-in* that has an encoder's memory and nothing else of it: the z-scored window, with step
+# $t - \ell$ weighted by $\sqrt{S(\ell)}$. It is embedded without the normalisation, which would undo the weights.
+
+
+# %%
+def stand_in(S: np.ndarray, scorer: Scorer) -> Tensor:  # (L,) -> (N, m)
+    weights = torch.from_numpy(S).flip(0).sqrt()  # oldest step first, as in a window
+    weighted_window = zscore(scorer.past.double()) * weights[:, None]
+    without_normalisation = replace(scorer.method, normalize=lambda z: z)
+    return embed(weighted_window.flatten(1), scorer.anchors, without_normalisation).double()
+
+
+# %% [markdown]
+# An encoder that returns the state at lag 7 should make both measures peak there, and equal its own stand-in.
 
 
 # %%
@@ -109,96 +124,217 @@ def lag_seven(past: Tensor) -> Tensor:
 
 lorenz = ra.load_system("lorenz")
 pasts = [sample_windows(split, L=32, H=10).past for split in (lorenz.train, lorenz.val, lorenz.test)]
-P, S = probe_lags([lag_seven(past) for past in pasts], pasts), sensitivity(lag_seven, pasts[0])
+scorer = Scorer(PAPER_METHOD, pasts[-1], None, anchors=80)
+
+P = probe_lags([lag_seven(past) for past in pasts], pasts)
+S = sensitivity(lag_seven, pasts[0])
 pd.DataFrame({"P": P, "S": S}).plot(marker=".", xlabel="lag", figsize=(5.5, 2))
-paper = Scorer(PAPER_METHOD, pasts[2], None, 80)
 assert P.argmax() == S.argmax() == 7
-assert torch.allclose(stand_in(S, paper), paper.embed(lag_seven(pasts[2])))
+assert torch.allclose(stand_in(S, scorer), scorer.embed(lag_seven(pasts[-1])))
 
 # %% [markdown]
 # ## Every model
 #
-# Each measure predicts the heatmap. Two stand-ins have an alignment, with no fitted parameter. From $P$ we take the
-# mean gap between two curves.
+# We measure $P$ and $S$ for every run, and $S$ also at its initial weights.
 
 
 # %%
-def measure_memory(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """A row per run; a row per run and (thinned) lag; and a row per pair of models and seed."""
-    job, scorer, rows, curves, pairs, kept = runs[0].job, runs[0].scorer, [], [], [], defaultdict(list)
-    pasts, lags = [w.past for w in variants.windows_of(job.data, job)], np.arange(job.config.L)
-    sample, P_state = pasts[0][:: max(1, len(pasts[0]) // 128)], probe_lags([x[:, -1] for x in pasts], pasts)
-    shown = np.unique(np.geomspace(1, len(lags), 24).round().astype(int) - 1)
-    for run, seeds in zip(runs, variants.among_seeds(runs, scorer), strict=True):
-        model, row = run.model(), variants.identify(run)
-        P = probe_lags([*(in_batches(model.encode, x).float() for x in pasts[:2]), run.latents], pasts)
-        S, S_untrained = (sensitivity(net.encode, sample) for net in (model, run.job.untrained_model().eval()))
-        scores = {"mean_probe": P.mean(), "mean_lag": S @ lags, "mean_lag_untrained": S_untrained @ lags}
-        r = {"alignment_true": scorer.embed(run.latents), "stand_in": stand_in(S, scorer)}
-        r |= {"alignment_untrained": scorer.embed(run.untrained), "stand_in_untrained": stand_in(S_untrained, scorer)}
-        scores |= {name: float(alignment(embedding, scorer.truth)) for name, embedding in r.items()}
-        rows.append(row | scores | {"alignment_window": scorer(pasts[2]), "alignment_seeds": seeds})
-        curves += [row | {"lag": i, "probe": P[i], "sensitivity": S[i], "probe_state": P_state[i]} for i in shown]
-        for other, r_other, P_other in [] if run.diverged else kept[run.job.seed]:
-            both = [float(alignment(r[name], r_other[name])) for name in ("alignment_true", "stand_in")]
-            pairs.append((job.data.name, run.job.seed, other, run.job.model, *both, np.abs(P - P_other).mean()))
-        kept[run.job.seed] += [] if run.diverged else [(run.job.model, r, P)]
-    columns = ["system", "seed", "a", "b", "alignment", "stand_in", "probe_gap"]
-    return pd.DataFrame(rows), pd.DataFrame(curves), pd.DataFrame(pairs, columns=columns)
+class Memory(NamedTuple):
+    """The curves of one run. Each is (L,), from lag 0 on."""
+
+    P: np.ndarray
+    S: np.ndarray
+    S_untrained: np.ndarray
+
+
+def measure_memory(run: Run, splits: list[Windows]) -> Memory:
+    pasts = [windows.past for windows in splits]
+    stride = max(1, len(pasts[0]) // 128)
+    some_windows = pasts[0][::stride]  # about 128 training windows, which keeps the backward pass small
+    model = run.model()
+    return Memory(
+        P=probe_lags(variants.probe_latents(model.encode, splits, run.latents), pasts),
+        S=sensitivity(model.encode, some_windows),
+        S_untrained=sensitivity(run.job.untrained_model().eval().encode, some_windows),
+    )
+
+
+# %% [markdown]
+# The table `memory` has a row for each run: how far back it looks, and its alignment with the reference beside that of
+# its stand-in. The table `memory_lags` has the curves themselves, at up to 24 lags.
 
 
 # %%
-chosen, names = variants.choose(study, systems, models)
-if study.live:
-    cases = [(study.data[name], study.settings.L) for name in chosen]
-    main = variants.train_tuned(study, cases, names if models else study.settings.models, "main study")
-    by_run, by_lag, by_pair = zip(*map(measure_memory, main), strict=True)
-    study.save_table("memory", pd.concat(by_run))
-    study.save_table("memory_lags", pd.concat(by_lag))
-    study.save_table("memory_pairs", pd.concat(by_pair))
+def tabulate_runs(memories: dict[Run, Memory], scorer: Scorer) -> pd.DataFrame:
+    lags = np.arange(scorer.past.shape[1])
+    between_seeds = variants.alignment_between_seeds(list(memories), scorer)
+    window_alignment = scorer(scorer.past)
+    rows = []
+    for run, (P, S, S_untrained) in memories.items():
+        scores = {
+            "mean_probe": P.mean(),
+            "mean_lag": S @ lags,
+            "mean_lag_untrained": S_untrained @ lags,
+            "alignment_true": scorer(run.latents),
+            "stand_in": float(alignment(stand_in(S, scorer), scorer.truth)),
+            "alignment_untrained": scorer(run.untrained),
+            "stand_in_untrained": float(alignment(stand_in(S_untrained, scorer), scorer.truth)),
+            "alignment_window": window_alignment,
+            "alignment_seeds": between_seeds[run],
+        }
+        rows.append(variants.identify(run) | scores)
+    return pd.DataFrame(rows)
+
+
+def tabulate_lags(memories: dict[Run, Memory], splits: list[Windows]) -> pd.DataFrame:
+    P_of_state = probe_lags([windows.state for windows in splits], [windows.past for windows in splits])
+    L = len(P_of_state)
+    lags = np.unique(np.geomspace(1, L, 24).round().astype(int) - 1)  # denser among the recent steps
+    tables = []
+    for run, (P, S, _) in memories.items():
+        curves = {"lag": lags, "probe": P[lags], "sensitivity": S[lags], "probe_state": P_of_state[lags]}
+        tables.append(pd.DataFrame(variants.identify(run) | curves))
+    return pd.concat(tables)
+
+
+# %% [markdown]
+# Each measure also predicts the heatmap. Two stand-ins have an alignment, with no fitted parameter. From $P$ we take
+# the mean gap between two curves. The table `memory_pairs` has both for each pair of models and each seed.
+
+
+# %%
+def tabulate_pairs(memories: dict[Run, Memory], scorer: Scorer) -> pd.DataFrame:
+    runs = [run for run in memories if not run.diverged]
+    embeddings = {run: scorer.embed(run.latents) for run in runs}
+    stand_ins = {run: stand_in(memories[run].S, scorer) for run in runs}
+    rows = []
+    for i, b in enumerate(runs):
+        for a in runs[:i]:
+            if a.job.seed != b.job.seed:
+                continue
+            measured = float(alignment(embeddings[a], embeddings[b]))
+            predicted = float(alignment(stand_ins[a], stand_ins[b]))
+            probe_gap = np.abs(memories[a].P - memories[b].P).mean()
+            rows.append((a.job.data.name, a.job.seed, a.job.model, b.job.model, measured, predicted, probe_gap))
+    return pd.DataFrame(rows, columns=["system", "seed", "a", "b", "alignment", "stand_in", "probe_gap"])
+
+
+# %% tags=["result"]
+def memory_tables(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The three tables for the runs on one system."""
+    job = runs[0].job
+    scorer = runs[0].scorer
+    splits = variants.probe_windows(job.data, job)
+    memories = {run: measure_memory(run, splits) for run in runs}
+    return tabulate_runs(memories, scorer), tabulate_lags(memories, splits), tabulate_pairs(memories, scorer)
+
+
+def make_memory(sweep: pd.DataFrame, systems: object = None, models: object = None) -> list[pd.DataFrame]:
+    systems, models = study.subset(systems, study.settings.models if models is None else models)
+    cases = [(study.data[system], study.settings.L) for system in systems]
+    tables_by_system = [memory_tables(runs) for runs in variants.train_tuned(study, sweep, cases, models, "main study")]
+    by_run, by_lag, by_pair = zip(*tables_by_system, strict=True)
+    return [pd.concat(by_run), pd.concat(by_lag), pd.concat(by_pair)]
+
+
+memory, _, memory_pairs = study.result(
+    ["memory", "memory_lags", "memory_pairs"], make_memory, systems=systems, models=models
+)
+
+# %% [markdown]
+# $R^2$ has no lower limit: a few test latents far outside the training range can make it hugely negative, and one such
+# run would then decide a mean. So the curves are medians over seeds, with a band between the quartiles. We say that a
+# probe *fails* if its mean $P$ is below 0, which is worse than predicting a constant. The figure counts such runs.
+
 
 # %% tags=["figure"]
-memory, curves, pairs = (study.table(name) for name in ("memory", "memory_lags", "memory_pairs"))
-fig, axes = plots.panels(3 * memory.system.nunique(), 3, (3.1, 3.2))
-for i, (system, rows) in enumerate(converged(memory).groupby("system", sort=False)):
-    (probe, gradient, scatter), lagged = axes[3 * i : 3 * i + 3], curves[curves.system == system]
-    for model, own in converged(lagged).groupby("model", sort=False):
-        draw_means(probe, own.lag, own.probe, model, band=True, ms=2, lw=1)
-        draw_means(gradient, own.lag, own.sensitivity.clip(1e-8), model, log=True, band=True, ms=2, lw=1)
-        runs = rows[rows.model == model]
+def failed_probes(memory: pd.DataFrame) -> pd.DataFrame:
+    return memory[(memory.mean_probe < 0) & ~memory.diverged]
+
+
+def draw_medians(ax: plt.Axes, curves: pd.DataFrame, column: str) -> None:
+    for model, model_curves in curves.groupby("model", sort=False):
+        style = {"color": plots.colour(model), "marker": plots.marker(model), "ms": 2.5, "mew": 0, "lw": 1}
+        quartiles = {"errorbar": ("pi", 50), "err_kws": {"alpha": 0.12, "lw": 0}}
+        sns.lineplot(model_curves, x="lag", y=column, estimator="median", ax=ax, **quartiles, **style)
+
+
+def draw_against_stand_ins(ax: plt.Axes, runs: pd.DataFrame) -> None:
+    for model, model_runs in blank_diverged(runs).groupby("model", sort=False):
         style = {"color": plots.colour(model), "marker": plots.marker(model), "ls": "", "ms": 4}
-        scatter.plot(runs.stand_in, runs.alignment_true, **style)
-        scatter.plot(runs.stand_in_untrained, runs.alignment_untrained, mfc="none", mew=0.6, **style)
-    probe.plot(lagged.groupby("lag").probe_state.first(), "--", color="0.3")
-    scatter.axhline(memory[memory.system == system].alignment_window.iloc[0], color="0.75", lw=3, zorder=0)
-    scatter.axline((1, 1), slope=1, color="0.3", lw=0.8)
-    probe.set_ylim(max(-0.3, probe.get_ylim()[0]), 1.03)  # one stray test latent can make an R² very negative
-    probe.set(xlabel="lag", ylabel="probe R², P (cut off at -0.3)", title=(title := plots.label(system)))
-    gradient.set(xlabel="lag", ylabel="sensitivity S (floored at 1e-8)", yscale="log", title=title)
-    scatter.set(xlabel="the same for its memory stand-in", ylabel=f"alignment with {study.reference}", title=title)
-keys = [plots.key("from the last state", "--"), plots.key("untrained", marker="o", mfc="none", mew=0.6)]
-plots.model_legend(fig, memory.model.unique(), [*keys, variants.RAW_WINDOW], ncols=5)
-study.save_figure(fig, "memory", memory, diverged_note(memory))
+        ax.plot(model_runs.stand_in, model_runs.alignment_true, **style)
+        ax.plot(model_runs.stand_in_untrained, model_runs.alignment_untrained, mfc="none", mew=0.6, **style)
+    ax.axhline(runs.alignment_window.iloc[0], **variant_plots.RAW_WINDOW)
+    ax.axline((1, 1), slope=1, color="0.3", lw=0.8)
+
 
 # %% tags=["figure"]
-fig, axes = plots.panels(3 * memory.system.nunique(), 3, (3.2, 3.2))
-for i, (system, rows) in enumerate(converged(memory).groupby("system", sort=False)):
-    (*maps, scatter), order, own = axes[3 * i : 3 * i + 3], rows.model.unique(), pairs[pairs.system == system]
-    cells = {column: pd.DataFrame(np.nan, order, order) for column in ("alignment", "stand_in")}
-    for (a, b), pair in own.groupby(["a", "b"]):
-        for column, matrix in cells.items():
-            matrix.loc[a, b] = matrix.loc[b, a] = pair[column].mean()
-    for model, seeds in rows.groupby("model").alignment_seeds.mean().items():
-        cells["alignment"].loc[model, model] = seeds
-    for ax, matrix, title in zip(maps, cells.values(), ("measured", "memory stand-ins"), strict=True):
-        image = plots.heatmap(ax, matrix, vmin=pd.concat(cells).fillna(0.99).min(axis=None), vmax=1, aspect="auto")
-        ax.set_title(f"{plots.label(system)}: {title}")
-    maps[1].set_yticks([])
-    fig.colorbar(image, ax=maps[1])
-    scatter.plot(own.stand_in, own.alignment, ".", color="0.3", alpha=0.6)
-    scatter.axline((1, 1), slope=1, color="0.3", lw=0.8)
-    scatter.set(xlabel="alignment of the stand-ins", ylabel="measured alignment", title="each pair and seed")
-study.save_figure(fig, "memory_heatmap", memory, f"diagonal: between seeds · {diverged_note(memory)}")
+def draw_memory(memory: pd.DataFrame, memory_lags: pd.DataFrame) -> plt.Figure:
+    titles = ["What a probe recovers", "What the encoder responds to", "Does that predict the alignment?"]
+    figure, panels = variant_plots.panels_by_system(memory, titles, 3, (3.1, 3.4))
+    for system, runs in memory.groupby("system", sort=False):
+        probe_ax, sensitivity_ax, scatter_ax = panels[system]
+        curves = memory_lags[memory_lags.system == system]
+        converged = curves[~curves.diverged]
+
+        draw_medians(probe_ax, converged, "probe")
+        probe_ax.plot(curves.groupby("lag").probe_state.first(), "--", color="0.3")
+        lowest = max(-0.3, probe_ax.get_ylim()[0])  # with two seeds, a failed probe still moves the median
+        probe_ax.set(xlabel="lag", ylabel="probe's R², P", ylim=(lowest, 1.03))
+
+        draw_medians(sensitivity_ax, converged.assign(sensitivity=converged.sensitivity.clip(1e-8)), "sensitivity")
+        sensitivity_ax.set(xlabel="lag", ylabel="sensitivity S (floored at 1e-8)", yscale="log")
+
+        draw_against_stand_ins(scatter_ax, runs)
+        scatter_ax.set(xlabel="alignment of its stand-in", ylabel=f"alignment with {study.reference_name(system)}")
+
+    keys = [plots.key("from the last state", "--"), plots.key("untrained", marker="o", mfc="none", mew=0.6)]
+    plots.model_legend(figure, memory.model.unique(), [*keys, variant_plots.RAW_WINDOW_KEY], ncols=5)
+    failures = f"the probe fails (mean R² below 0) in {len(failed_probes(memory))}"
+    plots.note(figure, f"medians and quartiles over seeds · {diverged_note(memory)}, and {failures}")
+    return figure
+
+
+study.figure("memory", draw_memory)
+
+# %% [markdown]
+# If memory were all that sets the models apart, the heatmap of their stand-ins would look like their own.
+
+
+# %% tags=["figure"]
+def pair_matrix(pairs: pd.DataFrame, column: str, models: Sequence[str]) -> pd.DataFrame:
+    """The symmetric matrix of a column's means over seeds. Its diagonal is empty."""
+    matrix = pd.DataFrame(np.nan, index=models, columns=models)
+    for (a, b), mean in pairs.groupby(["a", "b"])[column].mean().items():
+        matrix.loc[a, b] = matrix.loc[b, a] = mean
+    return matrix
+
+
+def draw_memory_heatmap(memory: pd.DataFrame, memory_pairs: pd.DataFrame) -> plt.Figure:
+    titles = ["Measured", "Memory stand-ins", "Each pair and seed"]
+    figure, panels = variant_plots.panels_by_system(memory, titles, 3, (3.2, 3.4))
+    for system, runs in memory.groupby("system", sort=False):
+        measured_ax, predicted_ax, scatter_ax = panels[system]
+        pairs = memory_pairs[memory_pairs.system == system]
+        measured = pair_matrix(pairs, "alignment", runs.model.unique())
+        predicted = pair_matrix(pairs, "stand_in", runs.model.unique())
+        for model, between_seeds in runs.groupby("model").alignment_seeds.mean().items():
+            measured.loc[model, model] = between_seeds
+
+        lowest = pd.concat([measured, predicted]).fillna(0.99).min(axis=None)
+        plots.heatmap(measured_ax, measured, vmin=lowest, vmax=1, aspect="auto")
+        cells = plots.heatmap(predicted_ax, predicted, vmin=lowest, vmax=1, aspect="auto")
+        predicted_ax.set_yticks([])
+        figure.colorbar(cells, ax=predicted_ax)
+
+        scatter_ax.plot(pairs.stand_in, pairs.alignment, ".", color="0.3", alpha=0.6)
+        scatter_ax.axline((1, 1), slope=1, color="0.3", lw=0.8)
+        scatter_ax.set(xlabel="alignment of the stand-ins", ylabel="measured alignment")
+    plots.note(figure, f"diagonal: between seeds · {diverged_note(memory)}")
+    return figure
+
+
+study.figure("memory_heatmap", draw_memory_heatmap)
 
 # %% [markdown]
 # ## What it shows
@@ -211,32 +347,55 @@ study.save_figure(fig, "memory_heatmap", memory, f"diagonal: between seeds · {d
 # %%
 def explained(predictor: pd.Series, target: pd.Series) -> float:
     """The squared correlation, with its sign. It takes three points and some variation in both."""
-    predictor, target = predictor[target.notna()], target[predictor.notna()]
-    if target.count() < 3 or not min(predictor.std(), target.std()) > 1e-9:
+    points = pd.DataFrame({"predictor": predictor, "target": target}).dropna()
+    if len(points) < 3 or not points.std().min() > 1e-9:
         return np.nan
-    return (r := predictor.corr(target)) * abs(r)
+    correlation = points.predictor.corr(points.target)
+    return correlation * abs(correlation)
 
 
 def share(predictor: pd.Series, rows: pd.DataFrame, target: str) -> str:
-    found = pd.Series([explained(predictor[own.index], own[target]) for _, own in rows.groupby("seed")], dtype=float)
-    word = verdict(found - 0.5, "most of it", "not most of it")
-    return f"{interval_text(found)} ({word})" if found.count() else "an untestable share (too few models differ)"
+    """In words, how much of the column `target` a predictor explains. The predictor has the index of the rows."""
+    by_seed = [explained(predictor[seed_rows.index], seed_rows[target]) for _, seed_rows in rows.groupby("seed")]
+    shares = pd.Series(by_seed, dtype=float).dropna()
+    if shares.empty:
+        return "an untestable share (too few models differ)"
+    return f"{interval_text(shares)} ({verdict(shares - 0.5, 'most of it', 'not most of it')})"
+
+
+# %% [markdown]
+# A failed probe would decide its seed's correlation alone. Such a run is named, and left out of the two shares that
+# rest on $P$. It stays in the tables, and in the other shares.
 
 
 # %%
-for system, rows in converged(memory).groupby("system", sort=False):
-    own = pairs[pairs.system == system]
-    kin = (own.a.map(family) == own.b.map(family)).astype(float)
-    say(f"{plots.label(system)}: {diverged_note(rows)}.")
+def without_failed_probes(runs: pd.DataFrame, pairs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Of one system's runs and pairs, those whose P can be used."""
+    failed = failed_probes(runs)
+    for run in failed.itertuples():
+        involves_it = (pairs.seed == run.seed) & ((pairs.a == run.model) | (pairs.b == run.model))
+        pairs = pairs[~involves_it]
+    return runs.drop(failed.index), pairs
+
+
+for system, runs in blank_diverged(memory).groupby("system", sort=False):
+    pairs = memory_pairs[memory_pairs.system == system]
+    probed_runs, probed_pairs = without_failed_probes(runs, pairs)
+    same_family = (pairs.a.map(family) == pairs.b.map(family)).astype(float)
+
+    say(f"{plots.label(system)}: {diverged_note(runs)}.")
+    for run in failed_probes(runs).itertuples():
+        say(f"- The probe fails for {plots.label(run.model)}, seed {run.seed}: its mean R² is {run.mean_probe:.3g}.")
     say(
-        f"- Of the alignment with {study.reference},",
-        f"the stand-ins explain {share(rows.stand_in, rows, 'alignment_true')},",
-        f"and the mean of P {share(-rows.mean_probe, rows, 'alignment_true')}.",
-        f"Before training, the stand-ins explain {share(rows.stand_in_untrained, rows, 'alignment_untrained')}.",
+        f"- Of the alignment with {study.reference_name(system)},",
+        f"the stand-ins explain {share(runs.stand_in, runs, 'alignment_true')},",
+        f"and the mean of P {share(-runs.mean_probe, probed_runs, 'alignment_true')}.",
+        f"Before training, the stand-ins explain {share(runs.stand_in_untrained, runs, 'alignment_untrained')}.",
     )
     say(
-        f"- Of the heatmap, the stand-ins explain {share(own.stand_in, own, 'alignment')},",
-        f"the gap in P {share(-own.probe_gap, own, 'alignment')}, and family alone {share(kin, own, 'alignment')}.",
+        f"- Of the heatmap, the stand-ins explain {share(pairs.stand_in, pairs, 'alignment')},",
+        f"the gap in P {share(-pairs.probe_gap, probed_pairs, 'alignment')},",
+        f"and family alone {share(same_family, pairs, 'alignment')}.",
     )
 
 # %% [markdown]
@@ -247,9 +406,10 @@ for system, rows in converged(memory).groupby("system", sort=False):
 # untrained encoder scores like the raw window.
 
 # %%
-lags = converged(memory).assign(untrained_minus_window=lambda t: t.alignment_untrained - t.alignment_window)
+runs = blank_diverged(memory)
+runs["untrained_minus_window"] = runs.alignment_untrained - runs.alignment_window
 columns = ["mean_lag", "mean_lag_untrained", "untrained_minus_window"]
-lags.groupby(["system", "model"], sort=False)[columns].agg(interval_text)
+runs.groupby(["system", "model"], sort=False)[columns].agg(interval_text)
 
 # %% [markdown]
 # ## Your turn: a memory of your own design
@@ -258,7 +418,9 @@ lags.groupby(["system", "model"], sort=False)[columns].agg(interval_text)
 # remembers, the less it should look like the last state. Try a memory with a gap, or one of the oldest steps alone.
 
 # %%
-fading = {tau: stand_in(np.exp(-np.arange(32) / tau), paper) for tau in (1, 3, 10, 30, 100)}
-scores = pd.Series({tau: float(alignment(r, paper.truth)) for tau, r in fading.items()})
+scores = pd.Series(dtype=float)
+for tau in (1, 3, 10, 30, 100):
+    fading = np.exp(-np.arange(32) / tau)
+    scores.loc[tau] = float(alignment(stand_in(fading, scorer), scorer.truth))
 assert scores.is_monotonic_decreasing
 scores.round(2).rename_axis("tau").to_frame("alignment with the last state")

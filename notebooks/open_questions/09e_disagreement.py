@@ -20,7 +20,7 @@
 #     - disagreement_windows
 #     name: 09e_disagreement
 #     needs:
-#     - runs
+#     - sweep
 # ---
 
 # %% [markdown]
@@ -39,8 +39,6 @@ systems = None  # which of your study's systems; None means those in `changes`, 
 models = None  # which of its models; None means those in `changes`, or else one of each family
 
 # %% tags=["setup"]
-from typing import Any
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -53,9 +51,9 @@ from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Scorer, alignment
 from relalign.stats import interval_text, verdict
 from relalign.study import Study, plots, variants
-from relalign.study.plots import key
-from relalign.study.variants import diverged_note, draw_means, say
-from relalign.systems import sample_windows
+from relalign.study.reporting import diverged_note, say
+from relalign.study.variant_plots import draw_means, name_ticks, panels_by_system
+from relalign.systems import Windows, sample_windows
 
 study = Study(profile, out, changes)
 print(study)
@@ -73,7 +71,8 @@ print(study)
 
 # %%
 def disagreement_of(r: Tensor, others: list[Tensor]) -> np.ndarray:  # (N, m) each -> (N,)
-    return 1 - torch.stack([alignment(r, other, by_row=True) for other in others]).mean(0).numpy()
+    cosines = torch.stack([alignment(r, other, by_row=True) for other in others])  # (others, N)
+    return 1 - cosines.mean(0).numpy()
 
 
 # %% [markdown]
@@ -81,90 +80,166 @@ def disagreement_of(r: Tensor, others: list[Tensor]) -> np.ndarray:  # (N, m) ea
 
 # %%
 test = sample_windows(ra.load_system("lorenz").test, L=32, H=10)
-paper, altered = Scorer(PAPER_METHOD, test.past, test.future, 80), torch.cat([-test.state[:10], test.state[10:]])
-worst = np.sort(disagreement_of(paper.truth, [paper.embed(altered)]).argsort()[-10:])
-print("the ten highest disagreements are at windows", worst)
-assert worst.tolist() == list(range(10))
+scorer = Scorer(PAPER_METHOD, test.past, test.future, anchors=80)
+partly_mirrored = torch.cat([-test.state[:10], test.state[10:]])
+
+D = disagreement_of(scorer.truth, [scorer.embed(partly_mirrored)])
+worst_windows = np.sort(D.argsort()[-10:])
+print("the ten highest disagreements are at windows", worst_windows)
+assert worst_windows.tolist() == list(range(10))
 
 # %% [markdown]
 # ## Disagreement and error
 #
-# We rank-correlate $D_a$ with the model's error on each window. Two controls ask whether that needs trained latents
-# at all: the disagreement of the untrained networks, and the error of persistence, which marks the windows where the
-# state moves far.
+# For each run we take $D_a$ and the error on every test window. Two controls ask whether a link between them needs
+# trained latents at all: the disagreement of the untrained networks, and the error of persistence, which marks the
+# windows where the state moves far.
 
 
 # %%
-def locate_disagreement(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Rank correlations for each run, and each window's means over the runs."""
-    job, rows, details = runs[0].job, [], []
-    test = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
-    r = {run: [run.scorer.embed(z) for z in (run.latents, run.untrained)] for run in runs if not run.diverged}
-    persistence = (test.future - test.state[:, None]).square().mean((1, 2)).numpy()
+def measure_windows(runs: list[Run], test: Windows) -> dict[Run, pd.DataFrame]:
+    """A table with a row for each test window, for every run that did not diverge and has another to disagree with."""
+    converged = [run for run in runs if not run.diverged]
+    trained = {run: run.scorer.embed(run.latents) for run in converged}
+    untrained = {run: run.scorer.embed(run.untrained) for run in converged}
+    persistence_error = (test.future - test.state[:, None]).square().mean((1, 2)).numpy()
+
+    tables = {}
+    for run in converged:
+        others = [other for other in converged if other is not run]
+        same_seed = [other for other in others if other.job.seed == run.job.seed]
+        peers = same_seed or others
+        if not peers:
+            continue
+        columns = {
+            "disagreement": disagreement_of(trained[run], [trained[peer] for peer in peers]),
+            "untrained": disagreement_of(untrained[run], [untrained[peer] for peer in peers]),
+            "error": variants.squared_errors(run, test.past, test.future).mean(1),
+            "persistence": persistence_error,
+            "time": test.time.numpy(),
+        }
+        tables[run] = pd.DataFrame(columns)
+    return tables
+
+
+# %% [markdown]
+# The table `disagreement` holds each run's rank correlations over the windows. The table `disagreement_windows` says
+# where each window lies, and gives its mean disagreement and geometric mean error over the runs.
+
+# %%
+CORRELATIONS = {  # the name of each, and the two columns that it correlates
+    "with_error": ("disagreement", "error"),
+    "untrained_with_error": ("untrained", "error"),
+    "persistence_with_error": ("persistence", "error"),
+    "with_time": ("disagreement", "time"),
+}
+
+
+def tabulate_runs(runs: list[Run], measured: dict[Run, pd.DataFrame]) -> pd.DataFrame:
+    rows = []
     for run in runs:
-        others = [other for other in r if other is not run]
-        peers = [other for other in others if other.job.seed == run.job.seed] or others
-        scores = dict.fromkeys(["with_error", "untrained_with_error", "persistence_with_error", "with_time"])
-        if run in r and peers:
-            D, D_untrained = (disagreement_of(r[run][i], [r[peer][i] for peer in peers]) for i in (0, 1))
-            error = variants.squared_errors(run, test.past, test.future).mean(1)
-            ranked = pd.DataFrame(np.c_[error, D, D_untrained, persistence, test.time.numpy()]).corr("spearman")
-            scores = dict(zip(scores, [*ranked.loc[0, 1:3], ranked.loc[1, 4]], strict=True))
-            details.append([D, np.log(error.clip(1e-30))])
-        rows.append(variants.identify(run) | scores)
-    D, log_error = np.mean(details, 0) if details else (np.nan, np.nan)
-    upright = test.state[:, -1] if job.data.d > 1 else test.future[:, 0, 0]
-    places = {"trial": test.trial, "time": test.time, "x": test.state[:, 0], "y": upright}
-    means = {"system": job.data.name, "channels": job.data.d, "disagreement": D, "error": np.exp(log_error)}
-    return pd.DataFrame(rows), pd.DataFrame(places | means)
+        correlations = dict.fromkeys(CORRELATIONS, np.nan)
+        if run in measured:
+            matrix = measured[run].corr("spearman")
+            correlations = {name: matrix.loc[a, b] for name, (a, b) in CORRELATIONS.items()}
+        rows.append(variants.identify(run) | correlations)
+    return pd.DataFrame(rows)
 
 
-# %%
-chosen, names = variants.choose(study, systems, models)
-if study.live:
-    main = variants.train_tuned(study, [(study.data[name], study.settings.L) for name in chosen], names, "main study")
-    by_run, by_window = zip(*map(locate_disagreement, main), strict=True)
-    study.save_table("disagreement", pd.concat(by_run))
-    study.save_table("disagreement_windows", pd.concat(by_window))
+def tabulate_windows(system: str, test: Windows, measured: dict[Run, pd.DataFrame]) -> pd.DataFrame:
+    d = test.state.shape[1]
+    y = test.state[:, -1] if d > 1 else test.future[:, 0, 0]  # a single channel is drawn against its next value
+    table = pd.DataFrame({"trial": test.trial, "time": test.time, "x": test.state[:, 0], "y": y})
+    table = table.assign(system=system, channels=d, disagreement=np.nan, error=np.nan)
+    if measured:
+        table["disagreement"] = np.mean([windows.disagreement for windows in measured.values()], axis=0)
+        log_errors = [np.log(windows.error.clip(1e-30)) for windows in measured.values()]
+        table["error"] = np.exp(np.mean(log_errors, axis=0))
+    return table
 
+
+# %% tags=["result"]
+def disagreement_tables(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The two tables for the runs on one system."""
+    job = runs[0].job
+    test = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
+    measured = measure_windows(runs, test)
+    return tabulate_runs(runs, measured), tabulate_windows(job.data.name, test, measured)
+
+
+def make_disagreement(sweep: pd.DataFrame, systems: object = None, models: object = None) -> list[pd.DataFrame]:
+    systems, models = study.subset(systems, models)
+    cases = [(study.data[system], study.settings.L) for system in systems]
+    runs_by_system = variants.train_tuned(study, sweep, cases, models, "main study")
+    tables_by_system = [disagreement_tables(runs) for runs in runs_by_system]
+    by_run, by_window = zip(*tables_by_system, strict=True)
+    return [pd.concat(by_run), pd.concat(by_window)]
+
+
+disagreement, _ = study.result(
+    ["disagreement", "disagreement_windows"], make_disagreement, systems=systems, models=models
+)
+
+# %% [markdown]
+# The figure puts disagreement and error side by side on the attractor, follows them along one trajectory, and gives
+# each model's correlations.
 
 # %% tags=["figure"]
-def draw_places(maps: list[Any], course: Any, own: pd.DataFrame) -> None:
-    for ax, column, name in zip(maps, ("disagreement", "error"), ("disagreement", "test MSE"), strict=True):
-        dots = ax.scatter(own.x, own.y, c=own[column].clip(1e-12), s=8, lw=0, norm=LogNorm(), cmap="viridis")
-        ax.set(xlabel="first channel", ylabel="last channel" if own.channels.max() > 1 else "its next value")
-        plt.colorbar(dots, ax=ax, label=name)
-    trial = own[own.trial == own.trial.mode()[0]]
-    course.semilogy(trial.time, trial.disagreement.clip(1e-12), ".-", color="0.1", label="disagreement")
-    course.semilogy(trial.time, trial.error, ".--", color="0.6", label="test MSE")
-    course.set(xlabel="step of the test trajectory with the most windows")
-    course.legend()
+TRAINED = {"marker": "o", "ms": 6}
+UNTRAINED = {"marker": "o", "ms": 5, "mfc": "white"}
+PERSISTENCE = {"marker": "s", "ms": 4}
 
 
-def draw_ranks(ax: Any, rows: pd.DataFrame) -> None:
-    for x, (model, runs) in enumerate(rows.groupby("model", sort=False)):
-        draw_means(ax, x, runs.with_error, model, marker="o", ms=6)
-        draw_means(ax, x - 0.2, runs.untrained_with_error, model, marker="o", mfc="white", ms=5)
-        draw_means(ax, x + 0.2, runs.persistence_with_error, model, marker="s")
-    variants.name_ticks(ax.xaxis, rows.model.unique())
+def draw_on_attractor(ax: plt.Axes, windows: pd.DataFrame, column: str, label: str) -> None:
+    dots = ax.scatter(windows.x, windows.y, c=windows[column].clip(1e-12), s=8, lw=0, norm=LogNorm(), cmap="viridis")
+    ax.figure.colorbar(dots, ax=ax, label=label)
+    ax.set(xlabel="first channel", ylabel="last channel" if windows.channels.max() > 1 else "its next value")
+
+
+def draw_along_trajectory(ax: plt.Axes, windows: pd.DataFrame) -> None:
+    trajectory = windows[windows.trial == windows.trial.mode()[0]]
+    ax.semilogy(trajectory.time, trajectory.disagreement.clip(1e-12), ".-", color="0.1", label="disagreement")
+    ax.semilogy(trajectory.time, trajectory.error, ".--", color="0.6", label="test MSE")
+    ax.set_xlabel("step of the test trajectory with the most windows")
+    ax.legend()
+
+
+def draw_correlations(ax: plt.Axes, runs: pd.DataFrame) -> None:
+    for x, (model, model_runs) in enumerate(runs.groupby("model", sort=False)):
+        draw_means(ax, x - 0.2, model_runs.untrained_with_error, model, **UNTRAINED)
+        draw_means(ax, x, model_runs.with_error, model, **TRAINED)
+        draw_means(ax, x + 0.2, model_runs.persistence_with_error, model, **PERSISTENCE)
+    name_ticks(ax, runs.model.unique())
     ax.axhline(0, color="0.3", lw=0.8)
-    ax.set(ylabel="rank correlation with the error", ylim=(-1, 1), xlim=(-0.6, rows.model.nunique() - 0.4))
+    ax.set(ylabel="rank correlation with the error", ylim=(-1, 1))
 
 
 # %% tags=["figure"]
-table, places = study.table("disagreement"), study.table("disagreement_windows")
-fig, axes = plots.panels(4 * table.system.nunique(), 2, (4.3, 2.9))
-for i, (system, rows) in enumerate(table.groupby("system", sort=False)):
-    (*maps, course, ranks), own = axes[4 * i : 4 * i + 4], places[places.system == system].dropna()
-    plt.setp([*maps, course, ranks], title=plots.label(system))
-    if own.empty:
-        maps[0].text(0.5, 0.5, "Disagreement takes two trained runs.", ha="center")
-    else:
-        draw_places(maps, course, own)
-        draw_ranks(ranks, rows)
-keys = [key("disagreement", marker="o"), key("disagreement when untrained", marker="o", mfc="white")]
-plots.model_legend(fig, [], [*keys, key("error of persistence", marker="s")])
-study.save_figure(fig, "disagreement", table, diverged_note(table))
+def draw_disagreement(disagreement: pd.DataFrame, disagreement_windows: pd.DataFrame) -> plt.Figure:
+    titles = ["Where the models disagree", "Where they err", "Along one trajectory", "What predicts the error"]
+    figure, panels = panels_by_system(disagreement, titles, 2, (4.3, 3))
+    for system, runs in disagreement.groupby("system", sort=False):
+        disagreement_ax, error_ax, trajectory_ax, correlation_ax = panels[system]
+        windows = disagreement_windows[disagreement_windows.system == system].dropna()
+        if windows.empty:
+            disagreement_ax.text(0.5, 0.5, "Disagreement takes two trained runs.", ha="center")
+            continue
+        draw_on_attractor(disagreement_ax, windows, "disagreement", label="disagreement")
+        draw_on_attractor(error_ax, windows, "error", label="test MSE")
+        draw_along_trajectory(trajectory_ax, windows)
+        draw_correlations(correlation_ax, runs)
+
+    keys = [
+        plots.key("disagreement", **TRAINED),
+        plots.key("disagreement when untrained", **UNTRAINED),
+        plots.key("error of persistence", **PERSISTENCE),
+    ]
+    plots.model_legend(figure, [], keys)
+    plots.note(figure, diverged_note(disagreement))
+    return figure
+
+
+study.figure("disagreement", draw_disagreement)
 
 # %% [markdown]
 # ## What it shows
@@ -172,20 +247,21 @@ study.save_figure(fig, "disagreement", table, diverged_note(table))
 # Intervals and verdicts are read as in [notebook 09](09_noise.ipynb).
 
 # %%
-for system, runs in table.groupby("system", sort=False):
-    say(f"{plots.label(system)}: {diverged_note(runs)}.")
-    for model, rows in runs.groupby("model", sort=False):
-        if not rows.with_error.count():
+for system, system_runs in disagreement.groupby("system", sort=False):
+    say(f"{plots.label(system)}: {diverged_note(system_runs)}.")
+    for model, runs in system_runs.groupby("model", sort=False):
+        if runs.with_error.isna().all():
             say(f"- {plots.label(model)}: nothing. Disagreement takes two trained runs, and must vary between windows.")
             continue
-        found = verdict(rows.with_error, "it errs more where it disagrees", "it errs less where it disagrees")
-        untrained, still = (rows.with_error - rows[f"{name}_with_error"] for name in ("untrained", "persistence"))
+        link = verdict(runs.with_error, "it errs more where it disagrees", "it errs less where it disagrees")
+        over_untrained = runs.with_error - runs.untrained_with_error
+        over_persistence = runs.with_error - runs.persistence_with_error
         say(
-            f"- {plots.label(model)}. Disagreement and error correlate at {interval_text(rows.with_error)}: {found}.",
-            f"That differs from the untrained control by {interval_text(untrained)} ({verdict(untrained)}),",
-            f"and from the persistence control by {interval_text(still)} ({verdict(still)}).",
-            f"Its correlation with time is {interval_text(rows.with_time)}",
-            f"({verdict(rows.with_time, 'it grows', 'it fades')}).",
+            f"- {plots.label(model)}. Disagreement and error correlate at {interval_text(runs.with_error)}: {link}.",
+            f"That differs from the untrained control by {interval_text(over_untrained)} ({verdict(over_untrained)}),",
+            f"and from the persistence control by {interval_text(over_persistence)} ({verdict(over_persistence)}).",
+            f"Its correlation with time is {interval_text(runs.with_time)}",
+            f"({verdict(runs.with_time, 'it grows', 'it fades')}).",
         )
 
 # %% [markdown]
@@ -199,9 +275,9 @@ for system, runs in table.groupby("system", sort=False):
 # during the window. Put the latents of two runs in their place.
 
 # %%
-D = disagreement_of(paper.truth, [paper.embed(test.past)])
-moved = (test.state - test.past.mean(1)).norm(dim=1).numpy()
+D = disagreement_of(scorer.truth, [scorer.embed(test.past)])
+distance_moved = (test.state - test.past.mean(1)).norm(dim=1).numpy()
 _, ax = plt.subplots(figsize=(5, 2.5))
-ax.loglog(moved, D, ".", color="0.3", ms=3)
+ax.loglog(distance_moved, D, ".", color="0.3", ms=3)
 ax.set(xlabel="distance of the last state from the window's mean", ylabel="disagreement")
-assert pd.Series(D).corr(pd.Series(moved), "spearman") > 0.3
+assert pd.Series(D).corr(pd.Series(distance_moved), "spearman") > 0.3

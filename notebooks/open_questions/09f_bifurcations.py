@@ -34,6 +34,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 models = None  # which of your study's models; None means those in `changes`, or else one of each family
 
 # %% tags=["setup"]
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
@@ -42,16 +43,17 @@ import numpy as np
 import pandas as pd
 
 import relalign as ra
-from relalign.grid import train
+from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, Config
 from relalign.relative import PAPER_METHOD
 from relalign.study import Study, plots
-from relalign.study.variants import choose, converged, diverged_note, draw_scores, report_sweep, say, score_runs
+from relalign.study.reporting import blank_diverged, diverged_note, report_sweep, say
+from relalign.study.variant_plots import draw_scores
+from relalign.study.variants import score_runs
 from relalign.systems import Dataset, equations
 from relalign.training import Job
 
 study = Study(profile, out, changes)
-s = study.settings
 print(study)
 
 # %% [markdown]
@@ -69,11 +71,13 @@ print(study)
 
 # %% tags=["setup"]
 REGIMES = {"origin": 0, "fixed points": 1, "transient chaos": 13.93, "chaos": 24.74, "periodic": 146}  # by their start
+END_OF_PERIODIC = 166
 RHOS = (0.5, 5, 12, 18, 23, 28, 60, 120, 160)
 
 
 def lorenz_at(rho: float, T: int = 500, n: int = 20) -> Dataset:
-    return ra.load_system("lorenz", rho=rho, T=T, n=n, warmup=1000 if rho > REGIMES["chaos"] else 0)
+    warmup = 1000 if rho > REGIMES["chaos"] else 0
+    return ra.load_system("lorenz", rho=rho, T=T, n=n, warmup=warmup)
 
 
 # %% [markdown]
@@ -81,14 +85,16 @@ def lorenz_at(rho: float, T: int = 500, n: int = 20) -> Dataset:
 # any data a variance of 1, so what is left of a decay after ten time units would be magnified until it looked alive.
 
 # %%
-early, late = lorenz_at(5, n=5), ra.load_system("lorenz", rho=5, n=5, warmup=1000)
-assert abs((early.train * early.std + early.mean)[:, -1, 2].median() - 4) < 0.1
+early = lorenz_at(5, n=5)
+late = ra.load_system("lorenz", rho=5, n=5, warmup=1000)
+in_own_units = early.train * early.std + early.mean
+assert abs(in_own_units[:, -1, 2].median() - 4) < 0.1
 assert late.std[2] < early.std[2] / 100
 
-fig, axes = plt.subplots(1, 2, figsize=(8, 2.3))
-for ax, data, name in zip(axes, (early, late), ("from the start", "after ten time units"), strict=True):
+_, axes = plt.subplots(1, 2, figsize=(8, 2.3))
+for ax, data, when in zip(axes, (early, late), ("from the start", "after ten time units"), strict=True):
     ax.plot(data.train[..., 2].T, lw=0.8)
-    ax.set(xlabel="step", ylabel="z, z-scored", title=f"ρ = 5, {name}: one unit is {data.std[2]:.1g}")
+    ax.set(xlabel="step", ylabel="z, z-scored", title=f"ρ = 5, {when}: one unit is {data.std[2]:.1g}")
 
 # %% [markdown]
 # Even from the start, the first moments of a quick decay set the scale, and most windows lie close to a fixed point.
@@ -101,15 +107,33 @@ for ax, data, name in zip(axes, (early, late), ("from the start", "after ten tim
 # Each model takes its default hyperparameters at every $\rho$, with no tuning, and half the study's epochs. The time
 # step stays the same while the flow quickens with $\rho$, so the horizon covers more turns towards the right.
 
-# %%
-_, names = choose(study, None, models)
-if study.live:
-    rhos = (0.5, 28, 160) if study.profile == "smoke" else RHOS
-    datasets = {rho: lorenz_at(rho, T=max(500, 2 * (s.L + s.H))) for rho in rhos}
-    plan = product(datasets.values(), names, range(s.seeds))
-    runs = study.train([study.job(*choice, max_epochs=max(1, s.max_epochs // 2)) for choice in plan], "bifurcations")
-    tables = [score_runs([r for r in runs if r.job.data is d], d).assign(rho=rho) for rho, d in datasets.items()]
-    study.save_table("bifurcations", pd.concat(tables))
+
+# %% tags=["result"]
+def train_at_each_rho(rhos: Sequence[float], models: list[str]) -> dict[float, list[Run]]:
+    settings = study.settings
+    T = max(500, 2 * (settings.L + settings.H))
+    epochs = max(1, settings.max_epochs // 2)
+    datasets = {rho: lorenz_at(rho, T) for rho in rhos}
+    jobs = []
+    for data, model, seed in product(datasets.values(), models, range(settings.seeds)):
+        jobs.append(study.job(data, model, seed, max_epochs=epochs))
+    runs = study.train(jobs, "bifurcations")
+
+    runs_by_rho = {}
+    for rho, data in datasets.items():
+        runs_by_rho[rho] = [run for run in runs if run.job.data is data]
+    return runs_by_rho
+
+
+def make_bifurcations(models: object = None, rhos: Sequence[float] = RHOS) -> pd.DataFrame:
+    _, models = study.subset(models=models)
+    tables = []
+    for rho, runs in train_at_each_rho(rhos, models).items():
+        tables.append(score_runs(runs, clean=runs[0].job.data).assign(rho=rho))
+    return pd.concat(tables)
+
+
+bifurcations = study.result("bifurcations", make_bifurcations, models=models, smoke={"rhos": (0.5, 28, 160)})
 
 # %% [markdown]
 # The top panel follows one orbit at each of many $\rho$, and marks every peak of $z$: grey while it is young, and
@@ -119,29 +143,47 @@ if study.live:
 # %% tags=["figure"]
 def draw_diagram(ax: plt.Axes, rhos: np.ndarray, T: int = 6000) -> None:
     starts = np.random.default_rng(0).uniform(-20, 20, (3, len(rhos)))
-    z = equations.integrate(partial(equations.lorenz, rho=rhos), starts, T, dt=0.004, rtol=1e-5, atol=1e-7)[..., 2]
-    peak = (z >= np.roll(z, 1, 1)) & (z >= np.roll(z, -1, 1))
-    peak[:, -1] = np.ptp(z[:, -250:], axis=1) < 0.01  # an orbit at rest has no peaks, so its end stands for them
+    orbits = equations.integrate(partial(equations.lorenz, rho=rhos), starts, T, dt=0.004, rtol=1e-5, atol=1e-7)
+    z = orbits[..., 2]  # (rhos, T)
+    is_peak = (z >= np.roll(z, 1, axis=1)) & (z >= np.roll(z, -1, axis=1))
+    is_at_rest = np.ptp(z[:, -250:], axis=1) < 0.01
+    is_peak[:, -1] = is_at_rest  # an orbit at rest has no peaks, so its end stands for them
+
     for first, last, shade in [(T // 12, T // 2, "0.7"), (T // 2, T, "0.1")]:
-        i, t = np.nonzero(peak[:, first:last])
-        ax.plot(rhos[i], z[i, first + t] / rhos[i], ".", color=shade, ms=1.5, mew=0, rasterized=True)
+        orbit, step = np.nonzero(is_peak[:, first:last])
+        ax.plot(rhos[orbit], z[orbit, first + step] / rhos[orbit], ".", color=shade, ms=1.5, mew=0, rasterized=True)
     ax.set(ylabel="peaks of z / ρ", ylim=(-0.1, 1.9))
 
 
-table = study.table("bifurcations")
-fig, axes = plt.subplots(3, sharex=True, figsize=(9, 8), height_ratios=[0.8, 1, 1])
-axes[0].set_xscale("function", functions=(lambda rho: np.sqrt(np.abs(rho)), np.square))
-draw_diagram(axes[0], np.linspace(0.2, 166**0.5, 400) ** 2)
-keys = draw_scores(axes[1], axes[2], table, "rho", study.reference)
-edges = [*REGIMES.values(), 166]
-for i, name in enumerate(REGIMES):
-    axes[0].text(np.sqrt(edges[i : i + 2]).mean() ** 2, 1.95, name.replace(" ", "\n"), ha="center", va="bottom")
-    for ax in axes:
-        ax.axvspan(*edges[i : i + 2], color="0.95" if i % 2 else "white", zorder=-1)
-axes[2].set_xticks(levels := table.rho.unique(), [f"{rho:g}" for rho in levels])
-axes[2].set(xlabel="ρ, on a square-root scale", xlim=(0, max(166, *levels)))
-plots.model_legend(fig, table.model.unique(), keys, ncols=5)
-study.save_figure(fig, "bifurcations", table, f"untuned, and trained half as long · {diverged_note(table)}")
+def mark_regimes(axes: Sequence[plt.Axes]) -> None:
+    """Shade every other regime, and name them all above the first panel."""
+    edges = [*REGIMES.values(), END_OF_PERIODIC]
+    for i, name in enumerate(REGIMES):
+        start, end = edges[i], edges[i + 1]
+        middle = np.sqrt([start, end]).mean() ** 2  # on the square-root scale
+        axes[0].text(middle, 1.95, name.replace(" ", "\n"), ha="center", va="bottom")
+        for ax in axes:
+            ax.axvspan(start, end, color="0.95" if i % 2 else "white", zorder=-1)
+
+
+# %% tags=["figure"]
+def draw_bifurcations(bifurcations: pd.DataFrame) -> plt.Figure:
+    figure, axes = plt.subplots(3, sharex=True, figsize=(9, 8), height_ratios=[0.8, 1, 1])
+    diagram_ax, error_ax, alignment_ax = axes
+    diagram_ax.set_xscale("function", functions=(lambda rho: np.sqrt(np.abs(rho)), np.square))
+    draw_diagram(diagram_ax, np.linspace(0.2, END_OF_PERIODIC**0.5, 400) ** 2)
+    keys = draw_scores(error_ax, alignment_ax, bifurcations, "rho", study.reference_name("lorenz"))
+    mark_regimes(axes)
+
+    rhos = bifurcations.rho.unique()
+    alignment_ax.set_xticks(rhos, [f"{rho:g}" for rho in rhos])
+    alignment_ax.set(xlabel="ρ, on a square-root scale", xlim=(0, max(END_OF_PERIODIC, *rhos)))
+    plots.model_legend(figure, bifurcations.model.unique(), keys, ncols=5)
+    plots.note(figure, f"untuned, and trained half as long · {diverged_note(bifurcations)}")
+    return figure
+
+
+study.figure("bifurcations", draw_bifurcations)
 
 # %% [markdown]
 # ## What it shows
@@ -151,13 +193,15 @@ study.save_figure(fig, "bifurcations", table, f"untuned, and trained half as lon
 # read as in [notebook 09](09_noise.ipynb).
 
 # %%
-regime = pd.cut(table.rho, [*REGIMES.values(), np.inf], labels=list(REGIMES)).rename("regime")
+say(f"These runs are of the {bifurcations.profile[0]} profile, at {bifurcations.rho.nunique()} values of rho.")
+regime = pd.cut(bifurcations.rho, [*REGIMES.values(), np.inf], labels=list(REGIMES)).rename("regime")
 columns = ["test_mse", "linear_mse", "persistence_mse", "alignment_true", "alignment_untrained"]
-say(f"These runs are of the {table.profile[0]} profile, at {table.rho.nunique()} values of rho.")
-converged(table, "rho").groupby(regime, observed=True)[columns].median().map("{:.2g}".format)
+medians = blank_diverged(bifurcations, "rho").groupby(regime, observed=True)[columns].median()
+medians.map("{:.2g}".format)
 
 # %%
-report_sweep(table, "rho", start=min(np.unique(table.rho)[-2:]))
+two_highest = np.unique(bifurcations.rho)[-2:]
+report_sweep(bifurcations, "rho", start=two_highest[0])
 
 # %% [markdown]
 # Where the linear map is as good as the models, the data asks for no nonlinear latent, and alignment says little
@@ -170,12 +214,14 @@ report_sweep(table, "rho", start=min(np.unique(table.rho)[-2:]))
 # $r = 3$, and is chaotic from about 3.57. Here a small echo-state network, which needs no gradients, follows it.
 
 # %%
-config, rates = Config(d=1, L=8, H=10, k=50), (3.2, 3.5, 3.6, 3.8, 3.99)
-maps = [ra.load_system("logistic_map", r=r, T=100) for r in rates]
-fitted = train(
-    [Job(data, "esn", config, windows=300, builder=PAPER_MODELS["esn"], loss="mse") for data in maps],
-    method=PAPER_METHOD,
-)
-errors = pd.Series([run.summary()["test_mse"] for run in fitted], rates)
+growth_rates = (3.2, 3.5, 3.6, 3.8, 3.99)
+config = Config(d=1, L=8, H=10, k=50)
+jobs = []
+for r in growth_rates:
+    logistic_map = ra.load_system("logistic_map", r=r, T=100)
+    jobs.append(Job(logistic_map, "esn", config, windows=300, builder=PAPER_MODELS["esn"], loss="mse"))
+runs = train(jobs, method=PAPER_METHOD)
+
+errors = pd.Series([run.summary()["test_mse"] for run in runs], index=growth_rates)
 errors.plot(marker="o", logy=True, xlabel="r", ylabel="test MSE", figsize=(5, 2.2))
 assert errors[3.2] < errors[3.99] / 10

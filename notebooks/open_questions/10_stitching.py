@@ -15,24 +15,26 @@
 #   relalign:
 #     draws:
 #     - stitching
+#     - stitching_alignment
 #     makes:
 #     - stitching
 #     name: 10_stitching
 #     needs:
-#     - runs
+#     - sweep
 # ---
 
 # %% [markdown]
 # # 10. Stitching
 #
-# **Can one model's encoder drive another's propagator and decoder?**
+# **Can one model's encoder drive another's propagator and decoder, and does alignment predict how well?**
 #
 # A score says that two latent spaces look alike. Stitching asks whether one can stand in for the other:
 #
 # $$\hat{x}_{t+1:t+H} = \psi_b\big(\mathcal{P}_b\big(T(\phi_a(x_{t-L+1:t}))\big)\big),$$
 #
-# with the encoder of model $a$, the propagator and decoder of model $b$, and a join $T$ between them. Nothing is
-# retrained after the swap. With a profile, this runs after [notebook 03](../03_training.ipynb).
+# with the encoder of model $a$ (the *sender*), the propagator and decoder of model $b$ (the *receiver*), and a *join*
+# $T$ between them. Nothing is retrained after the swap. With a profile, this runs after
+# [notebook 03](../03_training.ipynb).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -44,10 +46,13 @@ models = None  # which of its models; None means those in `changes`, or else one
 # %% tags=["setup"]
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import NamedTuple
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 import torch
 from scipy.linalg import helmert
 from torch import Tensor, nn
@@ -57,9 +62,10 @@ from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, Builder, Config
 from relalign.relative import alignment, unit
 from relalign.stats import PENALTIES, Ridge, interval_text, ridge_predict, verdict
-from relalign.study import Study, plots, variants
+from relalign.study import Study, plots, variant_plots, variants
 from relalign.study.controls import linear_mse, persistence_mse
-from relalign.systems import in_batches, sample_windows
+from relalign.study.reporting import diverged_note, say
+from relalign.systems import Windows, in_batches, sample_windows
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -69,19 +75,26 @@ print(study)
 # ## Raw latents
 #
 # The simplest join is none: $T(z) = z$, cut or padded with zeros to the receiver's width. Nothing ties the features
-# of two runs together, so this is the floor. Of two seeds of a small MLP, only the receiver's own latents should do.
+# of two runs together, so every other join should beat it. Of two seeds of a small MLP, only the receiver's own
+# latents should forecast better than persistence.
 
 
 # %%
-def stitched_mse(z: Tensor, receiver: Any, future: Tensor) -> float:
-    return float((in_batches(receiver.decode, z) - future).double().square().mean())
+def stitched_mse(z: Tensor, receiver: nn.Module, future: Tensor) -> float:
+    forecast = in_batches(receiver.decode, z)
+    return float((forecast - future).double().square().mean())
 
 
-lorenz, pinned = ra.load_system("lorenz"), {"builder": PAPER_MODELS["mlp"], "loss": "mse", "max_epochs": 3}
-small = [Job(lorenz, "mlp", Config(d=3, L=16, H=20, k=8), seed, **pinned) for seed in (0, 1)]
-test, (a, b) = sample_windows(lorenz.test, L=16, H=20), (run.model() for run in train(small, label="two models"))
-z_a, z_b = (in_batches(model.encode, test.past) for model in (a, b))
-assert stitched_mse(z_b, b, test.future) < persistence_mse(test) < (floor := stitched_mse(z_a, b, test.future))
+lorenz = ra.load_system("lorenz")
+test = sample_windows(lorenz.test, L=16, H=20)
+job_a = Job(lorenz, "mlp", Config(d=3, L=16, H=20, k=8), builder=PAPER_MODELS["mlp"], loss="mse", max_epochs=3)
+job_b = replace(job_a, seed=1)
+model_a, model_b = [run.model() for run in train([job_a, job_b], label="two models")]
+
+z_a = in_batches(model_a.encode, test.past)
+z_b = in_batches(model_b.encode, test.past)
+raw_mse = stitched_mse(z_a, model_b, test.future)
+assert stitched_mse(z_b, model_b, test.future) < persistence_mse(test) < raw_mse
 
 # %% [markdown]
 # ## A linear map, fitted on the anchors
@@ -90,8 +103,9 @@ assert stitched_mse(z_b, b, test.future) < persistence_mse(test) < (floor := sti
 #
 # $$\min_{W, c} \sum_{i=1}^{m} \lVert \phi_a(a_i) W + c - \phi_b(a_i) \rVert^2 + \lambda \lVert W \rVert^2 .$$
 #
-# The penalty $\lambda$ is the one that best predicts each anchor from the others. The anchors span at most $m - 1$
-# directions, so a wider latent loses something even when mapped to itself. A rotation should be undone.
+# The penalty $\lambda$ is chosen by leave-one-out cross-validation, which for a ridge regression needs no refitting.
+# If the matrix $R$ maps the targets $y$ to their residuals, then anchor $i$, when left out, has the residual
+# $(Ry)_i / R_{ii}$.
 
 
 # %%
@@ -99,25 +113,39 @@ def anchor_windows(job: Job, m: int = 32) -> Tensor:  # (m, L, d)
     return sample_windows(job.data.train, job.config.L, job.config.H, m).past
 
 
-def linear_map(source: Tensor, target: Tensor, z: Tensor) -> Tensor:
-    """Fit the anchors' (m, k_a) latents to their (m, k_b) latents, and carry (N, k_a) across."""
-    centre, y = source.double().mean(0), target.double()
-    x, contrasts = source - centre, torch.from_numpy(helmert(len(source)))  # m - 1 directions of zero mean
-    variances, U = torch.linalg.eigh(contrasts @ x @ x.T @ contrasts.T)
-    U = contrasts.T @ U
+def leave_one_out_penalty(source: Tensor, target: Tensor) -> float:
+    """The λ with which the other anchors best predict the (m, k_b) targets from the (m, k_a) sources."""
+    x = source - source.double().mean(0)
+    y = target.double()
+    # The intercept c fits the mean exactly, so the residuals lie in the m - 1 directions of zero mean.
+    contrasts = torch.from_numpy(helmert(len(x)))  # (m - 1, m)
+    eigenvalues, eigenvectors = torch.linalg.eigh(contrasts @ x @ x.T @ contrasts.T)
+    U = contrasts.T @ eigenvectors  # (m, m - 1)
 
     def left_out_error(penalty: Tensor) -> Tensor:
-        residual = U * (penalty / (variances + penalty)) @ U.T
-        return (residual @ y / residual.diag()[:, None]).square().mean()
+        R = U * (penalty / (eigenvalues + penalty)) @ U.T
+        return (R @ y / R.diag()[:, None]).square().mean()
 
-    penalty = min(torch.from_numpy(PENALTIES) * variances.mean().clamp_min(1e-30), key=left_out_error)
-    return Ridge(source, target).predict(z, float(penalty) / len(source)).to(target.dtype)  # its penalty is per sample
+    penalties = torch.from_numpy(PENALTIES) * eigenvalues.mean().clamp_min(1e-30)  # in the units of the latents
+    return float(min(penalties, key=left_out_error))
 
 
-at_a, at_b = (in_batches(model.encode, anchor_windows(small[0])) for model in (a, b))
+def linear_map(source: Tensor, target: Tensor, z: Tensor) -> Tensor:
+    """Fit the anchors' (m, k_a) latents to their (m, k_b) latents, and carry (N, k_a) across."""
+    penalty_per_anchor = leave_one_out_penalty(source, target) / len(source)  # Ridge averages its errors
+    return Ridge(source, target).predict(z, penalty_per_anchor).to(target.dtype)
+
+
+# %% [markdown]
+# The anchors span at most $m - 1$ directions, so a wider latent loses something even when mapped to itself. For our
+# narrow one, a rotation should be undone, and the other seed's latents should become useful.
+
+# %%
+anchors_a = in_batches(model_a.encode, anchor_windows(job_a))
+anchors_b = in_batches(model_b.encode, anchor_windows(job_a))
 rotation = torch.linalg.qr(torch.randn(8, 8, generator=torch.Generator().manual_seed(0))).Q
-assert torch.allclose(linear_map(at_b @ rotation, at_b, z_b @ rotation), z_b, atol=0.01)
-assert stitched_mse(linear_map(at_a, at_b, z_a), b, test.future) < persistence_mse(test)
+assert torch.allclose(linear_map(anchors_b @ rotation, anchors_b, z_b @ rotation), z_b, atol=0.01)
+assert stitched_mse(linear_map(anchors_a, anchors_b, z_a), model_b, test.future) < persistence_mse(test)
 
 # %% [markdown]
 # ## Models trained on relative embeddings
@@ -127,195 +155,491 @@ assert stitched_mse(linear_map(at_a, at_b, z_a), b, test.future) < persistence_m
 #
 # $$r_i = \cos\big(\tilde\phi(x),\, \tilde\phi(a_i)\big), \qquad i = 1, \dots, m .$$
 #
-# This cosine is architecture, whatever method scores the study, and these models train on the study's loss. A linear
-# layer of the receiving half lifts $r$ to the latent's width. A cosine forgets length, so they get their own unstitched
-# error. The ESN fits its lift by ridge regression, where a small penalty can amplify the differences between senders.
+# This cosine is part of the architecture, whatever method scores the study, and these models train on the study's
+# loss. A linear layer of the receiving half lifts $r$ to the latent's width. A cosine discards a latent's length, so
+# these models have an unstitched error of their own.
 
 
 # %%
 class Relative(nn.Module):
-    def __init__(self, builder: Builder, anchors: Tensor, c: Config) -> None:
+    """Any model, with a relative embedding between its encoder and its propagator."""
+
+    def __init__(self, builder: Builder, anchors: Tensor, config: Config) -> None:
         super().__init__()
-        self.base, self.dropout, self.ridge = builder(c), nn.Dropout(c.dropout), c.ridge
+        self.base = builder(config)
+        self.dropout = nn.Dropout(config.dropout)
+        self.ridge = config.ridge
         z = in_batches(self.base.eval().encode, anchors[:2])  # for its width and precision
         self.lift = nn.Linear(len(anchors), z.shape[1]).to(z.dtype)
-        self.train().register_buffer("anchors", anchors, persistent=False)
+        self.register_buffer("anchors", anchors, persistent=False)
+        self.train()
 
     def encode(self, past: Tensor) -> Tensor:  # (B, L, d) -> (B, m)
-        z, m = self.base.encode(torch.cat([self.anchors, past])), len(self.anchors)
-        z = unit((z - z[:m].mean(0)) / (z[:m].var(0, correction=0) + 1e-12).sqrt())
-        return z[m:] @ z[:m].T
+        m = len(self.anchors)
+        z = self.base.encode(torch.cat([self.anchors, past]))  # (m + B, k)
+        centred = z - z[:m].mean(0)
+        std = (z[:m].var(0, correction=0) + 1e-12).sqrt()
+        directions = unit(centred / std)
+        return directions[m:] @ directions[:m].T
 
     def decode(self, r: Tensor) -> Tensor:  # (B, m) -> (B, H, d)
-        return self.base.decode(self.dropout(self.lift(r.to(self.lift.weight))))
+        z = self.lift(r.to(self.lift.weight))
+        return self.base.decode(self.dropout(z))
 
     def forward(self, past: Tensor) -> Tensor:
         return self.decode(self.encode(past))
+
+
+# %% [markdown]
+# The ESN takes no gradient steps, so it fits its lift by ridge regression. A small penalty there can amplify the
+# differences between senders. Two relative MLPs should swap halves directly, and beat the raw latents.
 
 
 # %%
 class RelativeESN(Relative):
     def fit(self, past: Tensor, future: Tensor) -> None:
         self.base.fit(past, future)
-        r, z = self.encode(past).detach(), self.base.encode(past).detach()
+        r = self.encode(past).detach()
+        z = self.base.encode(past).detach()
         lift = Ridge(r, z)
         self.lift.load_state_dict({"weight": lift.weights(self.ridge).T, "bias": lift.bias(self.ridge)})
 
 
 def relative_job(job: Job) -> Job:
-    kind = RelativeESN if hasattr(job.untrained_model(), "fit") else Relative
-    return replace(job, builder=partial(kind, job.builder, anchor_windows(job)))
+    """The same job for the relative version of its model."""
+    wrapper = RelativeESN if hasattr(job.untrained_model(), "fit") else Relative
+    return replace(job, builder=partial(wrapper, job.builder, anchor_windows(job)))
 
 
-sender, receiver = train([relative_job(job) for job in small], label="two relative models")
-assert stitched_mse(sender.latents, receiver.model(), test.future) < floor  # they swap halves directly
+relative_a, relative_b = train([relative_job(job_a), relative_job(job_b)], label="two relative models")
+assert stitched_mse(relative_a.latents, relative_b.model(), test.future) < raw_mse
 
 # %% [markdown]
 # ## Every pair
 #
-# The encoder of each seed drives the decoders of the next seed. Three controls say what a good linear map means:
+# Three controls say what a good linear map means:
 #
 # | control | what is mapped | if it does as well, then |
 # |---|---|---|
 # | untrained | the untrained encoder's latents, on the anchors | the encoder's training was not needed |
 # | window | the raw window, on the anchors | no encoder was needed |
 # | probe | the trained latents, by ridge regression on many training windows | the anchors were enough |
+#
+# Every run sends and receives many times, so we encode all that the joins need once.
 
 
 # %%
-def joins(a: Run, b: Run, z: dict[Run, list[Tensor]], twin: Run) -> dict[str, tuple[Tensor, Tensor]]:
-    """For each join, what the sender makes of the test windows, and what the receiver is given."""
-    (at_a, train_a, val_a, z_a, fresh_a), (at_b, train_b, val_b, z_b, _) = z[a], z[b]
-    anchors, window = anchor_windows(a.job).flatten(1), a.scorer.past.flatten(1)
-    return {
-        "raw": (z_a, nn.functional.pad(z_a, (0, z_b.shape[1] - z_a.shape[1])).to(z_b)),
-        "relative": (twin.latents, twin.latents),
-        "linear": (z_a, linear_map(at_a, at_b, z_a)),
-        "untrained": (a.untrained, linear_map(fresh_a, at_b, a.untrained)),
-        "probe": (z_a, torch.from_numpy(ridge_predict((train_a, train_b), (val_a, val_b), z_a)).to(z_b)),
-    } | ({"window": (window, linear_map(anchors, at_b, window))} if a is b else {})
+class Encoded(NamedTuple):
+    """A plain run with its latents of each set of windows, and the relative version of the same model and seed."""
+
+    run: Run
+    model: nn.Module
+    anchors: Tensor
+    untrained_anchors: Tensor
+    train: Tensor
+    val: Tensor
+    test: Tensor
+    relative_run: Run
+    relative_model: nn.Module
 
 
-# %%
-def stitch_all(plain: list[Run], relative: list[Run]) -> pd.DataFrame:
-    """A row for each join, sender and receiver. The lists hold the same models and seeds, on one data set."""
-    job, scorer, seeds, rows = plain[0].job, plain[0].scorer, 1 + max(run.job.seed for run in plain), []
-    parts, anchors = variants.windows_of(job.data, job), anchor_windows(job)
-    twin, nets = dict(zip(plain, relative, strict=True)), {run: run.model() for run in plain + relative}
-    z = {run: [in_batches(nets[run].encode, x) for x in (anchors, *(w.past for w in parts))] for run in plain}
-    z = {run: [*z[run], in_batches(run.job.untrained_model().eval().encode, anchors)] for run in plain}
-    for a, b in [(a, b) for a in plain for b in plain if a is b or b.job.seed == (a.job.seed + 1) % seeds]:
-        pair = "itself" if a is b else "across seeds" if a.job.model == b.job.model else "across models"
-        for join, (sent, received) in joins(a, b, z, twin[a]).items():
-            sender, receiver = (twin[a], twin[b]) if join == "relative" else (a, b)
-            score = alignment if join == "relative" else scorer  # relative models exchange embeddings already
-            row = {"system": job.data.name, "pair": pair, "encoder": "window" if join == "window" else a.job.model}
-            row |= {"decoder": b.job.model, "method": join, "seed": a.job.seed, "decoder_seed": b.job.seed}
-            row["diverged"] = receiver.diverged or sender.diverged and join not in ("untrained", "window")
-            row["alignment"] = float(score(sent, receiver.latents))
-            row["test_mse"] = stitched_mse(received, nets[receiver], parts[2].future)
-            rows.append(row | {"unstitched_mse": receiver.summary()["test_mse"]})
-    linear = linear_mse(job.data, job.config.L, job.config.H, job.windows)
-    return pd.DataFrame(rows).assign(persistence_mse=persistence_mse(parts[2]), linear_mse=linear)
+def encode_all(run: Run, relative_run: Run, splits: list[Windows]) -> Encoded:
+    model = run.model()
+    anchors = in_batches(model.encode, anchor_windows(run.job))
+    untrained_anchors = in_batches(run.job.untrained_model().eval().encode, anchor_windows(run.job))
+    train, val, test = [in_batches(model.encode, windows.past) for windows in splits]
+    return Encoded(run, model, anchors, untrained_anchors, train, val, test, relative_run, relative_run.model())
 
 
-# %%
-chosen, names = variants.choose(study, systems, models)
-if study.live:
-    tables, cases = [], [(study.data[name], study.settings.L) for name in chosen]
-    for main in variants.train_tuned(study, cases, names, "main study"):
-        plain = [run for run in main if hasattr(run.model(), "decode")]
-        for name in dict.fromkeys(run.job.model for run in main if run not in plain):
-            print(f"{name} is left out: it has no method decode, so it cannot be cut at its latent")
-        tables += [stitch_all(plain, study.train([relative_job(r.job) for r in plain], "relative"))] if plain else []
-    study.save_table("stitching", pd.concat(tables or [pd.DataFrame(columns=["system", "decoder", "diverged"])]))
+def joins(a: Encoded, b: Encoded) -> dict[str, tuple[Tensor, Tensor]]:
+    """For each join, what sender a makes of the test windows, and what receiver b is given."""
+    extra_width = b.test.shape[1] - a.test.shape[1]  # padding by a negative number cuts
+    probed = ridge_predict((a.train, b.train), (a.val, b.val), a.test)
+    by_join = {
+        "raw": (a.test, nn.functional.pad(a.test, (0, extra_width)).to(b.test)),
+        "relative": (a.relative_run.latents, a.relative_run.latents),
+        "linear": (a.test, linear_map(a.anchors, b.anchors, a.test)),
+        "untrained": (a.run.untrained, linear_map(a.untrained_anchors, b.anchors, a.run.untrained)),
+        "probe": (a.test, torch.from_numpy(probed).to(b.test)),
+    }
+    if a is b:  # the raw window has no sender, so it is tried once for each receiver
+        window = b.run.scorer.past.flatten(1)
+        by_join["window"] = (window, linear_map(anchor_windows(b.run.job).flatten(1), b.anchors, window))
+    return by_join
+
 
 # %% [markdown]
-# A diagonal holds stitches across seeds, and the rest those across models. Blue cells beat persistence, and † marks a
-# cell that had a diverged run. Errors are geometric means. Seeds share runs, so the intervals are approximate.
+# Each stitch is a row of the table, with its error and the alignment of its two sides. For most joins that is the
+# study's score between the two plain models. Relative models already exchange embeddings, so theirs is the score
+# between those.
+
+
+# %%
+def relation(a: Run, b: Run) -> str:
+    if a is b:
+        return "itself"
+    return "across seeds" if a.job.model == b.job.model else "across models"
+
+
+def stitch_pair(a: Encoded, b: Encoded, future: Tensor) -> list[dict]:
+    """A row for each join from a to b."""
+    rows = []
+    for join, (sent, received) in joins(a, b).items():
+        if join == "relative":
+            sender, receiver, model = a.relative_run, b.relative_run, b.relative_model
+            score = float(alignment(sent, receiver.latents))
+        else:
+            sender, receiver, model = a.run, b.run, b.model
+            score = receiver.scorer(sent, receiver.latents)
+        uses_trained_sender = join not in ("untrained", "window")
+        row = {
+            "system": receiver.job.data.name,
+            "pair": relation(sender, receiver),
+            "encoder": "window" if join == "window" else sender.job.model,
+            "decoder": receiver.job.model,
+            "method": join,
+            "seed": sender.job.seed,
+            "decoder_seed": receiver.job.seed,
+            "diverged": receiver.diverged or (uses_trained_sender and sender.diverged),
+            "alignment": score,
+            "test_mse": stitched_mse(received, model, future),
+            "unstitched_mse": receiver.summary()["test_mse"],
+        }
+        rows.append(row)
+    return rows
+
+
+# %% [markdown]
+# The encoder of each seed drives the decoders of the next seed, and as a check its own.
+
+
+# %% tags=["result"]
+def stitch_all(plain_runs: list[Run], relative_runs: list[Run]) -> pd.DataFrame:
+    """A row for each sender, receiver and join. The lists hold the same models and seeds, on one data set."""
+    job = plain_runs[0].job
+    seed_count = 1 + max(run.job.seed for run in plain_runs)
+    splits = variants.probe_windows(job.data, job)
+    test = splits[-1]
+    encoded = [encode_all(plain, relative, splits) for plain, relative in zip(plain_runs, relative_runs, strict=True)]
+
+    rows = []
+    for a, b in product(encoded, encoded):
+        next_seed = (a.run.job.seed + 1) % seed_count
+        if a is b or b.run.job.seed == next_seed:
+            rows += stitch_pair(a, b, test.future)
+    table = pd.DataFrame(rows)
+    table["persistence_mse"] = persistence_mse(test)
+    table["linear_mse"] = linear_mse(job.data, job.config.L, job.config.H, job.windows)
+    return table
+
+
+def make_stitching(sweep: pd.DataFrame, systems: object = None, models: object = None) -> pd.DataFrame:
+    systems, models = study.subset(systems, models)
+    cases = [(study.data[system], study.settings.L) for system in systems]
+    tables = []
+    for runs in variants.train_tuned(study, sweep, cases, models, "main study"):
+        plain_runs = [run for run in runs if hasattr(run.model(), "decode")]
+        for model in sorted(set(models) - {run.job.model for run in plain_runs}):
+            print(f"{model} is left out: it has no method decode, so it cannot be cut at its latent")
+        if plain_runs:
+            relative_runs = study.train([relative_job(run.job) for run in plain_runs], "relative")
+            tables.append(stitch_all(plain_runs, relative_runs))
+    return pd.concat(tables) if tables else pd.DataFrame(columns=["system", "decoder", "diverged"])
+
+
+stitching = study.result("stitching", make_stitching, systems=systems, models=models)
+
+# %% [markdown]
+# The ESN is fitted by ridge regression, and its errors can be many orders of magnitude below or above a network's. They
+# would decide any mean that they entered. So we average the stitches between networks apart from those to or from the
+# ESN. Errors are geometric means. Seeds share runs, so the intervals are approximate.
 
 # %% tags=["figure"]
-JOINS = {"raw": "raw latents", "relative": "relative embeddings", "linear": "a linear map on the anchors"}
-JOINS |= {"untrained": "the untrained control", "probe": "the probe control", "window": "the window control"}
+JOINS = {
+    "raw": "raw latents",
+    "relative": "relative embeddings",
+    "linear": "a linear map on the anchors",
+    "untrained": "the untrained control",
+    "probe": "the probe control",
+    "window": "the window control",
+}
+DIVERGED = "stitches had a diverged run"
 
 
-def log_by_seed(rows: pd.DataFrame, against: str | None = None) -> pd.Series:
-    """One value per seed: the mean log error of its pairs, or of their ratio to another column."""
-    return np.log(rows.test_mse / (rows[against] if against else 1))[~rows.diverged].groupby(rows.seed).mean()
+def swaps_by_group(stitches: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The stitches that enter a mean, in two groups. A run with itself is no swap, unless it gets the raw window."""
+    is_swap = (stitches.pair != "itself") | (stitches.method == "window")
+    swaps = stitches[is_swap & ~stitches.diverged]
+    has_esn = (swaps.encoder == "esn") | (swaps.decoder == "esn")
+    return {"between networks": swaps[~has_esn], "to or from the ESN": swaps[has_esn]}
 
 
-def draw_matrix(ax: Any, rows: pd.DataFrame, names: list[str]) -> None:
-    own, window = rows[(rows.pair == "itself") & (rows.encoder != "window")], rows[rows.encoder == "window"]
-    lines = {m: rows[(rows.encoder == m) & (rows.pair != "itself")] for m in names} | {"the same run": own}
-    lines |= ({"raw window": window} if len(window) else {}) | {"unstitched": own.assign(test_mse=own.unstitched_mse)}
-    lines["persistence"] = own.assign(test_mse=own.persistence_mse, diverged=False)
-    cells = [[line[line.decoder == name] for name in names] for line in lines.values()]
-    errors = np.exp([[log_by_seed(cell).mean() for cell in line] for line in cells])
-    shade = np.log10(errors / rows.persistence_mse.iloc[0])
-    plots.heatmap(ax, pd.DataFrame(shade, list(lines), names), cmap="RdBu_r", vmin=-4, vmax=4, aspect="auto")
-    for (y, x), error in np.ndenumerate(errors):
-        number = f"{error:.2g}" if 0.01 <= error < 100 else f"{error:.0e}".replace("e-0", "e-").replace("+0", "")
-        text = (number if np.isfinite(error) else "") + "†" * int(cells[y][x].diverged.any())
-        ax.text(x, y, text, ha="center", va="center", color="white" if abs(shade[y, x]) > 2.4 else "black", size=8)
-    ax.axhline(len(names) - 0.5, color="white", lw=3)
-    variants.name_ticks(ax.xaxis, names)
+def log_error_by_seed(stitches: pd.DataFrame, against: str | None = None) -> pd.Series:
+    """One value for each seed: the mean log of its errors, or of their ratios to another column."""
+    converged = stitches[~stitches.diverged]
+    errors = converged.test_mse / converged[against] if against else converged.test_mse
+    return np.log(errors).groupby(converged.seed).mean()
+
+
+def draw_baselines(ax: plt.Axes, stitches: pd.DataFrame) -> None:
+    ax.axhline(stitches.persistence_mse.iloc[0], **variant_plots.PERSISTENCE)
+    ax.axhline(stitches.linear_mse.iloc[0], **variant_plots.LINEAR_FORECAST)
+
+
+def draw_summary(ax: plt.Axes, swaps: pd.DataFrame) -> None:
+    if swaps.empty:
+        ax.text(0.5, 0.5, "no such stitch", ha="center", transform=ax.transAxes)
+        ax.set_axis_off()
+        return
+    shifts = {"across seeds": -0.15, "across models": 0.15, "itself": 0}
+    for (x, join), (pair, shift) in product(enumerate(JOINS), shifts.items()):
+        errors = np.exp(log_error_by_seed(swaps[(swaps.method == join) & (swaps.pair == pair)]))
+        face = "white" if pair == "across seeds" else "black"
+        variant_plots.draw_means(ax, x + shift, errors, model=None, log=True, mfc=face, ms=5)
+    draw_baselines(ax, swaps)
+    ax.set_xticks(range(len(JOINS)), list(JOINS))
+    ax.set(yscale="log", ylabel="test MSE", xlim=(-0.5, len(JOINS) - 0.5))
+
+
+# %% [markdown]
+# Under the two means, a matrix for each join gives the error of every sender (row) with every receiver (column). Its
+# diagonal holds the stitches across seeds. Blue cells beat persistence, and † marks a cell that had a diverged run. A
+# grey cell has no stitch without one.
+
+# %% tags=["figure"]
+DECADES = 2  # the colours end this many powers of ten above and below persistence
+
+
+def matrix_rows(stitches: pd.DataFrame, join: str, models: list[str]) -> dict[str, pd.DataFrame]:
+    """The stitches behind each row of one join's matrix."""
+    of_join = stitches[stitches.method == join]
+    swaps = of_join[of_join.pair != "itself"]
+    same_run = of_join[of_join.pair == "itself"]
+    rows = {plots.label(model): swaps[swaps.encoder == model] for model in models}
+    rows["the same run"] = same_run
+    if join == "untrained":
+        rows["raw window"] = stitches[stitches.method == "window"]
+    rows["unstitched"] = same_run.assign(test_mse=same_run.unstitched_mse)
+    return rows
+
+
+def short_number(value: float) -> str:
+    """Such as 0.048, 2e-3 or 6e5."""
+    if 0.01 <= value < 100:
+        return f"{value:.2g}"
+    return np.format_float_scientific(value, precision=0, trim="-", exp_digits=1).replace("+", "")
+
+
+def draw_matrix(ax: plt.Axes, stitches: pd.DataFrame, join: str) -> None:
+    models = list(stitches.decoder.unique())
+    rows = matrix_rows(stitches, join, models)
+    errors = pd.DataFrame(np.nan, index=list(rows), columns=models)
+    texts = pd.DataFrame("", index=list(rows), columns=models)
+    for (name, row), model in product(rows.items(), models):
+        cell = row[row.decoder == model]
+        errors.loc[name, model] = np.exp(log_error_by_seed(cell).mean())
+        dagger = "†" if cell.diverged.any() else ""
+        texts.loc[name, model] = short_number(errors.loc[name, model]) + dagger
+
+    decades = np.log10(errors / stitches.persistence_mse.iloc[0]).clip(-DECADES, DECADES)
+    colours = {"cmap": "RdBu_r", "vmin": -DECADES, "vmax": DECADES, "cbar": False}
+    labels = {"xticklabels": [plots.label(model) for model in models], "yticklabels": True}
+    sns.heatmap(decades, annot=texts, fmt="", annot_kws={"size": 8}, ax=ax, **colours, **labels)
+    ax.axhline(len(models), color="white", lw=4)
+    ax.set_facecolor("0.8")
+    ax.tick_params(length=0)
+    ax.tick_params("y", rotation=0)
+    ax.tick_params("x", rotation=0 if len(models) <= 4 else 90)
 
 
 # %% tags=["figure"]
-def swaps_of(rows: pd.DataFrame) -> pd.DataFrame:
-    """The stitches that enter a mean. The raw window has no sender, so it stands in the rows "itself"."""
-    return rows[((rows.pair != "itself") | (rows.method == "window")) & rows.method.isin(JOINS) & ~rows.diverged]
+def draw_colour_key(ax: plt.Axes, matrix_ax: plt.Axes, persistence: float) -> None:
+    ax.set_axis_off()
+    ax.text(0, 0.7, "Each cell is the test MSE of a sender (row)\nwith a receiver (column).", va="bottom")
+    bar_ax = ax.inset_axes((0, 0.5, 1, 0.08))
+    bar = ax.figure.colorbar(matrix_ax.collections[0], cax=bar_ax, orientation="horizontal", extend="both")
+    powers = range(-DECADES, DECADES + 1)
+    bar.set_ticks(powers, labels=[f"{10**power:g}" for power in powers])
+    bar.set_label(f"as a multiple of persistence's, {persistence:.2g}")
 
 
-def draw_summary(ax: Any, rows: pd.DataFrame) -> None:
-    for (join, pair), own in swaps_of(rows).groupby(["method", "pair"]):
-        shift, face = {"across seeds": (-0.17, "white"), "across models": (0.17, "k"), "itself": (0, "k")}[pair]
-        variants.draw_means(ax, list(JOINS).index(join) + shift, np.exp(log_by_seed(own)), None, True, mfc=face)
-    ax.plot([-0.5, 5.5], rows.persistence_mse[:2], "--", [-0.5, 5.5], rows.linear_mse[:2], "-.", color="0.3", lw=1)
-    variants.name_ticks(ax.xaxis, list(JOINS))
-    ax.set(yscale="log", ylabel="test MSE", title="all pairs, with intervals")
+def draw_stitching(stitching: pd.DataFrame) -> plt.Figure:
+    matrix_joins = [join for join in JOINS if join != "window"]  # the window is a row of the untrained control
+    titles = ["Means between networks", "Means to or from the ESN"]
+    titles += [f"With {JOINS[join]}" for join in matrix_joins] + [""]
+    model_count = stitching.decoder.nunique()
+    size = (max(4.2, 1.5 + 0.5 * model_count), max(2.2, 1.1 + 0.28 * model_count))
+    figure, panels = variant_plots.panels_by_system(stitching, titles, 2, size)
+    for system, stitches in stitching.groupby("system", sort=False):
+        networks_ax, esn_ax, *matrix_axes, key_ax = panels[system]
+        for ax, swaps in zip([networks_ax, esn_ax], swaps_by_group(stitches).values(), strict=True):
+            draw_summary(ax, swaps)
+        for ax, join in zip(matrix_axes, matrix_joins, strict=True):
+            draw_matrix(ax, stitches, join)
+        draw_colour_key(key_ax, matrix_axes[0], stitches.persistence_mse.iloc[0])
+
+    keys = [plots.key("across seeds", marker="o", mfc="white"), plots.key("across models", marker="o")]
+    plots.model_legend(figure, [], [*keys, *variant_plots.BASELINE_KEYS])
+    plots.note(figure, f"† {diverged_note(stitching, DIVERGED)}")
+    return figure
 
 
-count = (stitching := study.table("stitching")).decoder.nunique()
-size = (max(3.1, 1.3 + 0.45 * count), max(3.1, 2.1 + 0.25 * count))
-fig, axes = plots.panels(6 * stitching.system.nunique(), 3 if count < 6 else 2, size)
-for i, (system, rows) in enumerate(stitching.groupby("system", sort=False)):
-    for ax, join in zip(axes[6 * i :], list(JOINS)[:5], strict=False):
-        draw_matrix(ax, rows[rows.method.replace("window", "untrained") == join], list(rows.decoder.unique()))
-        ax.set_title(f"{plots.label(system)}\n{JOINS[join]}", size=9)
-    draw_summary(axes[6 * i + 5], rows)
-keys = [plots.key("across seeds", marker="o", mfc="white"), plots.key("across models", marker="o")]
-plots.model_legend(fig, [], [*keys, *variants.BASELINES])
-fig.suptitle("Test MSE of each encoder (row) with each propagator and decoder (column)", size=10)
-study.save_figure(fig, "stitching", stitching, f"† {variants.diverged_note(stitching, 'stitches had a diverged run')}")
+study.figure("stitching", draw_stitching)
 
 # %% [markdown]
 # ## What it shows
 #
-# Verdicts are read as in [notebook 09](09_noise.ipynb), and two joins are compared on the pairs that both have. One
-# fragile receiver can dominate a mean, so the stitches that beat persistence are also counted.
-# [Notebook 10b](10b_prediction.ipynb) asks whether alignment predicts which pairs do well.
+# For each join we give its error as a multiple of the unstitched receiver's, count the stitches that beat persistence,
+# and set it against the baselines and the other joins. Two joins are compared on the pairs that both have. Verdicts are
+# read as in [notebook 09](09_noise.ipynb).
 
 # %%
-for system, rows in stitching.groupby("system", sort=False):
-    print(f"{plots.label(system)}: {variants.diverged_note(rows, 'stitches had a diverged run')}.")
-    swaps = swaps_of(rows).sort_values("method", key=lambda joins: joins.map(list(JOINS).index), kind="stable")
-    for (join, pair), own in swaps.groupby(["method", "pair"], sort=False):
-        gaps = {"persistence": log_by_seed(own, "persistence_mse"), "a linear forecast": log_by_seed(own, "linear_mse")}
-        for rival in {"relative": ["raw"], "linear": ["raw", "relative", "untrained", "probe"]}.get(join, []):
-            both = own.merge(swaps[swaps.method == rival], on=["seed", "encoder", "decoder"], suffixes=("", "2"))
-            gaps[JOINS[rival]] = log_by_seed(both, "test_mse2")
-        wins = (own.test_mse < own.persistence_mse).groupby(own.decoder.map(plots.label))
-        variants.say(
-            f"- With {JOINS[join]}, {pair.replace('itself', 'to every model')}, the error is",
-            f"{interval_text(log_by_seed(own, 'unstitched_mse'), log=True)} times the unstitched one:",
-            ", ".join(f"{verdict(gap, 'worse', 'better')} against {name}" for name, gap in gaps.items()) + ".",
-            f"Stitches that beat persistence: {', '.join(f'{w.sum()} of {len(w)} into {m}' for m, w in wins)}.",
+RIVAL_JOINS = {"relative": ["raw"], "linear": ["raw", "relative", "untrained", "probe"]}
+COMPARISONS = {"lower": "better than", "higher": "worse than", "identical": "identical to"}
+
+
+def judge_join(stitches: pd.DataFrame, swaps: pd.DataFrame) -> str:
+    """In words, how some stitches by one join do against the baselines, and against other joins among the swaps."""
+    log_ratios = {
+        "persistence": log_error_by_seed(stitches, against="persistence_mse"),
+        "a linear forecast": log_error_by_seed(stitches, against="linear_mse"),
+    }
+    for rival in RIVAL_JOINS.get(stitches.method.iloc[0], []):
+        rival_stitches = swaps[swaps.method == rival]
+        both = stitches.merge(rival_stitches, on=["seed", "encoder", "decoder"], suffixes=("", "_rival"))
+        log_ratios[JOINS[rival]] = log_error_by_seed(both, against="test_mse_rival")
+
+    rivals_by_comparison = {}
+    for rival, log_ratio in log_ratios.items():
+        comparison = COMPARISONS.get(verdict(log_ratio), "undecided against")
+        rivals_by_comparison.setdefault(comparison, []).append(rival)
+    return "; ".join(f"{comparison} {', '.join(rivals)}" for comparison, rivals in rivals_by_comparison.items())
+
+
+def report_swaps(swaps: pd.DataFrame) -> None:
+    pair_names = {"across seeds": "across seeds", "across models": "across models", "itself": "to every model"}
+    for join, pair in product(JOINS, pair_names):
+        stitches = swaps[(swaps.method == join) & (swaps.pair == pair)]
+        if stitches.empty:
+            continue
+        cost = interval_text(log_error_by_seed(stitches, against="unstitched_mse"), log=True)
+        wins = (stitches.test_mse < stitches.persistence_mse).sum()
+        say(
+            f"- With {JOINS[join]}, {pair_names[pair]}: {cost} times the unstitched error,",
+            f"and {wins} of {len(stitches)} beat persistence. It is {judge_join(stitches, swaps)}.",
         )
-    for pair in sorted({"across seeds", "across models"} - set(rows.pair)):
-        print(f"- Nothing {pair}: that takes two.")
+
+
+# %%
 if stitching.empty:
-    print("Nothing: no model here can be cut at its latent.")
+    say("Nothing: no model here can be cut at its latent.")
+for system, stitches in stitching.groupby("system", sort=False):
+    say(f"{plots.label(system)}: {diverged_note(stitches, DIVERGED)}.")
+    for pair in sorted({"across seeds", "across models"} - set(stitches.pair)):
+        say(f"Nothing {pair}: that takes two.")
+    for group, swaps in swaps_by_group(stitches).items():
+        if not swaps.empty:
+            print(f"\nStitches {group}:")
+            report_swaps(swaps)
+
+# %% [markdown]
+# ## Does alignment predict the error?
+#
+# If alignment measures what makes two spaces interchangeable, better aligned pairs should stitch better:
+#
+# $$\rho = \operatorname{corr}(\operatorname{rank} \alpha(a, b),\; \operatorname{rank} \mathrm{MSE}(a \to b))$$
+#
+# should be negative. Some receivers are more fragile than others, whoever sends. So $\rho$ is taken over all pairs of
+# a seed, and again among the senders to one receiver, averaged over receivers.
+
+
+# %%
+def rank_correlations(stitches: pd.DataFrame, by: list[str]) -> pd.Series:
+    """Spearman's correlation of alignment and error in each group of three or more, averaged by seed."""
+    swaps = stitches[(stitches.pair != "itself") & ~stitches.diverged]
+    rows = []
+    for _, group in swaps.groupby(by):
+        matrix = group[["alignment", "test_mse"]].corr("spearman", min_periods=3)
+        rows.append((group.seed.iloc[0], matrix.loc["alignment", "test_mse"]))
+    correlations = pd.DataFrame(rows, columns=["seed", "rho"], dtype=float).dropna()
+    return correlations.groupby("seed").rho.mean()
+
+
+# %% [markdown]
+# The two can differ in sign. In this made-up case each receiver does better with a better aligned sender, but the
+# fragile one happens to be well aligned with everyone.
+
+# %%
+made_up = pd.DataFrame({"alignment": [0.1, 0.2, 0.3, 0.7, 0.8, 0.9], "test_mse": [3, 2, 1, 30, 20, 10]})
+made_up = made_up.assign(decoder=np.repeat(["sturdy", "fragile"], 3), seed=0, pair="across models", diverged=False)
+overall = rank_correlations(made_up, by=["seed"]).item()
+per_receiver = rank_correlations(made_up, by=["seed", "decoder"]).item()
+print(f"over all pairs {overall:.2f}, within a receiver {per_receiver:.2f}")
+assert np.allclose([overall, per_receiver], [19 / 35, -1])
+
+# %% [markdown]
+# Here are the study's stitches, with a point for each.
+
+# %% tags=["figure"]
+MAIN_JOINS = ("raw", "relative", "linear")
+
+
+def draw_stitching_alignment(stitching: pd.DataFrame) -> plt.Figure:
+    titles = [f"With {JOINS[join]}" for join in MAIN_JOINS]
+    figure, panels = variant_plots.panels_by_system(stitching, titles, 3, (3.1, 3.1))
+    for system, stitches in stitching.groupby("system", sort=False):
+        swaps = stitches[(stitches.pair != "itself") & ~stitches.diverged]
+        first_ax, *other_axes = panels[system]
+        for ax in other_axes:
+            ax.sharey(first_ax)
+        first_ax.set(yscale="log", ylabel="stitched test MSE")
+        for ax, join in zip(panels[system], MAIN_JOINS, strict=True):
+            for (model, pair), points in swaps[swaps.method == join].groupby(["decoder", "pair"]):
+                colour = plots.colour(model)
+                face = "white" if pair == "across seeds" else colour
+                ax.plot(points.alignment, points.test_mse, plots.marker(model), color=colour, mfc=face, ms=5)
+            draw_baselines(ax, stitches)
+            ax.set_xlabel("alignment of the two encoders")
+
+    keys = [plots.key("across seeds", marker="o", mfc="white"), *variant_plots.BASELINE_KEYS]
+    plots.model_legend(figure, stitching.decoder.unique(), keys, ncols=7)
+    plots.note(figure, f"colour: the receiving model · {diverged_note(stitching, DIVERGED)}; those are not drawn")
+    return figure
+
+
+study.figure("stitching_alignment", draw_stitching_alignment)
+
+
+# %%
+def describe_correlation(rho: pd.Series) -> str:
+    if rho.empty:
+        return "undefined (too few pairs)"
+    meaning = verdict(rho, "better aligned pairs stitch worse", "better aligned pairs stitch better")
+    return f"{interval_text(rho)} ({meaning})"
+
+
+def report_correlations(stitching: pd.DataFrame, join_names: tuple[str, ...]) -> None:
+    for system, join in product(stitching.system.unique(), join_names):
+        stitches = stitching[(stitching.system == system) & (stitching.method == join)]
+        overall = describe_correlation(rank_correlations(stitches, by=["seed"]))
+        per_receiver = describe_correlation(rank_correlations(stitches, by=["seed", "decoder"]))
+        say(
+            f"{plots.label(system)}, with {JOINS[join]}:",
+            f"rho is {overall} over all pairs, and {per_receiver} per receiver.",
+        )
+
+
+report_correlations(stitching, MAIN_JOINS)
+
+# %% [markdown]
+# Trust the second number more. The score is blind to a shuffling of the features, which ruins a raw stitch, so there
+# it has no reason to predict anything. The other two joins undo such a shuffle, and are the fair test.
+#
+# If alignment predicts the error of the probe control as well, it reflects what the latents contain, and not only what
+# a few anchors can carry across.
+
+# %%
+report_correlations(stitching, ("probe", "untrained"))
 
 # %% [markdown]
 # ## Your turn: another join
@@ -326,9 +650,13 @@ if stitching.empty:
 
 # %%
 def procrustes_map(source: Tensor, target: Tensor, z: Tensor) -> Tensor:
-    x, y = source - (centre := source.double().mean(0)), target.double()
-    U, singular, Vt = torch.linalg.svd(x.T @ y, full_matrices=False)
-    return (singular.sum() / x.square().sum() * (z - centre) @ U @ Vt + y.mean(0)).to(target.dtype)
+    centre = source.double().mean(0)
+    x = source - centre
+    y = target.double()
+    U, singular_values, Vt = torch.linalg.svd(x.T @ y, full_matrices=False)
+    scale = singular_values.sum() / x.square().sum()
+    rotated = (z - centre) @ U @ Vt
+    return (scale * rotated + y.mean(0)).to(target.dtype)
 
 
-assert stitched_mse(procrustes_map(at_a, at_b, z_a), b, test.future) < floor
+assert stitched_mse(procrustes_map(anchors_a, anchors_b, z_a), model_b, test.future) < raw_mse
