@@ -1,4 +1,4 @@
-"""Rules in units of alignment follow the method's own chance level, in notebooks 08, 08g, 14 and 14d."""
+"""Rules in units of alignment follow the method's own chance level, in notebooks 08, 08c, 14 and 14d."""
 
 from dataclasses import replace
 from itertools import product
@@ -9,9 +9,8 @@ import pytest
 import torch
 
 from relalign.relative import PAPER_METHOD, Method, Scorer, unit
+from relalign.study.claims import ALIGNMENT, ALIGNMENT_GAP, Part, chance_level, judge, recorded_chance, verdicts, weigh
 from relalign.study.latents import Latents
-from relalign.study.measures import chance_level, recorded_chance
-from relalign.study.verdicts import ALIGNMENT, ALIGNMENT_GAP, Part, judge, verdicts, weigh
 
 N, K = 200, 16
 STATES = np.random.default_rng(0).normal(size=(N, K))
@@ -45,7 +44,7 @@ def judge_rnns(claims, method, noise_after, noise_before):
     runs = pd.DataFrame(names, columns=["model", "seed"]).assign(test_mse=1.0, diverged=False)
     sweep = pd.DataFrame(columns=["model", "trial", "diverged", "alignment_true", "alignment_untrained", "val_mse"])
     chosen = {name: claims[name] for name in ("rnns_align", "rnns_stay")}
-    evidence = weigh(chosen, latents, method, (runs, runs.assign(epoch=0), sweep), halves=8)
+    evidence = weigh(chosen, latents, method, runs, runs.assign(epoch=0), sweep, halves=8)
     return verdicts(judge(chosen, evidence.assign(system="lorenz"))).set_index("claim")
 
 

@@ -1,4 +1,4 @@
-"""Notebooks 08 to 08e: each measurement meets a known answer."""
+"""Notebooks 08 to 08f: each measurement meets a known answer."""
 
 from dataclasses import replace
 from itertools import product
@@ -13,10 +13,13 @@ from relalign._runtime.engine import store
 from relalign.grid import train
 from relalign.models import Config
 from relalign.relative import PAPER_METHOD, Method, Scorer
-from relalign.study import Study, forcing, measures
-from relalign.study.evidence import CHAOTIC, PENDULUM, all_systems, final_jobs
+from relalign.study import Study
+from relalign.study.claims import matchings, pair_table
+from relalign.study.claims.anchors import anchor_effects
+from relalign.study.final_runs import all_systems, final_jobs
 from relalign.study.latents import Latents
 from relalign.systems import make_dataset
+from relalign.systems.registry import CHAOTIC, PENDULUM
 from relalign.training import Job
 
 NUMBERS = ("alignment_true", "alignment_untrained", "test_mse", "persistence_mse", "linear_mse")
@@ -48,7 +51,7 @@ def test_pairs_and_controls_use_the_papers_score_and_skip_diverged_runs(notebook
     trained = {name: np.tanh(CLOUD @ rng.normal(size=(3, 4 + i))) for i, name in enumerate(names[:-1])}
     latents = Latents(CLOUD[:, None], np.zeros(200), np.arange(200), anchors, CLOUD[None], trained)
     runs = final_runs(["mlp", "gru", "mine"], 2)
-    pairs = measures.pair_table(latents, scorer(anchors), runs)
+    pairs = pair_table(latents, scorer(anchors), runs)
     assert list(pairs.notna().all(axis=1)) == [True] * 4 + [False] * 2
     assert pairs.alignment[3] == pytest.approx(ra.alignment_score(trained["mlp", 1], trained["gru", 1], anchors))
     controls = notebook("08b").control_table(latents, scorer(anchors), runs).set_index(["model", "seed"])
@@ -61,20 +64,20 @@ def test_pairs_controls_and_protocol_follow_another_method_and_reference(noteboo
     rng, past = np.random.default_rng(1), np.stack([np.exp(CLOUD), CLOUD], 1)
     trained = {(model, 0): np.tanh(CLOUD @ rng.normal(size=(3, 4))) for model in ("mlp", "gru")}
     latents = Latents(past, np.zeros(200), np.arange(200), np.arange(20), CLOUD[None], trained)
-    own = Scorer(Method(similarity=rbf, reference="delay:2"), past, None, latents.anchors)
+    rbf_scorer = Scorer(Method(similarity=rbf, reference="delay:2"), past, None, latents.anchors)
     runs = final_runs(["mlp", "gru"], 1)
     z = [torch.tensor((x - x.mean(0)) / x.std(0)) for x in (*trained.values(), past.reshape(200, -1))]
     mlp, gru, window = (rbf(x, x[:20]).numpy() for x in z)
-    assert measures.pair_table(latents, own, runs, full=False).alignment.item() == pytest.approx(mean_cosine(mlp, gru))
-    controls = notebook("08b").control_table(latents, own, runs).iloc[0]
+    assert pair_table(latents, rbf_scorer, runs, full=False).alignment.item() == pytest.approx(mean_cosine(mlp, gru))
+    controls = notebook("08b").control_table(latents, rbf_scorer, runs).iloc[0]
     assert [controls.alignment_raw, controls.alignment_others] == pytest.approx([1, mean_cosine(mlp, gru)])
-    found = notebook("08c").geometry(trained["mlp", 0], "mlp", 0, latents, own)
-    assert list(found.values()) == pytest.approx([mean_cosine(mlp, window), mean_cosine(mlp, gru)])
+    scores = notebook("08c").alignments(trained["mlp", 0], "mlp", 0, latents, rbf_scorer)
+    assert list(scores.values()) == pytest.approx([mean_cosine(mlp, window), mean_cosine(mlp, gru)])
 
 
 def test_absolute_latents_lose_nothing_to_width_order_or_sign():
     z = CLOUD @ np.random.default_rng(1).normal(size=(3, 3))
-    copy, unrelated, _ = measures.matchings([z, -np.tile(z[:, ::-1], 2), CLOUD[::-1].copy()], scorer(np.arange(20)))
+    copy, unrelated, _ = matchings([z, -np.tile(z[:, ::-1], 2), CLOUD[::-1].copy()], scorer(np.arange(20)))
     assert copy == pytest.approx(dict.fromkeys(copy, 1))
     assert unrelated == pytest.approx(dict.fromkeys(copy, 0.5), abs=0.06)
 
@@ -87,31 +90,35 @@ def test_anchor_effects_follow_appendix_c(similarity):
         return (r - r.mean(0)) / r.std(0)
 
     x, y, order = CLOUD[:40], np.exp(CLOUD[:40]), np.random.default_rng(0).permutation(40)
-    own = scorer(10, x, replace(PAPER_METHOD, similarity=similarity))
-    effects = measures.anchor_effects([x, y], own, [order], seed=0, draws=1)
-    assert effects["chance"][0, 1] == pytest.approx(mean_cosine(*(described(z, own.anchors) for z in (x, y[order]))))
+    ten_anchors = scorer(10, x, replace(PAPER_METHOD, similarity=similarity))
+    effects = anchor_effects([x, y], ten_anchors, [order], seed=0, draws=1)
+    assert effects["chance"][0, 1] == pytest.approx(
+        mean_cosine(*(described(z, ten_anchors.anchors) for z in (x, y[order])))
+    )
     few, every = (mean_cosine(described(x, a), described(y, a)) for a in (order[:16], order))
     assert effects["miss"][0, 1] == pytest.approx(abs(few - every), abs=1e-5)
     disjoint = mean_cosine(described(x, order[:10]), described(y, order[10:20]))
     assert effects["disjoint"][0, 1] == pytest.approx(disjoint, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", forcing.FORCIBLE)
-def test_forcing_shows_each_step_the_previous_state_and_no_later_one(name):
+@pytest.mark.parametrize("name", ["transformer", "koopman_transformer", "node_transformer"])
+def test_forcing_shows_each_step_the_previous_state_and_no_later_one(notebook, name):
     torch.manual_seed(0)
-    model, past = forcing.Forced(Config(d=2, L=4, H=5, k=8, width=8, layers=2), name).eval(), torch.randn(3, 4, 2)
+    model = notebook("08c").Forced(Config(d=2, L=4, H=5, k=8, width=8, layers=2), name).eval()
+    past = torch.randn(3, 4, 2)
     free = model(past)
     torch.testing.assert_close(model.forced(past, free), free)
     changed = model.forced(past, free + (torch.arange(5) == 2)[:, None])
     assert ((changed - free).abs().amax((0, 2)) > 1e-5).tolist() == [False, False, False, True, True]
 
 
+@pytest.mark.slow
 def test_the_forced_twin_starts_like_the_free_one_and_is_stored(notebook, tmp_path, monkeypatch):
     data = make_dataset("walks", *np.random.default_rng(0).normal(size=(3, 2, 40, 2)).cumsum(2), dt=1)
     sizes = {"batch": 8, "steps_per_epoch": 3, "max_epochs": 2, "windows": 20, "anchors": 5}
     job = Job(data, "transformer", Config(d=2, L=4, H=3, k=8, width=8), **sizes)
-    twins = forcing.twins(job)
-    free, forced = train(list(twins), tmp_path)
+    twins = [notebook("08c").free_twin(job), notebook("08c").forced_twin(job)]
+    free, forced = train(twins, tmp_path)
     torch.testing.assert_close(forced.untrained, free.untrained)
     assert forced.state["step"] == 6 and not forced.diverged and forced.key != free.key
     assert forced.summary()["test_mse"] != pytest.approx(notebook("08c").free_mse(forced))
@@ -122,22 +129,37 @@ def test_the_forced_twin_starts_like_the_free_one_and_is_stored(notebook, tmp_pa
     torch.testing.assert_close(train([twins[1]], tmp_path)[0].latents, forced.latents)
 
 
+@pytest.mark.slow
 def test_the_chaotic_esn_is_tuned_again_and_its_jobs_rebuild_its_reservoir(notebook, tmp_path):
     """The sweep prefers a reservoir of one unit, which cannot win on other data."""
     study = Study("smoke", tmp_path, {"systems": PENDULUM, "models": "esn", "seeds": 1}, fresh=True)
-    sweep = {"trial": [0, 1], "val_mse": [0.1, 0.2], "choices": ['{"k": 1}', '{"k": 32}']}
-    study.save_table("sweep", pd.DataFrame(sweep).assign(system=PENDULUM, model="esn", diverged=False))
+    candidates = {"trial": [0, 1], "val_mse": [0.1, 0.2], "choices": ['{"k": 1}', '{"k": 32}']}
+    sweep = pd.DataFrame(candidates).assign(system=PENDULUM, model="esn", diverged=False)
     [run] = study.train([study.job(study.data[PENDULUM], "esn", 0, k=1)])
-    study.save_latents(PENDULUM, Latents.of([run]))
-    study.save_table("history", run.history.assign(system=PENDULUM, model="esn", seed=0))
-    study.save_table("runs", pd.DataFrame([run.summary()]))
+    runs = pd.DataFrame([run.summary()])
+    history = run.history.assign(system=PENDULUM, model="esn", seed=0)
 
-    latents, runs, history = all_systems(study)
-    assert list(latents) == list(runs.system) == list(history.system.unique()) == [PENDULUM, CHAOTIC]
-    [regular], [chaotic] = (final_jobs(study, system, "esn") for system in latents)
+    by_system = all_systems(study, {PENDULUM: Latents.of([run])}, runs, history, sweep)
+    assert list(by_system) == [PENDULUM, CHAOTIC]
+    for system, final in by_system.items():
+        assert set(final.runs.system) == set(final.history.system) == {system}
+    [regular] = final_jobs(study, runs, sweep, PENDULUM)
+    [chaotic] = final_jobs(study, runs, sweep, CHAOTIC)
     assert (regular.config.k, chaotic.config.k) == (1, 32)
-    last = notebook("08c").time_average(chaotic.untrained_model(), latents[CHAOTIC].past, steps=1)
-    np.testing.assert_allclose(last, latents[CHAOTIC].trained["esn", 0], atol=1e-6)
+
+    latents = by_system[CHAOTIC].latents
+    last_state = notebook("08c").time_average(chaotic.untrained_model(), latents.past, steps=1)
+    np.testing.assert_allclose(last_state, latents.trained["esn", 0], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_without_early_stopping_only_the_runs_that_were_cut_short_change(notebook):
+    data = make_dataset("noise", *np.random.default_rng(0).normal(size=(3, 2, 40, 2)), dt=1)
+    sizes = {"batch": 8, "steps_per_epoch": 3, "windows": 20, "anchors": 5}
+    impatient = Job(data, "mlp", Config(d=2, L=4, H=3, k=8, width=8), lr=0.3, max_epochs=30, patience=1, **sizes)
+    complete = replace(impatient, max_epochs=1)
+    jobs = notebook("08c").without_early_stopping(train([impatient, complete]))
+    assert jobs[0].patience == 30 and jobs[1] is complete
 
 
 def test_agreement_is_within_a_seed_and_steadiness_between_seeds(notebook):
@@ -155,6 +177,7 @@ def test_the_change_by_rate_leaves_out_diverged_runs_and_those_without_a_rate(no
     assert notebook("08b").change_by_rate(runs.drop(columns="lr")).empty
 
 
+@pytest.mark.slow
 def test_a_small_calibration(notebook):
     means = notebook("08e").calibrate(2).groupby("spaces")[["significant", "covered"]].mean()
     assert means.significant["independent"] < 0.3 and means.significant["copy"] == 1

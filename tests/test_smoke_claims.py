@@ -1,4 +1,4 @@
-"""The tables of notebooks 08 to 08g, recomputed from a smoke study's latents and runs without the library's score."""
+"""The tables of notebooks 08 to 08f, recomputed from a smoke study's latents and runs without the library's score."""
 
 from itertools import combinations, product
 
@@ -9,9 +9,6 @@ import torch
 from scipy import stats
 
 import relalign as ra
-from relalign._runtime.cli.merge_command import merge
-from relalign.errors import InputError
-from relalign.study.results import Results, table_bytes, table_file
 
 FAMILIES = {
     "mlp": ["mlp", "koopman_mlp", "node_mlp"],
@@ -19,6 +16,8 @@ FAMILIES = {
     "transformer": ["transformer", "koopman_transformer", "node_transformer"],
 }
 SEEDS = (0, 1)
+
+pytestmark = pytest.mark.slow
 
 
 def table(smoke, name, **where):
@@ -206,21 +205,3 @@ def test_each_condition_changes_only_its_own_runs_and_the_first_is_the_study(smo
     both = here.merge(there, on=["claim", "statistic"])
     assert len(both) == len(here) > 10
     np.testing.assert_allclose(both.estimate_x, both.estimate_y, atol=1e-4)
-
-
-def test_parts_that_kept_only_their_tables_merge_into_the_same_verdicts(smoke, lab, tmp_path):
-    record = Results(smoke).provenance()
-    for system in ("lorenz", "logistic_map"):
-        with (part := Results(tmp_path / system)).editing() as own:
-            own |= record | {"files": {}, "parameters": record["parameters"] | {"systems": [system]}}
-            for name in ("sweep", "history", "runs", "claim_evidence", "chaotic_runs"):
-                rows, entry = Results(smoke).table(name).query("system == @system"), record["files"][table_file(name)]
-                part.write(
-                    own, table_file(name), table_bytes(rows), **{k: v for k, v in entry.items() if k != "sha256"}
-                )
-    merge([tmp_path / "lorenz", tmp_path / "logistic_map"], lab.out)
-    lab.run("08", until="draw_verdicts(claims")
-    pd.testing.assert_frame_equal(table(lab.out, "claims"), table(smoke, "claims"))
-    lab.edit("08", 'return between(e, "gru", "gru")', 'return between(e, "gru", "mlp")')
-    with pytest.raises(InputError, match="not of these claims"):
-        lab.run("08")

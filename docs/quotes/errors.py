@@ -108,7 +108,7 @@ def stalled_runs() -> str:
           stopping ended {stopped_early.sum()} of the {len(runs)} runs, and {len(stalled)} of the {len(is_stalled)}
           gradient-trained cells end at over ten times their candidate's validation error: the NODE GRU on Lorenz, and
           {in_words(len(elsewhere))} on Hopf and the limit cycle. We added a condition to
-          [notebook 08g](../notebooks/claims/08g_differences.ipynb) after seeing this. On Lorenz, training those runs to
+          [notebook 08c](../notebooks/claims/08c_protocol.ipynb) after seeing this. On Lorenz, training those runs to
           the end reverses no verdict and decides {in_words(is_now_decided.sum())}; on the other systems it was not
           tried.
     """

@@ -20,6 +20,7 @@
 #     name: 08b_controls
 #     needs:
 #     - runs
+#     - latents
 # ---
 
 # %% [markdown]
@@ -27,9 +28,9 @@
 #
 # **How much of a score or an error is owed to training, and how much would be there without it?**
 #
-# A number means little alone. Each one that [notebook 08](08_claims.ipynb) rests on is set beside a yardstick:
+# A number means little alone. Each one that [notebook 08](08_claims.ipynb) rests on is set beside a control:
 #
-# | measure | its yardsticks |
+# | measure | its controls |
 # |---|---|
 # | alignment with the true system | the **untrained network**, and the **raw window** taken as a latent |
 # | alignment with other models | the **same model under other seeds** (the column `ceiling`; it is no bound) |
@@ -42,14 +43,13 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 import textwrap
-from itertools import product
+from collections.abc import Mapping
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
 import relalign as ra
-from relalign._runtime.engine.workers import one_thread
 from relalign.relative import Scorer
 from relalign.stats import probe
 from relalign.study import Study, plots
@@ -68,21 +68,22 @@ print(study)
 # R^2 = 1 - \frac{\sum_j \lVert \hat x_j - x_j \rVert^2}{\sum_j \lVert x_j - \bar x \rVert^2},$$
 #
 # and is scored on trajectories that it was not fitted on (on consecutive blocks, if there are fewer than five). Its
-# penalty is fixed, so that the test windows select nothing.
-
-# %%
-plots.source(probe)
-
-# %% [markdown]
+# penalty is fixed, so that the test windows select nothing. The code is `probe` in
+# [stats.py](../../lib/relalign/stats.py).
+#
 # A sheared copy of a round cloud has lost nothing, so its $R^2$ should be 1, however poorly it aligns. A copy without
 # one of the three axes should give $2/3$.
 
 # %%
-cloud, trial = np.random.default_rng(0).normal(size=(200, 3)), np.arange(200) // 10
-for name, z, expected in [("sheared", cloud @ (np.eye(3) + 3), 1), ("one axis lost", cloud[:, :2], 2 / 3)]:
-    score, r2 = ra.alignment_score(z, cloud, np.arange(20)), probe(z, cloud, trial)
-    print(f"{name}: alignment {score:.2f}, probe {r2:.2f}")
-    assert abs(r2 - expected) < 0.03
+cloud = np.random.default_rng(0).normal(size=(200, 3))
+trial = np.arange(200) // 10
+copies = {"sheared": cloud @ (np.eye(3) + 3), "one axis lost": cloud[:, :2]}
+expected = {"sheared": 1, "one axis lost": 2 / 3}
+
+for name, z in copies.items():
+    r_squared = probe(z, cloud, trial)
+    print(f"{name}: alignment {ra.alignment_score(z, cloud, np.arange(20)):.2f}, probe {r_squared:.2f}")
+    assert abs(r_squared - expected[name]) < 0.03
 
 # %% [markdown]
 # ## Every run beside its controls
@@ -90,87 +91,130 @@ for name, z, expected in [("sheared", cloud @ (np.eye(3) + 3), 1), ("one axis lo
 # [Notebook 03](../03_training.ipynb) has recorded the errors, and the alignment before and after training. The rest
 # comes from the latents. The systems are those of [notebook 08](08_claims.ipynb), with the chaotic pendulum.
 
+# %% tags=["result"]
+RECORDED_COLUMNS = ["alignment_true", "alignment_untrained", "test_mse", "persistence_mse", "linear_mse"]
 
-# %%
+
 def control_table(latents: Latents, scorer: Scorer, runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each run on one system that did not diverge."""
-    kept = runs[[(r.model, r.seed) in latents.trained for r in runs.itertuples()]]
-    spaces = [latents.trained[r.model, r.seed] for r in kept.itertuples()]
-    same_model, same_seed = (kept[c].to_numpy()[:, None] == kept[c].to_numpy() for c in ("model", "seed"))
-    among = pd.DataFrame(scorer.matrix(spaces), kept.index)
-    columns = "system model seed alignment_true alignment_untrained test_mse persistence_mse linear_mse"
-    return kept[columns.split()].assign(
+    kept = runs[[(run.model, run.seed) in latents.trained for run in runs.itertuples()]]
+    spaces = [latents.trained[run.model, run.seed] for run in kept.itertuples()]
+
+    # These three are (runs, runs).
+    scores = pd.DataFrame(scorer.matrix(spaces), kept.index)
+    same_model = kept.model.to_numpy()[:, None] == kept.model.to_numpy()
+    same_seed = kept.seed.to_numpy()[:, None] == kept.seed.to_numpy()
+
+    return kept[["system", "model", "seed", *RECORDED_COLUMNS]].assign(
         alignment_raw=scorer(latents.past),
-        alignment_others=among.where(same_seed & ~same_model).mean(axis=1),
-        ceiling=among.where(same_model & ~same_seed).mean(axis=1),
+        alignment_others=scores.where(same_seed & ~same_model).mean(axis=1),
+        ceiling=scores.where(same_model & ~same_seed).mean(axis=1),
         probe=[probe(z, latents.state, latents.trial) for z in spaces],
     )
 
 
-if study.live:
-    everything, runs, _ = all_systems(study)
-    with one_thread():
-        tables = [control_table(own, study.scorer(own), runs[runs.system == name]) for name, own in everything.items()]
-    study.save_table("controls", pd.concat(tables))
+def make_controls(
+    latents: Mapping[str, Latents], runs: pd.DataFrame, history: pd.DataFrame, sweep: pd.DataFrame
+) -> pd.DataFrame:
+    tables = []
+    for final in all_systems(study, latents, runs, history, sweep).values():
+        tables.append(control_table(final.latents, study.scorer(final.latents), final.runs))
+    return pd.concat(tables)
 
-controls, focus = study.table("controls"), study.focus
-means = controls[controls.system == focus].drop(columns=["system", "seed", "profile"])
-means = means.groupby("model", sort=False).mean()
-print(f"The means over seeds on {focus}:")
-means.round(3).assign(**means.filter(like="_mse").map("{:.1e}".format))
+
+controls = study.result("controls", make_controls)
+
+# %%
+in_focus = controls[controls.system == study.focus].drop(columns=["system", "seed", "profile"])
+means = in_focus.groupby("model", sort=False).mean()
+errors_as_text = means.filter(like="_mse").map("{:.1e}".format)
+print(f"The means over seeds on {study.focus}:")
+means.round(3).assign(**errors_as_text)
+
+# %% [markdown]
+# The figure has a row for each system. A control that belongs to a model is a mark above or below its points, and one
+# that belongs to the system is a line.
 
 # %% tags=["figure"]
-STYLES = {
+MARKS = {
     "alignment_untrained": {"label": "untrained", "marker": "x", "ls": "", "color": "0.2", "mew": 1},
     "ceiling": {"label": "its own other seeds", "marker": "_", "ls": "", "color": "0.2", "ms": 9, "mew": 1.3},
+}
+LINES = {
     "alignment_raw": {"label": "raw window", "ls": "-.", "color": "0.45"},
     "persistence_mse": {"label": "persistence", "ls": ":", "color": "0.2"},
     "linear_mse": {"label": "linear forecast", "ls": "--", "color": "0.45"},
 }
+CONTROLS_OF = {
+    "alignment_true": ["alignment_untrained", "alignment_raw"],
+    "alignment_others": ["ceiling"],
+    "unexplained": [],
+    "test_mse": ["persistence_mse", "linear_mse"],
+}
 
 
-def draw_controls(controls: pd.DataFrame, reference: str) -> plt.Figure:
-    systems, models = controls.system.unique(), list(controls.model.unique())
-    columns = {  # title: the score, its control per model, its controls per system
-        f"alignment with\n{textwrap.fill(reference, 24)}": ("alignment_true", "alignment_untrained", ["alignment_raw"]),
-        "alignment with\nother models": ("alignment_others", "ceiling", []),
-        "probe: 1 − R²": ("unexplained", None, []),
-        "test MSE": ("test_mse", None, ["persistence_mse", "linear_mse"]),
+def draw_measure(ax: plt.Axes, rows: pd.DataFrame, measure: str, models: list[str]) -> None:
+    """One measure on one system: a point for each run, and its controls."""
+    for model, values in rows.groupby("model")[measure]:
+        ax.plot([models.index(model)] * len(values), values, plots.marker(model), color=plots.colour(model), ms=4)
+    for control in CONTROLS_OF[measure]:
+        if control in MARKS:
+            by_model = rows.groupby("model")[control].mean().reindex(models)
+            ax.plot(by_model.to_numpy(), **MARKS[control])
+        else:
+            ax.axhline(rows[control].mean(), **LINES[control])
+    ax.set(xticks=[], xlim=(-0.7, len(models) - 0.3))
+    if measure in ("unexplained", "test_mse"):
+        ax.set_yscale("log")
+
+
+# %% tags=["figure"]
+def draw_controls(controls: pd.DataFrame) -> plt.Figure:
+    controls = controls.assign(unexplained=(1 - controls.probe).clip(lower=1e-6))
+    systems = list(controls.system.unique())
+    models = list(controls.model.unique())
+    titles = {
+        "alignment_true": f"alignment with\n{textwrap.fill(study.reference_name(), 24)}",
+        "alignment_others": "alignment with\nother models",
+        "unexplained": "probe: 1 − R²",
+        "test_mse": "test MSE",
     }
-    fig, axes = plots.panels(4 * len(systems), 4, size=(2.3, 1.25 if len(systems) > 2 else 2))
-    for ax, (system, (title, (score, own, shared))) in zip(axes, product(systems, columns.items()), strict=True):
-        rows = controls[controls.system == system].assign(unexplained=lambda t: (1 - t.probe).clip(1e-6))
-        for model, values in rows.groupby("model")[score]:
-            ax.plot([models.index(model)] * len(values), values, plots.marker(model), color=plots.colour(model), ms=4)
-        if own:
-            ax.plot(rows.groupby("model")[own].mean().reindex(models).to_numpy(), **STYLES[own])
-        for name in shared:
-            ax.axhline(rows[name].mean(), **STYLES[name])
-        ax.set(xticks=[], xlim=(-0.7, len(models) - 0.3), yscale="linear" if own else "log")
-        ax.set(title=title * (system == systems[0]), ylabel=plots.label(system) * (score == "alignment_true"))
-    fig.align_ylabels()
-    plots.model_legend(fig, models, [plots.key(**style) for style in STYLES.values()])
-    return fig
+
+    row_height = 1.25 if len(systems) > 2 else 2
+    figure, axes = plots.panels(4 * len(systems), 4, size=(2.3, row_height))
+    grid = np.reshape(axes, (len(systems), 4))
+    for system, row_of_axes in zip(systems, grid, strict=True):
+        for measure, ax in zip(titles, row_of_axes, strict=True):
+            draw_measure(ax, controls[controls.system == system], measure, models)
+            if system == systems[0]:
+                ax.set_title(titles[measure])
+        row_of_axes[0].set_ylabel(plots.label(system))
+
+    figure.align_ylabels()
+    plots.model_legend(figure, models, [plots.key(**style) for style in (MARKS | LINES).values()])
+    plots.note(figure, "a point per seed; controls are means")
+    return figure
 
 
-controls, note = study.table("controls"), "a point per seed; controls are means"
-study.save_figure(draw_controls(controls, study.reference), "controls", controls, note)
+study.figure("controls", draw_controls)
 
 # %% [markdown]
 # ## What it shows
 
 # %%
-better = f"align better with {study.reference} than"
+align_better = f"align better with {study.reference_name()} than"
 print(f"Of the {len(controls)} runs that did not diverge,")
-print(f"  {(controls.alignment_true > controls.alignment_untrained).sum()} {better} before training,")
-print(f"  {(controls.alignment_true > controls.alignment_raw).sum()} {better} the raw window does,")
+print(f"  {(controls.alignment_true > controls.alignment_untrained).sum()} {align_better} before training,")
+print(f"  {(controls.alignment_true > controls.alignment_raw).sum()} {align_better} the raw window does,")
 print(f"  {(controls.probe > 0.99).sum()} give the probe an R² above 0.99,")
 print(f"  {(controls.test_mse < controls.persistence_mse).sum()} beat persistence, and")
 print(f"  {(controls.test_mse < controls.linear_mse).sum()} beat the linear forecast.")
-if len(gap := (controls.ceiling - controls.alignment_others).dropna()):
-    print(f"{(gap > 0).sum()} of {len(gap)} align better with their own other seeds than with other models.")
+
+gaps = (controls.ceiling - controls.alignment_others).dropna()
+if len(gaps):
+    print(f"{(gaps > 0).sum()} of {len(gaps)} align better with their own other seeds than with other models.")
 else:
-    print("That comparison needs two models and two seeds.")
+    print("Comparing a model's other seeds with other models needs two models and two seeds.")
 
 # %% [markdown]
 # Those counts pool very different systems. A run that starts above 0.9 has little room to rise, and where a linear map
@@ -178,14 +222,14 @@ else:
 
 # %%
 networks = controls[controls.model != "esn"]
-counted = {
+conditions = {
     "runs": networks.seed.notna(),
     "start above 0.9": networks.alignment_untrained > 0.9,
     "end no better aligned": networks.alignment_true <= networks.alignment_untrained,
     "lose to the linear map": networks.test_mse > networks.linear_mse,
 }
-by_system = pd.DataFrame(counted).groupby(networks.system, sort=False).sum()
-by_system.assign(linear_mse=networks.groupby("system").linear_mse.first().map("{:.1e}".format))
+counts = pd.DataFrame(conditions).groupby(networks.system, sort=False).sum()
+counts.assign(linear_mse=networks.groupby("system").linear_mse.first().map("{:.1e}".format))
 
 # %% [markdown]
 # Training deserves credit only for the distance between a point and its cross, and the architecture only for that
@@ -202,10 +246,11 @@ by_system.assign(linear_mse=networks.groupby("system").linear_mse.first().map("{
 
 # %%
 def change_by_rate(table: pd.DataFrame) -> pd.DataFrame:
-    """For each learning rate, the number of runs, and their mean alignment after training less that before."""
+    """For each learning rate, the number of runs, and their mean alignment after training minus that before."""
     kept = table[~table.diverged]
+    rates = kept.get("lr", pd.Series(dtype=float))  # a study of the ESN alone has no such column
     change = kept.alignment_true - kept.alignment_untrained
-    return change.groupby(kept.get("lr", pd.Series(dtype=float))).agg(runs="size", change="mean")
+    return change.groupby(rates).agg(runs="size", change="mean")
 
 
 tables = {"the sweep's candidates": study.table("sweep"), "the final runs": study.table("runs")}
@@ -226,7 +271,11 @@ pd.concat({name: change_by_rate(table) for name, table in tables.items()}).round
 # reason to align poorly with the last state alone.
 
 # %%
-latents = study.latents(focus)
-targets = {"last state": latents.state, "oldest state": latents.past[:, 0]}
-spaces = {"last state itself": latents.state} | {m: z for (m, seed), z in latents.trained.items() if seed == 0}
-pd.DataFrame({t: {m: probe(z, x, latents.trial) for m, z in spaces.items()} for t, x in targets.items()}).round(2)
+latents = study.latents(study.focus)
+spaces = {"last state itself": latents.state}
+spaces |= {model: z for (model, seed), z in latents.trained.items() if seed == 0}
+
+by_target = {}
+for name, target in {"last state": latents.state, "oldest state": latents.past[:, 0]}.items():
+    by_target[name] = {model: probe(z, target, latents.trial) for model, z in spaces.items()}
+pd.DataFrame(by_target).round(2)

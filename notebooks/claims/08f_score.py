@@ -21,6 +21,7 @@
 #     name: 08f_score
 #     needs:
 #     - runs
+#     - latents
 # ---
 
 # %% [markdown]
@@ -32,8 +33,8 @@
 #
 # $$\psi(\mathcal P(\phi(x))) = \psi\big(\mathcal P(g^{-1}(\,g(\phi(x))\,))\big),$$
 #
-# so $g \circ \phi$ is as good an encoder as $\phi$. This notebook folds such maps around trained latents, and watches
-# the score.
+# so $g \circ \phi$ is as good an encoder as $\phi$. We call such a reparametrisation a *fold*, since $g$ could be
+# folded into the encoder and its inverse into the rest. This notebook folds trained latents, and watches the score.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -41,19 +42,21 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 import torch
-from torch import Tensor
+from matplotlib.figure import SubFigure
+from torch import Tensor, nn
 
 import relalign as ra
-from relalign._runtime.engine.workers import one_thread
 from relalign.grid import Run
+from relalign.models import family
 from relalign.relative import PAPER_METHOD, Scorer, reference, zscore
 from relalign.stats import Ridge, whiten
 from relalign.study import Study, plots
@@ -73,17 +76,12 @@ print(study)
 #
 # $$A = I + s\,U \Sigma U^\top$$
 #
-# is invertible, and for a large $s$ the features of $zA$ are mostly a rotated copy of $y$. The fold *toward* takes the
-# true system as its target. The fold *away* takes what the latent holds beside it: the three main directions of the
-# part that the true system does not explain. Both are fitted on validation windows. The third, *bent*, is not linear:
-# it takes $\sinh 2z$ of each feature.
+# is invertible, and for a large $s$ the features of $zA$ are mostly a rotated copy of $y$.
+
 
 # %%
-Fold = tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]  # a map and its inverse
-
-
-def regress(x: Tensor, y: Tensor, penalty: float = 1e-4) -> Tensor:
-    return Ridge(x, y).weights(penalty)
+def regress(x: Tensor, y: Tensor) -> Tensor:  # (N, k), (N, j) -> (k, j)
+    return Ridge(x, y).weights(1e-4)
 
 
 def stretch(z: Tensor, y: Tensor, s: float = 30) -> Tensor:  # (N, k), (N, j) -> (k, k)
@@ -91,17 +89,43 @@ def stretch(z: Tensor, y: Tensor, s: float = 30) -> Tensor:  # (N, k), (N, j) ->
     return torch.eye(z.shape[1]) + s * U * sigma @ U.T
 
 
-def folds(z: Tensor, true: Tensor) -> dict[str, Fold]:
-    mean, std = z.mean(0), z.std(0) + 1e-12
-    z, true = (z - mean) / std, zscore(true)
-    rest = zscore(torch.linalg.svd(z - true @ regress(true, z), full_matrices=False).U[:, :3])
+# %% [markdown]
+# The fold *toward* takes the true system as its target. The fold *away* takes what the latent holds beside it: the
+# three main directions of the part that the true system does not explain. Both are fitted on validation windows. The
+# third, *bent*, is not linear: it takes $\sinh 2z$ of each feature.
 
-    def linear(A: Tensor) -> Fold:
-        return lambda x: (x - mean) / std @ A, lambda x: torch.linalg.solve(A, x.T).T * std + mean
 
-    bent = lambda x: torch.sinh(2 * (x - mean) / std), lambda x: torch.asinh(x) / 2 * std + mean
-    same = lambda x: x, lambda x: x
-    return {"none": same, "toward": linear(stretch(z, true)), "away": linear(stretch(z, rest)), "bent": bent}
+# %%
+def fit_folds(z: Tensor, true: Tensor) -> dict[str, tuple[Callable, Callable]]:
+    """Each fold by name, as a map and its inverse."""
+    mean = z.mean(0)
+    std = z.std(0) + 1e-12
+    scaled = (z - mean) / std
+    true = zscore(true)
+    unexplained = scaled - true @ regress(true, scaled)
+    main_directions = zscore(torch.linalg.svd(unexplained, full_matrices=False).U[:, :3])
+
+    def linear_fold(A: Tensor) -> tuple[Callable, Callable]:
+        def multiply(x: Tensor) -> Tensor:
+            return (x - mean) / std @ A
+
+        def divide(x: Tensor) -> Tensor:
+            return torch.linalg.solve(A, x.T).T * std + mean  # A is symmetric
+
+        return multiply, divide
+
+    def bend(x: Tensor) -> Tensor:
+        return torch.sinh(2 * (x - mean) / std)
+
+    def unbend(x: Tensor) -> Tensor:
+        return torch.asinh(x) / 2 * std + mean
+
+    return {
+        "none": (nn.Identity(), nn.Identity()),
+        "toward": linear_fold(stretch(scaled, true)),
+        "away": linear_fold(stretch(scaled, main_directions)),
+        "bent": (bend, unbend),
+    }
 
 
 # %% [markdown]
@@ -110,19 +134,31 @@ def folds(z: Tensor, true: Tensor) -> dict[str, Fold]:
 
 
 # %%
+def forecast_change(model: nn.Module, z: Tensor, restored: Tensor) -> float:
+    """The largest difference between the forecasts from two latents. NaN for a model that cannot start from one."""
+    if not hasattr(model, "decode"):
+        return np.nan
+    return float((in_batches(model.decode, restored) - in_batches(model.decode, z)).abs().max())
+
+
 def fold_table(run: Run, scorer: Scorer, data: Dataset) -> pd.DataFrame:
     """Each fold's alignment on the test windows, and the largest change that it makes to a forecast."""
-    model, c = run.model().double(), run.job.config
-    val = sample_windows(data.val, c.L, c.H, run.job.windows // 2)
-    true = reference(val.past, val.future, scorer.method.reference).double()
-    z, rows = in_batches(model.encode, scorer.past.double()), []
+    model = run.model().double()
+    config = run.job.config
+    val = sample_windows(data.val, config.L, config.H, run.job.windows // 2)
+    val_latents = in_batches(model.encode, val.past.double())
+    val_reference = reference(val.past, val.future, scorer.method.reference).double()
+
     whiten_all = partial(whiten, tolerance=1e-10)  # these latents are float64, so faint directions are real
-    whitened = replace(scorer.method, normalize=whiten_all, reference=lambda past, future: scorer.true)
-    white = Scorer(whitened, scorer.past, None, scorer.anchors)
-    decode = getattr(model, "decode", lambda z: z * np.nan)  # a whole model need not be cut at its latent
-    for name, (there, back) in folds(in_batches(model.encode, val.past.double()), true).items():
-        change = (in_batches(decode, back(there(z[::10]))) - in_batches(decode, z[::10])).abs().max()
-        rows.append([name, scorer(there(z)), white(there(z)), float(change)])
+    whitened_method = replace(scorer.method, normalize=whiten_all, reference=lambda past, future: scorer.true)
+    whitened_scorer = Scorer(whitened_method, scorer.past, None, scorer.anchors)
+
+    z = in_batches(model.encode, scorer.past.double())
+    every_tenth = z[::10]
+    rows = []
+    for name, (fold, unfold) in fit_folds(val_latents, val_reference).items():
+        change = forecast_change(model, every_tenth, unfold(fold(every_tenth)))
+        rows.append([name, scorer(fold(z)), whitened_scorer(fold(z)), change])
     return pd.DataFrame(rows, columns=["fold", "alignment", "whitened", "forecast_change"])
 
 
@@ -130,96 +166,157 @@ def fold_table(run: Run, scorer: Scorer, data: Dataset) -> pd.DataFrame:
 # A small case: the published MLP on Lorenz, in double precision.
 
 # %%
-mlp, lorenz = ra.pretrained("lorenz", "mlp"), ra.load_system("lorenz")
+mlp = ra.pretrained("lorenz", "mlp")
+lorenz = ra.load_system("lorenz")
 windows = sample_windows(lorenz.test, mlp.job.config.L, mlp.job.config.H)
-small = fold_table(mlp, Scorer(PAPER_METHOD, windows.past, windows.future, 80), lorenz).set_index("fold")
-assert small.forecast_change.max() < 1e-9 and np.ptp(small.whitened[:3]) < 1e-6
-small[["alignment", "whitened"]].round(2)
+mlp_scorer = Scorer(PAPER_METHOD, windows.past, windows.future, anchors=80)
+
+mlp_folds = fold_table(mlp, mlp_scorer, lorenz).set_index("fold")
+assert mlp_folds.forecast_change.max() < 1e-9
+assert np.ptp(mlp_folds.whitened.drop("bent")) < 1e-6
+mlp_folds[["alignment", "whitened"]].round(2)
 
 # %% [markdown]
-# ## Every run, and two controls
+# ## Every run on one system
+
+
+# %% tags=["result"]
+def make_folds(latents: Mapping[str, Latents], runs: pd.DataFrame, sweep: pd.DataFrame) -> pd.DataFrame:
+    scorer = study.scorer(latents[study.focus])
+    rows = []
+    for run in study.train(final_jobs(study, runs, sweep, study.focus), "main study"):  # they come from the store
+        if not run.diverged:
+            table = fold_table(run, scorer, run.job.data)
+            rows += table.assign(model=run.job.model, seed=run.job.seed).to_dict("records")
+    columns = ["fold", "alignment", "whitened", "forecast_change", "model", "seed"]
+    return pd.DataFrame(rows, columns=columns).assign(system=study.focus)
+
+
+folds = study.result("folds", make_folds)
+
+# %% [markdown]
+# ## Two controls
 #
 # The controls have learnt nothing: the same networks before training, and random linear projections of the window, as
 # many as there are models. Beside their alignment, each pair of spaces is asked to match windows, as in
 # [notebook 08](08_claims.ipynb): by relative embeddings, and by a rotation fitted on the same anchors.
 
 
-# %%
-def control_table(latents: Latents, scorer: Scorer, width: int) -> pd.DataFrame:
-    rows, window = [], latents.past.reshape(len(latents.past), -1)
-    for seed in sorted({seed for _, seed in latents.trained}):
-        runs, rng = [run for run in latents.trained if run[1] == seed], np.random.default_rng(seed)
-        kinds = {
-            "trained": [latents.trained[run] for run in runs],
-            "untrained": [latents.untrained[run] for run in runs],
-            "random projections": [window @ rng.normal(size=(window.shape[1], width)) for _ in runs],
+# %% tags=["result"]
+def score_spaces(spaces: list[np.ndarray], scorer: Scorer) -> dict[str, float]:
+    """The mean alignment of some spaces with the true system and with each other, and their mean matching."""
+    pair_scores = scorer.matrix(spaces)[np.triu_indices(len(spaces), 1)]
+    pair_matchings = pd.DataFrame(matchings(spaces, scorer), columns=["relative", "rotated"], dtype=float)
+    return {
+        "alignment": np.mean([scorer(z) for z in spaces]),
+        "between": pd.Series(pair_scores).mean(),
+        "relative": pair_matchings.relative.mean(),
+        "rotated": pair_matchings.rotated.mean(),
+    }
+
+
+def make_score_controls(latents: Mapping[str, Latents]) -> pd.DataFrame:
+    in_focus = latents[study.focus]
+    scorer = study.scorer(in_focus)
+    flat_windows = in_focus.past.reshape(len(in_focus.past), -1)  # (N, L d)
+    projection_shape = (flat_windows.shape[1], study.settings.width)
+
+    rows = []
+    for seed in sorted({seed for _, seed in in_focus.trained}):
+        models = [model for model, run_seed in in_focus.trained if run_seed == seed]
+        rng = np.random.default_rng(seed)
+        spaces_by_kind = {
+            "trained": [in_focus.trained[model, seed] for model in models],
+            "untrained": [in_focus.untrained[model, seed] for model in models],
+            "random projections": [flat_windows @ rng.normal(size=projection_shape) for _ in models],
         }
-        for kind, spaces in kinds.items():
-            pairs = pd.DataFrame(matchings(spaces, scorer), columns=["relative", "rotated"], dtype=float)
-            pairs["between"] = pd.Series(scorer.matrix(spaces)[np.triu_indices(len(spaces), 1)])
-            rows.append({"spaces": kind, "seed": seed, "alignment": np.mean([*map(scorer, spaces)])} | {**pairs.mean()})
-    return pd.DataFrame(rows, columns=["spaces", "seed", "alignment", "between", "relative", "rotated"])
+        for kind, spaces in spaces_by_kind.items():
+            rows.append({"spaces": kind, "seed": seed} | score_spaces(spaces, scorer))
+    columns = ["spaces", "seed", "alignment", "between", "relative", "rotated"]
+    return pd.DataFrame(rows, columns=columns).assign(system=study.focus)
 
 
-if study.live:
-    focus, columns = study.focus, ["fold", "alignment", "whitened", "forecast_change", "model", "seed"]
-    latents, final = study.latents(focus), study.train(final_jobs(study, focus, *study.settings.models), "main study")
-    with one_thread():
-        scorer, kept = study.scorer(latents), [run for run in final if not run.diverged]
-        tables = [fold_table(r, scorer, r.job.data).assign(model=r.job.model, seed=r.job.seed) for r in kept]
-        study.save_table("folds", pd.concat(tables or [pd.DataFrame(columns=columns)]).assign(system=focus))
-        study.save_table("score_controls", control_table(latents, scorer, study.settings.width).assign(system=focus))
+score_controls = study.result("score_controls", make_score_controls)
+
+# %% [markdown]
+# The figure has the folds above, with a line over the range that they span, and the controls below.
 
 # %% tags=["figure"]
-STYLES = {"away": ("<", "away"), "bent": ("s", "bent"), "toward": (">", "toward"), "none": ("o", "as trained")}
-folded, controls = (study.table(name).query("system == @study.focus") for name in ("folds", "score_controls"))
-models, kinds = list(folded.model.unique()), list(controls.spaces.unique())
-fig = plt.figure(figsize=(9.5, 3.2 + 0.26 * len(models)))
-top, bottom = fig.subfigures(2, 1, height_ratios=[1.1 + 0.26 * len(models), 2.1])
-axes = top.subplots(1, 2, sharey=True)
-for ax, column, title in zip(axes, ["alignment", "whitened"], ["(a) the study's score", "(b) whitened"], strict=True):
-    for y, model in enumerate(models):
-        means, ink = folded[folded.model == model].groupby("fold")[column].mean(), plots.colour(model)
-        ax.plot([means.min(), means.max()], [y, y], color=ink, lw=2, alpha=0.45)
-        for fold, (shape, _) in STYLES.items():
-            ax.plot(means[fold], y, shape, color=ink, mfc=ink if fold == "none" else "w", ms=6)
-    ax.set(title=title, xlabel=f"alignment with {study.reference}", xlim=(min([0, *folded[column]]), 1.02))
-    ax.set_yticks(range(len(models)), map(plots.label, models))
-axes[0].invert_yaxis()
-keys = [plots.key(name, marker=shape, mfc="0.3" if shape == "o" else "w") for shape, name in STYLES.values()]
-top.legend(handles=keys, loc="outside upper center", ncols=4)
+FOLD_MARKERS = {"away": "<", "bent": "s", "toward": ">", "none": "o"}
 
-axes = bottom.subplots(1, 3, sharey=True)
-place = controls.spaces.map(kinds.index)
-axes[0].plot(controls.alignment, place, "o", color="0.3", alpha=0.6)
-axes[1].plot(controls.between, place, "o", color="0.3", alpha=0.6)
-for shift, column, name in [(-0.15, "relative", "relative embedding"), (0.15, "rotated", "fitted rotation")]:
-    axes[2].plot(100 * (1 - controls[column]), place + shift, "o", alpha=0.7, label=name)
-axes[0].set(title="(c) the controls", xlabel=f"alignment with {study.reference}", ylim=(len(kinds) - 0.5, -0.5))
-axes[0].set_yticks(range(len(kinds)), kinds)
-axes[1].set(title="(d)", xlabel="alignment with each other")
-axes[2].set(title="(e)", xlabel="mismatched windows (%)", xlim=(0, None))
-axes[2].legend(fontsize=8, loc="lower right", handletextpad=0, frameon=True, facecolor="0.95")
-study.save_figure(fig, "score", folded, f"{plots.label(study.focus)} · (a), (b): means over seeds · (c)-(e): each seed")
+
+def draw_folds(subfigure: SubFigure, folds: pd.DataFrame) -> None:
+    models = list(folds.model.unique())
+    titles = {"alignment": "(a) the study's score", "whitened": "(b) whitened"}
+    axes = subfigure.subplots(1, 2, sharey=True)
+    for ax, (column, title) in zip(axes, titles.items(), strict=True):
+        for y, model in enumerate(models):
+            means = folds[folds.model == model].groupby("fold")[column].mean()
+            colour = plots.colour(model)
+            ax.plot([means.min(), means.max()], [y, y], color=colour, lw=2, alpha=0.45)
+            for fold, marker in FOLD_MARKERS.items():
+                ax.plot(means[fold], y, marker, color=colour, mfc=colour if fold == "none" else "w", ms=6)
+        lowest = min([0, *folds[column]])
+        ax.set(title=title, xlabel=f"alignment with {study.reference_name()}", xlim=(lowest, 1.02))
+        ax.set_yticks(range(len(models)), [plots.label(model) for model in models])
+    axes[0].invert_yaxis()
+
+    keys = [plots.key(fold, marker=FOLD_MARKERS[fold], mfc="w") for fold in ("away", "bent", "toward")]
+    keys.append(plots.key("as trained", marker=FOLD_MARKERS["none"]))
+    subfigure.legend(handles=keys, loc="outside upper center", ncols=4)
+
+
+# %% tags=["figure"]
+def draw_score_controls(subfigure: SubFigure, controls: pd.DataFrame) -> None:
+    with_truth, with_each_other, mismatched = subfigure.subplots(1, 3, sharey=True)
+    points = {"y": "spaces", "orient": "h", "jitter": False, "alpha": 0.7}
+    sns.stripplot(controls, x="alignment", color="0.3", ax=with_truth, **points)
+    with_truth.set(title="(c) the controls", xlabel=f"alignment with {study.reference_name()}", ylabel="")
+    sns.stripplot(controls, x="between", color="0.3", ax=with_each_other, **points)
+    with_each_other.set(title="(d)", xlabel="alignment with each other")
+
+    named = controls.rename(columns={"relative": "relative embedding", "rotated": "fitted rotation"})
+    matching = named.melt("spaces", ["relative embedding", "fitted rotation"], var_name="matched by")
+    matching["mismatch"] = 100 * (1 - matching.value)
+    sns.stripplot(matching, x="mismatch", hue="matched by", dodge=True, ax=mismatched, **points)
+    mismatched.set(title="(e)", xlabel="mismatched windows (%)", xlim=(0, None))
+    if matching.mismatch.notna().any():  # a single model has no pair
+        mismatched.legend(fontsize=8, handletextpad=0, frameon=True, facecolor="0.95")
+
+
+def draw_score(folds: pd.DataFrame, score_controls: pd.DataFrame) -> plt.Figure:
+    folds = folds[folds.system == study.focus]
+    folds_height = 1.1 + 0.26 * folds.model.nunique()
+    figure = plt.figure(figsize=(9.5, folds_height + 2.1))
+    top, bottom = figure.subfigures(2, 1, height_ratios=[folds_height, 2.1])
+    draw_folds(top, folds)
+    draw_score_controls(bottom, score_controls[score_controls.system == study.focus])
+    plots.note(figure, f"{plots.label(study.focus)} · (a), (b): means over seeds · (c)-(e): each seed")
+    return figure
+
+
+study.figure("score", draw_score)
 
 # %% [markdown]
 # ## What it shows
 
 # %%
-means = folded.groupby([folded.model.map(ra.models.family), "fold"], sort=False)[["alignment", "whitened"]].mean()
+folded = folds[folds.system == study.focus]
 print(f"No fold changes a forecast by more than {folded.forecast_change.max():.0e}.")
-for name, own in means.groupby(level=0, sort=False):
-    plain, white = own.droplevel(0).alignment, own.droplevel(0).whitened
+for name, rows in folded.groupby(folded.model.map(family), sort=False):
+    plain = rows.groupby("fold").alignment.mean()
+    whitened = rows.groupby("fold").whitened.mean()
     say(
         f"{name}: the score of {plain['none']:.2f} can be moved from {plain.min():.2f} to {plain.max():.2f}.",
-        f"Whitened it is {white['none']:.2f}; the linear folds move that by {np.ptp(white.drop('bent')):.2f},",
-        f"and bending by {abs(white['bent'] - white['none']):.2f}.",
+        f"Whitened it is {whitened['none']:.2f}; the linear folds move that by {np.ptp(whitened.drop('bent')):.2f},",
+        f"and bending by {abs(whitened['bent'] - whitened['none']):.2f}.",
     )
-better = (controls.rotated > controls.relative).groupby(controls.spaces, sort=False).agg(["sum", "size"])
-for name, own in controls.groupby("spaces", sort=False):
+
+for kind, rows in score_controls[score_controls.system == study.focus].groupby("spaces", sort=False):
     say(
-        f"{name}: {own.alignment.mean():.2f} with {study.reference}, {own.between.mean():.2f} with each other;",
-        f"the rotation matches windows better in {better['sum'][name]} of {better['size'][name]} seeds.",
+        f"{kind}: {rows.alignment.mean():.2f} with {study.reference_name()},",
+        f"{rows.between.mean():.2f} with each other;",
+        f"the rotation matches windows better in {(rows.rotated > rows.relative).sum()} of {len(rows)} seeds.",
     )
 
 # %% [markdown]
@@ -233,6 +330,7 @@ for name, own in controls.groupby("spaces", sort=False):
 # The stretch $s$ above is 30. Here are milder ones, fitted and scored on the small case's windows.
 
 # %%
-z, scorer = zscore(mlp.latents.double()), Scorer(PAPER_METHOD, windows.past, windows.future, 80)
+z = zscore(mlp.latents.double())
+target = zscore(mlp_scorer.true.double())
 for s in (0, 1, 3, 10):
-    print(f"s = {s}: alignment {scorer(z @ stretch(z, zscore(scorer.true.double()), s)):.2f}")
+    print(f"s = {s}: alignment {mlp_scorer(z @ stretch(z, target, s)):.2f}")

@@ -38,6 +38,13 @@ def upgrade_table(name: str, table: pd.DataFrame, entry: dict) -> pd.DataFrame:
     """A table with the columns that today's notebooks expect. `entry` is what the record says of it."""
     if "format" not in entry:  # it was made by this release
         return table
+    if name == "claim_evidence":
+        return _with_columns(table, chance_level=np.nan).replace({"version": VERSIONS_OF_STATISTICS})
+    if name in ("claims", "claim_parts", "differences", "difference_parts"):
+        units = table.statistic.map({text: unit for unit, texts in UNITS_OF_STATISTICS.items() for text in texts})
+        return _with_columns(table, scope="", untrained=np.nan, level=np.nan, unit=units)
+    if name == "protocol":
+        return _with_columns(table, system=np.nan)
     if name == "sweep" and "choices" not in table:
         return table.assign(choices=[_choices_from_columns(row) for _, row in table.iterrows()])
     if name == "alignment" and "untrained" not in table:
@@ -72,9 +79,78 @@ def upgrade_run(
     return tensors, header | {"format": "2", "settings": settings, "sha256": checksum(tensors, settings)}
 
 
+def _with_columns(table: pd.DataFrame, **defaults: object) -> pd.DataFrame:
+    """The table, with those of the columns that it lacks."""
+    return table.assign(**{name: values for name, values in defaults.items() if name not in table})
+
+
 def _choices_from_columns(candidate: pd.Series) -> str:
     types = {"width": int, "k": int} | dict.fromkeys(["dropout", "lr", "radius", "leak", "ridge"], float)
     return json.dumps({name: kind(candidate[name]) for name, kind in types.items() if pd.notna(candidate.get(name))})
+
+
+# The claims
+
+# A row of evidence names its statistic by a hash of its code. Here is each hash of format 2, with that of the same
+# statistic in today's notebook 08. A statistic that its user had edited is not listed, so judging it is refused.
+VERSIONS_OF_STATISTICS = {
+    "2099df5061c56dd4": "255ec697ed8b07cf",  # mlps_cluster
+    "4a51a4334a4b3c72": "90e4afa7d65280b1",  # rnns_align
+    "2028275e9a49abe1": "4637b03288c52bcd",  # esn_aligns_less
+    "7233cf0814399bc6": "f8395880e602e3dd",  # transformers_least
+    "79ce641749f6a553": "96bd975d172416db",  # transformers_least
+    "75b3bf8fe85d9163": "439bcc7dc231068e",  # rnns_start_high
+    "428229d7d1d32de4": "607d222b383e361c",  # rnns_stay
+    "bf996c730c41e87c": "9406aaa60b1138b7",  # mlps_rise
+    "07a7029bb0cd24e1": "d37fb782a7df93bc",  # transformers_lower
+    "6a7ac23702f1ce82": "fc17258f1310fc1d",  # transformers_lower
+    "f2e6523d6debc622": "e17b61a32d8243f0",  # transformers_vary
+    "492dedcf0141b89b": "7ed13db92f36f1da",  # error_across
+    "0609ebfcf8151a82": "01930569a0df6aca",  # error_within
+    "73bfbe66ce7071af": "d4531ce789b123eb",  # transformers_accurate
+    "75d69ad0b005a20c": "d890f9887057e5f1",  # transformers_accurate
+    "90f2c45d8b645dbc": "93230d518651e71c",  # relative_better
+    "837aa21d3dd3ad3e": "8a6864c7a33b0716",  # anchors_settle
+    "4f3ec3a89e55e03f": "4fd073a9d7934a53",  # disjoint_zero
+    "df17224bb5bc489e": "32675420a8b1939d",  # rnns_cluster
+    "a7206e4e789e7507": "78ff081ab70d9e7e",  # error_given_untrained
+    "386f001a9a94f42c": "8bd4bba8778c84ad",  # rivals_rotation
+    "6f8084aa058832ac": "e5cc7c84893851ca",  # disjoint_is_chance
+}
+
+# Verdicts were saved without the unit of their number. A statistic of a user's own stays without one.
+UNITS_OF_STATISTICS = {
+    "alignment": ["RNN-RNN alignment"],
+    "alignment gap": [
+        "MLP-MLP minus MLP with the nearest family", "MLP-MLP minus MLP-other alignment",
+        "RNN-RNN minus RNN with the nearest family", "RNN-RNN alignment minus its lowest elsewhere",
+        "RNN-RNN alignment, here minus on the other systems", "ESN-other minus other cross-family alignment",
+        "transformer-MLP minus RNN-MLP alignment", "transformer-RNN minus MLP-RNN alignment",
+        "untrained alignment, RNNs minus MLPs", "untrained alignment with the true system, RNNs minus MLPs",
+        "RNN alignment, trained minus untrained", "largest departure of an RNN's alignment from epoch 0",
+        "MLP alignment, trained minus untrained", "MLP alignment with the true system, trained minus untrained",
+        "alignment, transformers minus MLPs", "alignment, transformers minus RNNs",
+        "alignment with the true system, transformers minus MLPs and RNNs",
+    ],
+    "log2 ratio": [
+        "log2 of the spread, transformers over MLPs and RNNs",
+        "log2 of the spread over seeds, transformers over MLPs and RNNs",
+        "log2 of the error, transformers over MLPs", "log2 of the error, transformers over RNNs",
+        "log2 of the test error, transformers over MLPs and RNNs",
+        "log2 of the mismatch, relative over absolute", "log2 of the mismatch, relative over rotated",
+    ],
+    "correlation": [
+        "rank correlation over models", "rank correlation of alignment and test error over models",
+        "rank correlation over the sweep", "rank correlation of alignment and test error over epochs",
+        "the same, given the untrained alignment",
+    ],
+    "matching gap": ["matching, relative minus absolute"],
+    "relative error": ["the error of a draw, as a share of the score"],
+    "score (App. C)": [
+        "alignment with disjoint anchors", "chance minus the disjoint score", "drift from 16 anchors on",
+    ],
+}  # fmt: skip
+EVIDENCE_FILES = ["tables/claim_evidence.csv", "tables/matching.csv", "tables/chaotic_runs.csv"]
 
 
 # Format 2
@@ -100,6 +176,9 @@ def _record_from_format_2(record: dict) -> dict:
             entry["inputs"] = ["tables/runs.csv"]
         if "parts" in record and file.startswith("tables/") and not entry.get("whole"):
             entry["merged"] = True
+    if not any(file.startswith("latents/") for file in files):  # then its claims are judged on what it recorded
+        for file in files.keys() & EVIDENCE_FILES:
+            files[file]["merged"] = True
     if "tables/anchors.csv" in files and "tables/anchor_pairs.csv" not in files:
         derived = {"derived_from": "tables/anchors.csv", "inputs": ["tables/anchors.csv"]}
         files["tables/anchor_pairs.csv"] = files["tables/anchors.csv"] | derived

@@ -1,4 +1,7 @@
-"""What notebooks 08 to 08d share: the study's final runs together with the chaotic pendulum's."""
+"""The study's final runs as the notebooks on claims use them: with the chaotic pendulum beside the regular one."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,41 +15,113 @@ from relalign.systems import Dataset, sample_windows
 from relalign.systems.registry import CHAOTIC, PENDULUM, load_system
 from relalign.training import Job
 
+SWEEP_SEED = 1000  # as in notebook 03, so that no final run shares its seed with a candidate
 
-def all_systems(study: Study) -> tuple[dict[str, Latents], pd.DataFrame, pd.DataFrame]:
-    """A live study's latents by system, runs and history.
 
-    Outside the paper profile, whose grid has it, the chaotic pendulum is added beside the regular one. Its runs are
-    trained by the first notebook that asks, and come from the store after that.
+class SystemRuns(NamedTuple):
+    """The final runs on one system.
+
+    Attributes:
+        latents: their latents.
+        runs: their rows of the study's table of that name.
+        history: likewise.
+
+    Example:
+        >>> SystemRuns._fields
+        ('latents', 'runs', 'history')
     """
-    runs, history, s = study.table("runs"), study.table("history"), study.settings
-    latents = {system: study.latents(system) for system in runs.system.unique()}
-    if PENDULUM not in latents or CHAOTIC in set(runs.system) or study.profile == "paper":
-        return latents, runs, history
-    added = study.train(final_jobs(study, CHAOTIC, *runs.model.unique()), "chaotic pendulum")
-    data = added[0].job.data
-    windows = sample_windows(data.test, s.L, s.H, s.windows)
-    errors = {"persistence_mse": persistence_mse(windows), "linear_mse": linear_mse(data, s.L, s.H, s.windows)}
-    runs = pd.concat([runs, pd.DataFrame([run.summary() | errors for run in added])], ignore_index=True)
-    logs = [run.history.assign(system=CHAOTIC, model=run.job.model, seed=run.job.seed) for run in added]
-    return latents | {CHAOTIC: Latents.of(added)}, runs, pd.concat([history, *logs], ignore_index=True)
+
+    latents: Latents
+    runs: pd.DataFrame
+    history: pd.DataFrame
 
 
-def final_jobs(study: Study, system: str, *models: str) -> list[Job]:
-    """For each seed of those models that were run. An added chaotic pendulum borrows the regular one's settings."""
-    runs = study.table("runs")
-    source = system if system in set(runs.system) else PENDULUM
-    like = runs[(runs.system == source) & runs.model.isin(models)]
-    data = study.data[system] if source == system else load_system(system, **define.options(source))
-    tuned = {model: study.tuned(source, model) for model in like.model.unique()}
-    if source != system and "esn" in tuned:
-        tuned["esn"] = _retune_esn(study, data)
-    return [study.job(data, run.model, run.seed, **tuned[run.model]) for run in like.itertuples()]
+def all_systems(
+    study: Study, latents: Mapping[str, Latents], runs: pd.DataFrame, history: pd.DataFrame, sweep: pd.DataFrame
+) -> dict[str, SystemRuns]:
+    """The final runs on each of the study's systems, and on the chaotic pendulum if the study has the regular one.
+
+    The chaotic pendulum is trained by the first notebook that asks, and comes from the store after that. The `paper`
+    profile has it in its grid, so nothing is added there.
+
+    Args:
+        study: which trains the added runs.
+        latents: the study's result of that name.
+        runs: likewise.
+        history: likewise.
+        sweep: likewise.
+
+    Returns:
+        The runs by system.
+
+    Example:
+        >>> study = Study()
+        >>> latents = {"lorenz": study.latents("lorenz")}  # only these are published
+        >>> runs = study.table("runs").query("system == 'lorenz'")
+        >>> len(all_systems(study, latents, runs, study.table("history"), study.table("sweep"))["lorenz"].runs)
+        55
+    """
+    by_system = {}
+    for system in runs.system.unique():
+        by_system[system] = SystemRuns(latents[system], runs[runs.system == system], history[history.system == system])
+    if PENDULUM in by_system and CHAOTIC not in by_system and study.profile != "paper":
+        by_system[CHAOTIC] = _train_chaotic_pendulum(study, runs, sweep)
+    return by_system
 
 
-def _retune_esn(study: Study, data: Dataset) -> dict:
-    """A read-out that suits regular motion can blow up in closed loop, so the sweep's candidates are tried again."""
-    sweep = study.table("sweep").query("system == @PENDULUM and model == 'esn'")
-    candidates = [best_choices(row, PENDULUM, "esn") for _, row in sweep.groupby("trial")]
-    tried = study.train([study.job(data, "esn", 1000, **choices) for choices in candidates], "ESN candidates")
-    return candidates[np.argmin([run.summary()["val_mse"] for run in tried])]
+def final_jobs(
+    study: Study, runs: pd.DataFrame, sweep: pd.DataFrame, system: str, models: Collection[str] | None = None
+) -> list[Job]:
+    """The jobs of the final runs on one system. An added chaotic pendulum borrows the regular one's settings.
+
+    Args:
+        study: whose settings the jobs get.
+        runs: the study's table of that name.
+        sweep: likewise.
+        system: one of the study's, or the chaotic pendulum.
+        models: those that are wanted, or None for all.
+
+    Returns:
+        A job for each seed of each of those models that was run.
+
+    Example:
+        >>> study = Study()
+        >>> jobs = final_jobs(study, study.table("runs"), study.table("sweep"), "hopf", ["gru"])
+        >>> [job.seed for job in jobs]
+        [0, 1, 2, 3, 4]
+    """
+    is_added = system not in set(runs.system)
+    tuned_on = PENDULUM if is_added else system
+    data = load_system(system, **define.options(PENDULUM)) if is_added else study.data[system]
+
+    rows = runs[runs.system == tuned_on]
+    if models is not None:
+        rows = rows[rows.model.isin(models)]
+    choices = {model: best_choices(sweep, tuned_on, model) for model in rows.model.unique()}
+    if is_added and "esn" in choices:
+        choices["esn"] = _retune_esn(study, sweep, data)
+    return [study.job(data, row.model, row.seed, **choices[row.model]) for row in rows.itertuples()]
+
+
+def _train_chaotic_pendulum(study: Study, runs: pd.DataFrame, sweep: pd.DataFrame) -> SystemRuns:
+    """Train every model and seed that was run on the regular pendulum."""
+    trained = study.train(final_jobs(study, runs, sweep, CHAOTIC), "chaotic pendulum")
+    data = trained[0].job.data
+    settings = study.settings
+    windows = sample_windows(data.test, settings.L, settings.H, settings.windows)
+    controls = {
+        "persistence_mse": persistence_mse(windows),
+        "linear_mse": linear_mse(data, settings.L, settings.H, settings.windows),
+    }
+    summaries = pd.DataFrame([run.summary() | controls for run in trained])
+    histories = [run.history.assign(system=CHAOTIC, model=run.job.model, seed=run.job.seed) for run in trained]
+    return SystemRuns(Latents.of(trained), summaries, pd.concat(histories, ignore_index=True))
+
+
+def _retune_esn(study: Study, sweep: pd.DataFrame, data: Dataset) -> dict:
+    """Try the sweep's candidates again, since a read-out that suits regular motion can blow up in closed loop."""
+    rows = sweep[(sweep.system == PENDULUM) & (sweep.model == "esn")]
+    candidates = [best_choices(row, PENDULUM, "esn") for _, row in rows.groupby("trial")]
+    jobs = [study.job(data, "esn", SWEEP_SEED, **choices) for choices in candidates]
+    errors = [run.summary()["val_mse"] for run in study.train(jobs, "ESN candidates")]
+    return candidates[np.argmin(errors)]

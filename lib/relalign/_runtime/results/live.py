@@ -210,15 +210,18 @@ class LiveResults(StoredResults):
             super().save_figure(request, pictures, record)
 
     def _came_without_its_runs(self, request: Request, record: dict) -> bool:
-        """A merged study that lacks its store shows the tables that were joined, while they are what it would make."""
+        """A merged study that lacks some runs shows the tables that were joined, while they are what it would make."""
         entries = [record["files"].get(table_file(name), {}) for name in request.names]
-        if self.fresh or (self.folder.root / "store").exists() or not all(entry.get("merged") for entry in entries):
+        if self.fresh or not all(entry.get("merged") for entry in entries):
+            return False
+        has_all_latents = all(latents_file(system) in record["files"] for system in self.data)
+        if has_all_latents and (self.folder.root / "store").exists():
             return False
         recorded_values = _plain_values(record["parameters"])
         if any(name not in MACHINE and recorded_values.get(name) != self._values()[name] for name in self.new_changes):
             return False
         if "code" not in entries[0]:  # then nothing says that the code is the same, so make it if that is possible
-            return not ("latents" in request.inputs and self.files_of("latents", record))
+            return not ("latents" in request.inputs and has_all_latents)
         return entries[0]["code"]["hash"] == request.code_hash and entries[0]["options"] == as_json(request.options)
 
     def _as_files(self, request: Request, returned: object) -> tuple[dict[str, Result], dict[str, bytes]]:

@@ -1,15 +1,23 @@
-"""How a claim is stated, measured and judged. The claims themselves are in notebook 08."""
+"""How a claim is stated, measured and judged. The claims themselves are in notebook 08.
 
-from relalign.study.claims.evidence import (
-    Evidence,
-    anchor_embedder,
-    chance_level,
-    embeds_like_the_paper,
-    matchings,
-    pair_table,
-    recorded_chance,
-)
-from relalign.study.claims.judging import (
+| file | its job |
+|---|---|
+| rules.py | the form of a claim: `Claim`, `Part`, and the rule that turns an interval into a verdict |
+| evidence.py | the tables from which a statistic is computed: `Evidence` |
+| matching.py, anchors.py | the columns of those tables that test the method itself |
+| chance.py | what a method scores between unrelated spaces |
+| weighing.py | `weigh`: each statistic on one system, with its standard errors |
+| judging.py | `judge` and `verdicts`: intervals and verdicts, which need no latents |
+| drawing.py | the picture of many verdicts |
+"""
+
+from relalign.study.claims.anchors import anchor_embedder
+from relalign.study.claims.chance import chance_level, embeds_like_the_paper, recorded_chance
+from relalign.study.claims.drawing import draw_verdicts
+from relalign.study.claims.evidence import Evidence, pair_table
+from relalign.study.claims.judging import judge, match_evidence, tally, verdicts
+from relalign.study.claims.matching import matchings
+from relalign.study.claims.rules import (
     ALIGNMENT,
     ALIGNMENT_GAP,
     FAILS,
@@ -19,16 +27,13 @@ from relalign.study.claims.judging import (
     Claim,
     Estimate,
     Part,
-    draw_verdicts,
+    Statistics,
     estimate,
-    judge,
-    tally,
-    verdicts,
-    weigh,
 )
+from relalign.study.claims.weighing import weigh
 
 __all__ = [
     "ALIGNMENT", "ALIGNMENT_GAP", "FAILS", "HOLDS", "NO_VERDICT", "UNDECIDED", "Claim", "Estimate", "Evidence", "Part",
-    "anchor_embedder", "chance_level", "draw_verdicts", "embeds_like_the_paper", "estimate", "judge", "matchings",
-    "pair_table", "recorded_chance", "tally", "verdicts", "weigh",
+    "Statistics", "anchor_embedder", "chance_level", "draw_verdicts", "embeds_like_the_paper", "estimate", "judge",
+    "match_evidence", "matchings", "pair_table", "recorded_chance", "tally", "verdicts", "weigh",
 ]  # fmt: skip
