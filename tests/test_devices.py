@@ -19,10 +19,11 @@ from relalign._runtime.engine import device_checks, devices, job_queue
 from relalign._runtime.engine.device_checks import check_job_on
 from relalign._runtime.engine.devices import choose_device
 from relalign._runtime.estimate import estimate
+from relalign._runtime.resolve import resolve_settings
 from relalign._runtime.results.machine import machine_record
 from relalign.errors import InputError
 from relalign.models import BUILT_IN, Config
-from relalign.study import Study, define
+from relalign.study import Study
 from relalign.training import Job, mse
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
@@ -129,7 +130,7 @@ def test_nothing_is_said_where_there_is_no_gpu_or_it_is_hidden(machine, monkeypa
 
 
 def describe(**changes):
-    settings = define.resolve("smoke", changes)
+    settings = resolve_settings("smoke", changes)
     return machine_record(settings.device, bool(settings.scheduler))["hardware"], estimate(settings, [job()])
 
 

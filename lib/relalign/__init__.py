@@ -1,4 +1,7 @@
-"""Compare the latent spaces of neural forecasters through anchor-based relative embeddings."""
+"""Compare the latent spaces of neural forecasters through anchor-based relative embeddings.
+
+The usual way in is `import relalign as ra`. `_HOMES` below says in which module each public name is defined.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

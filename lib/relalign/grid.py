@@ -28,9 +28,10 @@ from relalign._runtime.fast import fast_model
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.tensors import Tensors
 from relalign.errors import InputError, check_count, stoppable
+from relalign.models.base import Model
 from relalign.relative import METHODS, Method, Scorer
 from relalign.systems import Dataset, Windows, in_batches, sample_windows
-from relalign.training import HISTORY, Job, Model, best_epoch
+from relalign.training import HISTORY, Job, best_epoch
 
 
 def train(

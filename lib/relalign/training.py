@@ -25,9 +25,9 @@ from relalign._runtime.seeds import seed_all, seeded
 from relalign._runtime.tensors import Tensors, copies_on_cpu, copy_on_cpu
 from relalign.errors import InputError, check_choice, check_new_name
 from relalign.models import MODELS, Builder, Config, Forecaster, build, own_defaults
+from relalign.models.base import Model
 from relalign.systems import Dataset, sample_windows, window_starts
 
-Model = Any  # a torch module with `encode` and `forward`; users' models share no base class that says so
 Loss = Callable[[Model, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B, H, d) -> one number
 Step = Callable[[], None]
 Evaluation = Callable[[], tuple[Tensor, Tensor]]

@@ -8,7 +8,8 @@ from relalign import training
 from relalign._runtime.fast import guard, launches
 from relalign._runtime.model_state import share_memory
 from relalign.errors import InputError
-from relalign.training import Job, Model, TrainingState
+from relalign.models.base import Model
+from relalign.training import Job, TrainingState
 
 
 def prepare(job: Job, model: Model, device: str) -> TrainingState:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from relalign._runtime.engine import optimizer_state
 from relalign._runtime.tensors import Tensors, copies_on_cpu, copy_on_cpu, under_prefix, with_prefix
-from relalign.training import HISTORY, Job, Model, TrainingState, best_epoch
+from relalign.models.base import Model
+from relalign.training import HISTORY, Job, TrainingState, best_epoch
 
 Unfinished = dict[str, tuple[Job, Tensors | None]]  # by key: a job, and its last checkpoint if it has one
 

@@ -11,8 +11,9 @@ from relalign._runtime.limits import check_epoch, check_number, check_size
 from relalign._runtime.seeds import seeded
 from relalign.errors import InputError, blame, enough_memory, stoppable
 from relalign.models import PAPER_MODELS, check_config, check_shapes
+from relalign.models.base import Model
 from relalign.systems import draw_anchors, sample_windows, window_starts
-from relalign.training import Job, Model, mse
+from relalign.training import Job, mse
 
 LOSS_ADVICE = "it must return one number as a tensor, such as (model(past) - future).abs().mean()"
 

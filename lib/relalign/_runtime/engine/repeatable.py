@@ -9,8 +9,9 @@ from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.seeds import seeded
 from relalign._runtime.unread_options import use_once
 from relalign.errors import InputError, blame
+from relalign.models.base import Model
 from relalign.systems import Windows, sample_windows
-from relalign.training import Job, Model
+from relalign.training import Job
 
 OWN_GENERATOR = "draw from torch, np.random or random themselves, and not from a generator such as default_rng()"
 

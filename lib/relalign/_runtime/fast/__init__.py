@@ -11,7 +11,8 @@ from pathlib import Path
 from relalign._runtime.fast import guard, pins
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.syntax import outline
-from relalign.training import Job, Model, Step, TrainingState
+from relalign.models.base import Model
+from relalign.training import Job, Step, TrainingState
 
 _RUNTIME = Path(__file__).parents[1]
 _FILES = sorted([*_RUNTIME.glob("fast/*.py"), *_RUNTIME.glob("cuda/*.py")])

@@ -16,10 +16,10 @@ from relalign._runtime.fast.adam import FusedAdam
 from relalign._runtime.fast.lanes import Array, Result, empty, pack, unpack
 from relalign._runtime.fast.replay import computed, do, record
 from relalign._runtime.fast.tape import KernelForward, Tape
-from relalign.models.base import Forecaster
+from relalign.models.base import Forecaster, Model
 from relalign.models.mlp import MLPDecoder, MLPEncoder
 from relalign.models.propagators import Identity
-from relalign.training import Job, Model, Step, TrainingState, batch_loss, mse
+from relalign.training import Job, Step, TrainingState, batch_loss, mse
 
 
 def fastest_step(job: Job, state: TrainingState) -> Step | None:
