@@ -62,15 +62,16 @@ study = Study(profile, out, changes, fresh=True)
 print(study)
 
 # %% [markdown]
-# ## The loss and the search space
+# ## The loss, the optimiser and the search space
 #
 # A model sees $L$ past states and is scored on the next $H$. The paper's loss is the mean squared error:
 #
 # $$\mathcal{L} = \frac{1}{Hd} \sum_{h=1}^{H} \lVert \hat{x}_{t+h} - x_{t+h} \rVert^2 .$$
 #
-# The cell below is a *definition*: the study trains on this loss, and its sweep tries these values, around the
-# profile's `width`. Edit either and save the notebook. Only the models that the edit reaches are trained again: the
-# ESN, or a model with a loss of its own, never sees this one.
+# The cell below is a *definition*: the study trains on this loss with this optimiser, and its sweep tries these values
+# around the profile's `width`. The optimiser may also be `"adamw"`, `"sgd"` or a function, and the schedule
+# `"constant"` or a function ([the options](../docs/changing.md#optimisers-and-schedules)). Edit the cell and save the
+# notebook. Only the models that the edit reaches are trained again: the ESN has no use for a loss or an optimiser.
 
 # %% tags=["definition"]
 from torch import Tensor, nn
@@ -99,7 +100,7 @@ def search(model: str, width: int) -> dict[str, list]:
     }
 
 
-define.training(loss, search)
+define.training(loss, search, optimizer="adam", weight_decay=0.0, schedule="cosine")
 
 # %% [markdown]
 # ## One run

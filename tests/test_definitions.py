@@ -66,6 +66,9 @@ def test_a_whole_model_in_a_new_cell_joins_the_study_and_is_tuned(lab):
         ("03", "return mse_loss(model(past), future)\n", "return (model(past) - future).abs().mean()\n",
          {"hopf mlp", "map mlp"}, "loss: edited"),
         ("03", '"leak": [0.2,', '"leak": [0.3,', {"hopf esn", "map esn"}, "L = 8"),
+        ("03", '"adam", weight_decay=0.0', '"adamw", weight_decay=0.5', {"hopf mlp", "map mlp"},
+         "optimizer: adamw · weight_decay: 0.5"),
+        ("03", 'schedule="cosine")', "schedule=lambda step, total: 0.5)", {"hopf mlp", "map mlp"}, "schedule: <lambda>"),
         ("03", "-> one number", "-> a comment", set(), "L = 8"),
     ],
 )  # fmt: skip
@@ -78,7 +81,7 @@ def test_an_edit_trains_again_what_it_reaches(lab, number, old, new, retrained, 
             lab.train(systems="hopf,logistic_map")
         return
     if retrained:
-        with pytest.raises(InputError, match="another definition of the .*; run notebook 03"):
+        with pytest.raises(InputError, match="was made with .*; run notebook 03"):
             lab.run("05")
     study = lab.train(systems="hopf,logistic_map").study
     changed = before[before.run != table(lab, "runs").run]
@@ -193,6 +196,7 @@ def test_added_models_stand_apart_unless_they_join_a_family():
         ("02", '"esn": ESN', '"esn": Reservoir', "cell 1 of 02_models fails with NameError.*line 2"),
         ("03", "mse_loss(model(past), future)\n", "model(past) - future\n", r"shape \(16, 10, 2\), which is no scalar"),
         ("03", "mse_loss(model(past), future)\n", "mse_loss(past[:, 0], future[:, 0])\n", "loss has no gradient"),
+        ("03", 'optimizer="adam"', 'optimizer="adan"', "cell 1 of 03_training: unknown optimizer 'adan'"),
         ("03", '"dropout": [', '"drop": [', "cell 1 of 03_training has the unknown hyperparameter 'drop'"),
         ("04", "unit(z) @ unit(a).T", "unit(a) @ unit(z).T", r"the method gives \(7, 100\), not \(100, 7\)"),
         ("04", "unit(z) @ unit(a).T", "(z @ a.T).log()", "NaN or infinity"),
@@ -212,7 +216,7 @@ def test_a_definition_that_the_next_notebook_would_not_get_is_refused_before_tra
     lab.edit(
         "03", "return mse_loss(model(past), future)\n", "return mse_loss(model(past)[:, :steps], future[:, :steps])\n"
     )
-    lab.edit("03", "define.training(loss, search)", "steps = 1\ndefine.training(loss, search)")
+    lab.edit("03", "define.training(", "steps = 1\ndefine.training(")
     study = Study("smoke", lab.out, lab.TINY)
     LOSSES["default"].__globals__["steps"] = 4  # as the sweep's cell does, in a kernel
     with pytest.raises(InputError, match="the loss is no longer what the saved cells define"):
@@ -268,3 +272,33 @@ def test_a_cell_that_is_older_than_its_saved_file_says_which_is_newer(lab, capsy
     lab.edit("03", '"leak": [0.2,', '"leak": [0.3,')
     kernel.execute(old_cell)
     assert "03_training.py is newer than this cell" in capsys.readouterr().err
+
+
+def test_parameters_fix_the_rate_and_the_optimiser_of_every_model_that_has_one(lab):
+    usual = lab.train(trials=3)
+    fixed = lab.train(trials=3, lr="2e-3", optimizer="sgd", weight_decay="0.1")
+    assert set(fixed.sweep.lr.dropna()) == {2e-3} and fixed.sweep.k.equals(usual.sweep.k)
+    job = ra.load(lab.out / "store" / f"{fixed.runs.run[0]}.safetensors").job
+    assert (job.lr, job.optimizer, job.weight_decay) == (2e-3, "sgd", 0.1)
+    assert fixed.runs.run[1] == usual.runs.run[1]  # the ESN
+    later = Study("smoke", lab.out)
+    assert "lr: 0.002 · optimizer: sgd · weight_decay: 0.1" in repr(later)
+    assert later.job(later.data["hopf"], "gru", 0).lr == 2e-3
+    with pytest.raises(InputError, match="made with lr 0.002, not 0.001"):
+        Study("smoke", lab.out, {"lr": 1e-3}).table("runs")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"lr": "0"}, "give a positive number"),
+        ({"weight_decay": "-1"}, "give a positive number"),
+        ({"optimizer": "adan"}, "unknown optimizer 'adan'"),
+        ({"optimizer": torch.optim.SGD}, "give a name here, or a function in notebook 03"),
+        ({"lr": 1e-3, "models": "esn"}, "none of this study's models reads lr"),
+    ],
+)
+def test_a_bad_or_unread_optimiser_setting_is_refused_before_training(lab, changes, message):
+    with pytest.raises(InputError, match=message):
+        lab.train(**changes)
+    assert not lab.stored()

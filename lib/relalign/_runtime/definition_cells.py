@@ -34,6 +34,7 @@ class Definitions:
     added_systems: list[str] = field(default_factory=list)  # by add_flow or add_map in a definition cell
     added_models: list[str] = field(default_factory=list)  # by add_model
     search: Search | None = None
+    optimization: dict[str, object] = field(default_factory=dict)  # the optimiser, weight decay and schedule
     claims: dict[str, object] = field(default_factory=dict)
 
     # A cell has a name such as "definition cell 1 of 03_training".

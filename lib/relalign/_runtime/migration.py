@@ -164,6 +164,7 @@ def _record_from_format_2(record: dict) -> dict:
         basis["scoring"]["method"] = _comparable(basis["scoring"]["method"])
         if basis["labels"]["reference"] == "edited":
             basis["scoring"]["reference"] = UNKNOWN
+        basis["settings"] |= dict.fromkeys(["lr", "optimizer", "weight_decay", "schedule"], "default")
         basis["labels"].setdefault("loss", "mse")
         basis["lib"] = f"format 2: {basis.pop('library', UNKNOWN)}"
         basis["grid"] = {name: parameters.get(name, []) for name in ("systems", "models")}

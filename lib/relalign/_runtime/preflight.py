@@ -13,7 +13,7 @@ from relalign.grid import Run
 from relalign.models import MODELS
 from relalign.relative import METHODS, Method
 from relalign.study import define
-from relalign.study.settings import PAPER_PROFILE, Settings
+from relalign.study.settings import OPTIMIZATION, PAPER_PROFILE, Settings
 from relalign.systems import window_starts
 from relalign.systems.catalogue import select_flows
 from relalign.toolkit.one_model import check_reference
@@ -51,7 +51,9 @@ def loss_name(job: Job, settings: Settings) -> str:
 
 def definition_hashes() -> dict[str, str]:
     """Of the functions that the definition cells have given, as they are now."""
-    definitions = {"loss": LOSSES["default"], "method": METHODS["default"], "search space": define.current.search}
+    definitions: dict[str, object] = {"loss": LOSSES["default"], "method": METHODS["default"]}
+    definitions["search space"] = define.current.search
+    definitions |= define.current.optimization
     for name in define.current.models + define.current.added_models:
         definitions[f"model {name}"] = MODELS[name]
     return {name: fingerprint(definition, through_lib=False) for name, definition in definitions.items()}
@@ -82,7 +84,7 @@ def _check_settings_apply(settings: Settings, jobs: list[Job]) -> None:
     """A setting that was changed need not reach every model, but it must reach one."""
     for job in jobs:
         check_search(job)
-    for name in ("layers", "solver", "loss"):
+    for name in ("layers", "solver", "loss", *OPTIMIZATION):
         is_changed = getattr(settings, name) != getattr(PAPER_PROFILE, name)
         if is_changed and not any(name in options_read_in_search(job) for job in jobs):
             raise InputError(f"none of this study's models reads {name}, so it would change nothing; leave it out")

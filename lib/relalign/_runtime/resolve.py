@@ -7,10 +7,11 @@ from relalign._runtime.engine.devices import choose_device
 from relalign.errors import InputError, check_choice
 from relalign.models import SOLVERS
 from relalign.study import define
-from relalign.study.settings import PROFILES, Settings, check_changes
+from relalign.study.settings import OPTIMIZATION, PROFILES, Settings, check_changes
 from relalign.systems import Dataset
 from relalign.systems.registry import CHAOTIC, PAPER_SYSTEMS, PENDULUM, SYSTEMS
 from relalign.toolkit.sources import load_source, source_name, split_list, split_options
+from relalign.training import Job
 
 
 def resolve_settings(profile: str, changes: Mapping[str, object]) -> Settings:
@@ -30,6 +31,19 @@ def resolve_settings(profile: str, changes: Mapping[str, object]) -> Settings:
     settings = replace(PROFILES[profile], **values)
     check_choice("solver", settings.solver, SOLVERS)
     return replace(settings, device=choose_device(settings.device, remote=bool(settings.scheduler)))
+
+
+def changed_optimization(settings: Settings) -> dict[str, object]:
+    """The rate, optimiser, weight decay and schedule, where the settings or notebook 03 differ from a `Job`'s own."""
+    values = {name: value for name, value in define.current.optimization.items() if value != getattr(Job, name)}
+    for name in OPTIMIZATION:
+        value = getattr(settings, name)
+        if value is None:
+            continue
+        values[name] = value
+        if name != "lr" and value == getattr(Job, name):  # any rate that is given replaces the sweep's
+            del values[name]
+    return values
 
 
 def as_names(value: object) -> tuple[str, ...]:

@@ -12,12 +12,12 @@ import torch
 from relalign._runtime import definition_cells, notebooks
 from relalign._runtime.definition_cells import Search, current
 from relalign._runtime.fingerprint import fingerprint
-from relalign.errors import InputError, check_new_name
+from relalign.errors import InputError, check_choice, check_new_name
 from relalign.models import FAMILIES, MODELS, PAPER_MODELS, Builder
 from relalign.relative import METHODS, PAPER_METHOD, Method, make_method
 from relalign.systems.registry import find_system
 from relalign.toolkit.sources import check_system_name, is_system, split_options
-from relalign.training import LOSSES, Loss, mse
+from relalign.training import LOSSES, OPTIMIZERS, SCHEDULES, Loss, OptimizerFunction, Schedule, mse
 
 
 def systems(table: Mapping[str, Mapping[str, object]]) -> None:
@@ -65,12 +65,21 @@ def models(table: Mapping[str, Builder]) -> None:
     _note_the_cell("models")
 
 
-def training(loss: Loss, search: Search) -> None:
+def training(
+    loss: Loss,
+    search: Search,
+    optimizer: str | OptimizerFunction = "adam",
+    weight_decay: float = 0.0,
+    schedule: str | Schedule = "cosine",
+) -> None:
     """Set how the study's models are trained.
 
     Args:
         loss: a function of (model, past, future) that returns one number.
         search: a function of a model's name and the profile's width, that returns the values that the sweep tries.
+        optimizer: "adam", "adamw", "sgd", or a function of (parameters, lr) that returns a torch optimiser.
+        weight_decay: as torch's optimiser of that name applies it.
+        schedule: "cosine", "constant", or a function of (step, total_steps) that returns a factor on the rate.
 
     Example:
         >>> training(mse, lambda model, width: {"k": [width, 2 * width]})
@@ -80,7 +89,11 @@ def training(loss: Loss, search: Search) -> None:
     if not (callable(loss) and callable(search)):
         raise InputError("the loss and the search are functions: loss(model, past, future) and search(model, width)")
     LOSSES["default"] = mse if _restates(loss, mse) else loss
+    for name, value, choices in [("optimizer", optimizer, OPTIMIZERS), ("schedule", schedule, SCHEDULES)]:
+        if not callable(value):
+            check_choice(name, value, choices)
     current.search = search
+    current.optimization = {"optimizer": optimizer, "weight_decay": weight_decay, "schedule": schedule}
     _note_the_cell("training")
 
 

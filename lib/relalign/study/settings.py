@@ -29,6 +29,10 @@ class Settings:
     layers: int = 1  # of a transformer
     solver: str = "fixed"  # of a neural ODE
     loss: str = "default"  # as notebook 03 defines it; or "mse", or a name given to add_loss
+    lr: float | None = None  # one learning rate for all models, in place of those that the sweep chooses
+    optimizer: str | None = None  # these three replace what notebook 03 defines
+    weight_decay: float | None = None
+    schedule: str | None = None
     method: str = "default"  # as notebook 04 defines it; or "cosine", or a name given to add_method
     reference: str = "default"  # as notebook 04 defines it; or "state", "delay:N" or "future"
     plugins: tuple[str, ...] = ()  # Python files that add systems, models, losses or methods
@@ -41,6 +45,7 @@ class Settings:
 
 MACHINE = ("device", "workers", "scheduler", "checkpoint_seconds")  # where and how it runs, not what
 GRID = ("systems", "models", "flows", "seeds", "plugins")  # which runs there are, not how each is trained
+OPTIMIZATION = ("lr", "optimizer", "weight_decay", "schedule")  # they reach the models that train by gradient
 SCORING = ("method", "reference", "anchors")  # a change of these trains nothing
 
 PAPER_PROFILE = Settings()
@@ -91,10 +96,14 @@ def check_changes(profile: str, changes: Mapping[str, object]) -> dict[str, obje
     for name, value in changes.items():
         check_choice("parameter", name, [field.name for field in fields(Settings)])
         default = getattr(PAPER_PROFILE, name)
-        if isinstance(default, int):
+        if name in OPTIMIZATION and value in (None, "default"):
+            value = None
+        elif isinstance(default, int):
             value = _whole_number(name, value)
-        elif isinstance(default, float):
-            value = _positive_number(name, value)
+        elif isinstance(default, float) or name in ("lr", "weight_decay"):
+            value = _real_number(name, value)
+        elif name in OPTIMIZATION and not isinstance(value, str):
+            raise InputError(f"{name} is a {type(value).__name__}; give a name here, or a function in notebook 03")
         elif isinstance(default, str):
             value = str(value)
         checked[name] = value
@@ -113,11 +122,13 @@ def _whole_number(name: str, value: object) -> int:
     return number
 
 
-def _positive_number(name: str, value: object) -> float:
+def _real_number(name: str, value: object) -> float:
     try:
         number = float(str(value))
     except ValueError:
         number = math.nan
+    if name == "weight_decay" and number == 0:
+        return number
     if not 0 < number < math.inf:
         raise InputError(f"{name} is {value!r}; give a positive number")
     if name == "trial_share" and number > 1:

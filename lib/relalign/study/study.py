@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from relalign import grid
 from relalign._runtime import notebooks, preflight
 from relalign._runtime.engine import store
-from relalign._runtime.resolve import as_names
+from relalign._runtime.resolve import as_names, changed_optimization
 from relalign._runtime.results import basis, captions, opening, recipe
 from relalign._runtime.results.folder import RUNS
 from relalign._runtime.results.stored import Request
@@ -24,7 +24,7 @@ from relalign.relative import Method, Scorer
 from relalign.study import define, plots
 from relalign.study.latents import Latents
 from relalign.study.search import search_space
-from relalign.study.settings import MACHINE, Settings
+from relalign.study.settings import MACHINE, OPTIMIZATION, Settings
 from relalign.systems import Dataset
 from relalign.toolkit.one_model import TRAINING, make_job
 from relalign.training import Job
@@ -152,7 +152,12 @@ class Study:
 
     def search_space(self, model: str) -> dict[str, list]:
         """The values that the sweep may try for a model, by hyperparameter."""
-        return search_space(model, self.settings.width)
+        space = search_space(model, self.settings.width)
+        for name in OPTIMIZATION:
+            fixed_value = getattr(self.settings, name)
+            if name in space and fixed_value is not None:
+                space[name] = [fixed_value]
+        return space
 
     def hyperparameters(self, model: str) -> list[str]:
         """The names in a model's search space that have an effect on it. A plain GRU, for one, has no `width`."""
@@ -161,11 +166,17 @@ class Study:
 
     def job(self, data: Dataset, model: str, seed: int, **choices: object) -> Job:
         """One run under the study's settings. `choices` set fields of `Job` or `Config`, such as lr, k or L."""
-        options = {name: value for name, value in vars(self.settings).items() if name in (*OPTIONS, *TRAINING)}
+        settings = self.settings
+        options = {name: value for name, value in vars(settings).items() if name in (*OPTIONS, *TRAINING)}
         options["k"] = Config.k
-        for name in SEARCHES.get(model, ()):  # an added model's own values come before the study's
+        for name in (*OPTIMIZATION, *SEARCHES.get(model, ())):  # an added model's own values come before the study's
             options.pop(name, None)
-        return make_job(data, model, seed, **options | choices)
+        job = make_job(data, model, seed, **options | choices)
+
+        optimization = changed_optimization(settings)
+        if optimization and not hasattr(job.untrained_model(), "fit"):  # the ESN has no optimiser
+            job = make_job(data, model, seed, **options | optimization | choices)
+        return job
 
     def train(self, jobs: list[Job], label: str = "training") -> list[Run]:
         """The finished runs, in the order of the jobs. Your own study stores them, and reuses what it has stored."""

@@ -18,10 +18,11 @@ from pathlib import Path
 from relalign import relative
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.migration import UNKNOWN
+from relalign._runtime.resolve import changed_optimization
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS
 from relalign.study import define
 from relalign.study.search import search_space
-from relalign.study.settings import GRID, MACHINE, PAPER_PROFILE, SCORING, Settings
+from relalign.study.settings import GRID, MACHINE, OPTIMIZATION, PAPER_PROFILE, SCORING, Settings
 from relalign.systems import registry
 from relalign.toolkit.one_model import choose_method
 from relalign.toolkit.readers import split_source
@@ -38,10 +39,10 @@ def make_basis(profile: str, settings: Settings, locate: Callable[[str], str]) -
     edited = [name.partition(" ")[2] for name in built_in if definitions.get(name, DEFAULT) != DEFAULT]
     scoring, scoring_labels = _scoring(settings)
 
-    listed_apart = (*MACHINE, *GRID, *SCORING, "loss")
+    listed_apart = (*MACHINE, *GRID, *SCORING, *OPTIMIZATION, "loss")
     values = {name: value for name, value in vars(settings).items() if name not in listed_apart}
     return {
-        "settings": {"profile": profile} | values,
+        "settings": {"profile": profile} | values | _optimization(settings),
         "definitions": definitions,
         "scoring": scoring,
         "grid": {"systems": list(settings.systems), "models": list(settings.models), "seeds": settings.seeds},
@@ -116,6 +117,7 @@ def describe(basis: dict) -> list[str]:
             phrases.append(f"reduced training: {steps} batches of {settings['batch']}")
     if labels["loss"] != "mse":
         phrases.append(f"loss: {labels['loss']}")
+    phrases += [f"{name}: {settings[name]}" for name in OPTIMIZATION if settings.get(name, DEFAULT) != DEFAULT]
     if labels["edited"]:
         phrases.append(f"edited: {', '.join(labels['edited'])}")
     phrases.append(f"method: {labels['method']}, {basis['scoring']['anchors']} anchors")
@@ -131,6 +133,16 @@ def _differ(old: object, new: object) -> bool:
 def _users_code(value: object) -> str:
     """A hash that follows a user's edits, and stays the same when relalign is upgraded."""
     return fingerprint(value, through_lib=False)[:16]
+
+
+def _optimization(settings: Settings) -> dict[str, object]:
+    """A function stands here by its name and its hash."""
+    values: dict[str, object] = dict.fromkeys(OPTIMIZATION, DEFAULT)
+    for name, value in changed_optimization(settings).items():
+        if callable(value):
+            value = f"{getattr(value, '__name__', 'edited')} #{_users_code(value)[:8]}"
+        values[name] = value
+    return values
 
 
 def _definitions(settings: Settings, locate: Callable[[str], str]) -> dict[str, str]:
