@@ -187,3 +187,14 @@ def test_a_small_calibration(notebook):
 def test_the_simulated_spaces_have_unit_variance_and_the_stated_memory(notebook):
     a = notebook("08e").two_spaces(0, 2000, 2, False)["a"].reshape(2000, 2, -1)
     assert [a.var(), (a[:, 0] * a[:, 1]).mean()] == pytest.approx([1, 0.8], abs=0.04)
+
+
+@pytest.mark.slow
+def test_every_cell_runs_on_one_model_and_one_seed_with_the_chaotic_pendulum(lab, corners):
+    lab.train(systems=PENDULUM, models="esn")
+    for number in ("08", "08b", "08c", "08d", "08f"):
+        study = lab.run(number, tags=None).study
+    assert len(corners) == 6
+    assert list(study.table("chaotic_runs").system) == [CHAOTIC]
+    assert set(study.table("controls").system) == {PENDULUM, CHAOTIC}
+    assert set(study.table("protocol").condition) == {"last state", "time average", "as written", "chaotic"}

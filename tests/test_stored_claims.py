@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from relalign._runtime import migration
 from relalign._runtime.cli.merge_command import merge
-from relalign._runtime.results import migration
 from relalign._runtime.results.folder import Folder, checksum, published
 from relalign.errors import InputError
 from relalign.study import plots
