@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from relalign.errors import InputError
-from relalign.study.survey import flow_data, lyapunov_time
+from relalign.study.survey import flow_data
 from relalign.systems.catalogue import Flow, Unusable, flow_names, select_flows, separate
 
 
@@ -36,7 +36,8 @@ def test_the_growth_of_a_gap_gives_known_exponents():
     assert separate(np.zeros_like, np.ones((1, 2)), 5, 1e-3).max() < -10  # twins that merge give no NaN
 
 
-def test_lorenz_is_sampled_at_fifty_steps_to_its_lyapunov_time():
+def test_lorenz_is_sampled_at_fifty_steps_to_its_lyapunov_time(notebook):
+    lyapunov_time = notebook("14").lyapunov_time
     flow = Flow("Lorenz")
     assert 1 / (time := lyapunov_time(flow)) == pytest.approx(0.906, rel=0.05)
     data = flow_data(flow, time, n=2, T=200)
@@ -46,7 +47,8 @@ def test_lorenz_is_sampled_at_fifty_steps_to_its_lyapunov_time():
     np.testing.assert_allclose(flow.orbit(x[:, 0], 10, data.dt), x[:, 1:11], atol=1e-3)
 
 
-def test_a_flow_is_dropped_by_its_dynamics_or_by_a_count():
+def test_a_flow_is_dropped_by_its_dynamics_or_by_a_count(notebook):
+    lyapunov_time = notebook("14").lyapunov_time
     with pytest.raises(Unusable, match="not chaotic"):
         lyapunov_time(Flow("KawczynskiStrizhak"))
     with pytest.raises(Unusable, match="leaves its chaos"):

@@ -125,7 +125,7 @@ def test_the_survey_calls_a_change_negligible_only_on_the_methods_scale(notebook
 
     no_pairs = pd.DataFrame(columns=["system", "a", "b", "alignment", "alignment_untrained"])
     claims = {"rnns_stay": notebook("08").CLAIMS["rnns_stay"]}
-    assert survey.carried_over(claims, runs, no_pairs, method).verdict.item() == rnns_stay
+    assert notebook("14e").carried_over(claims, runs, no_pairs, method).verdict.item() == rnns_stay
 
 
 def test_the_survey_measures_a_level_for_each_score_of_another_method(notebook):

@@ -248,7 +248,7 @@ def test_a_notebook_that_is_cut_short_on_disk_leaves_the_disks_own_error(tmp_pat
 
 def test_the_speed_notebook_runs_on_a_node_whose_gpus_are_a_clusters(lab, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    lab.run("13", until="## Comparing large", device="cuda", scheduler="tcp://127.0.0.1:1", **lab.TINY)
+    lab.run("13", device="cuda", scheduler="tcp://127.0.0.1:1", **lab.TINY)
     timed = pd.read_csv(lab.out / "tables" / "speed_grid.csv")
     assert "CPU core" in timed.setup[0] and timed.runs.nunique() == 1
     L, H, d, k, B = 8, 10, 2, 8, 16  # an MLP's six products, thrice; the first needs no gradient of its input

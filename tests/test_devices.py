@@ -209,7 +209,7 @@ def test_with_device_cpu_a_notebook_trains_on_the_cpu_beside_a_gpu(machine, lab,
     machine("working")
     monkeypatch.setattr(job_queue, "train_all", stop)
     with pytest.raises(TrainingBegins, match="cpu"):
-        lab.run(number, device="cpu")
+        lab.run(number, tags=None, device="cpu")
 
 
 def test_printing_a_study_on_the_cpu_does_not_try_the_gpu(machine, tmp_path):

@@ -1,6 +1,5 @@
 """Recordings are split without leaks, and their time steps are checked."""
 
-from itertools import product
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -145,25 +144,3 @@ def test_figure_1_gets_every_peak_of_a_fast_oscillation(notebook):
     wave = np.sin(np.arange(2000) * 0.85)[None, :, None]
     drawn = notebook("05").first_trajectories(SimpleNamespace(trajectories=wave)).x0.to_numpy()
     assert ((drawn[1:-1] > drawn[:-2]) & (drawn[1:-1] >= drawn[2:])).sum() == 271
-
-
-@pytest.mark.slow
-def test_the_notebooks_take_the_readers_own_files(lab, tmp_path):
-    signal = noise(600, 2) + np.sin(np.arange(600) / 3)[:, None]
-    for name, x in {"a": signal, "b": np.tanh(signal)}.items():
-        pd.DataFrame(x).to_csv(tmp_path / f"{name}.csv")
-    lab.edit("11", "files = []", f"files = {[str(tmp_path / name) for name in ('a.csv', 'b.csv')]}")
-    assert lab.run("11").result.table.query("metric == 'cka'").score.item() > 0.9
-    assert "a & b & cosine" in (lab.out / "compare" / "alignment.tex").read_text()
-    lab.edit("12", "recording = None", f"recording = {str(tmp_path / 'a.csv')!r}")
-    found = lab.run("12", until="## Your turn")
-    assert found.data.name == "a" and "observed state" in set(found.table.b)
-
-
-@pytest.mark.slow
-def test_notebook_11_takes_seeds_by_a_pattern(lab, tmp_path):
-    for name, seed in product("abc", range(2)):
-        np.save(tmp_path / f"{name}{seed}.npy", np.tanh((seed + 1) * noise(100, 2)))
-    lab.edit("11", "files = []", f"files = { {name: str(tmp_path / f'{name}?.npy') for name in 'abc'} }")
-    assert any(note.startswith("seeds: 'a' 2, 'b' 2, 'c' 2") for note in lab.run("11").result.notes)
-    assert (lab.out / "compare" / "alignment.pdf").read_bytes().startswith(b"%PDF")

@@ -1,4 +1,4 @@
-"""The statistics of notebooks 14 to 14d on cases with known answers, and their tables in the smoke run."""
+"""The statistics of notebooks 14 to 14e on cases with known answers, and their tables in the smoke run."""
 
 import gc
 import shutil
@@ -6,6 +6,7 @@ import weakref
 from itertools import product
 from types import SimpleNamespace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,6 +18,7 @@ from relalign._runtime.cli.merge_command import merge
 from relalign.errors import InputError
 from relalign.relative import PAPER_METHOD, Scorer
 from relalign.study import Study, define, survey
+from relalign.systems.catalogue import flow_names
 
 
 def table(smoke, name):
@@ -30,7 +32,7 @@ def test_only_a_group_of_flows_is_in_memory():
     alive, most = weakref.WeakSet(), []
 
     def datasets():
-        for _ in range(3 * survey.GROUP + 1):
+        for _ in range(3 * survey.FLOWS_IN_MEMORY + 1):
             gc.collect(0)
             alive.add(data := Data())
             most.append(len(alive))
@@ -38,12 +40,13 @@ def test_only_a_group_of_flows_is_in_memory():
 
     study = SimpleNamespace(train=lambda jobs, label: [SimpleNamespace(job=job) for job in jobs])
     found = survey.train_by_flow(study, datasets(), lambda data: [SimpleNamespace(data=data)] * 2, len)
-    assert found == [2] * len(most) and max(most) <= survey.GROUP + 1
+    assert found == [2] * len(most) and max(most) <= survey.FLOWS_IN_MEMORY + 1
 
 
-def test_the_sizes_are_capped_unless_they_are_set(tmp_path):
-    assert survey.sizes(Study("paper", tmp_path)) == {"L": 32, "max_epochs": 32, "seeds": 2}
-    assert survey.sizes(Study("quick", tmp_path, {"L": 64, "seeds": 3})) == {"L": 64, "max_epochs": 8, "seeds": 3}
+def test_the_sizes_are_capped_unless_they_are_set(notebook, tmp_path):
+    capped_size = notebook("14").capped_size
+    assert capped_size(Study("paper", tmp_path)) == {"L": 32, "max_epochs": 32, "seeds": 2}
+    assert capped_size(Study("quick", tmp_path, {"L": 64, "seeds": 3})) == {"L": 64, "max_epochs": 8, "seeds": 3}
 
 
 def test_the_scores_of_known_spaces(notebook):
@@ -72,7 +75,7 @@ def test_the_rank_correlation_removes_what_is_given_and_covers(notebook):
     for _ in range(200):
         given = pd.Series(rng.normal(size=100))
         x, y = (0.7 * given + rng.normal(size=100) for _ in range(2))
-        r, low, high = notebook("14").rank_correlation(x, y, given)
+        r, low, high = notebook("14").partial_correlation(x, y, given)
         covered.append(low < 0 < high)
     residuals = [v.rank() - np.polyval(np.polyfit(given.rank(), v.rank(), 1), given.rank()) for v in (x, y)]
     assert r == pytest.approx(np.corrcoef(residuals)[0, 1]) and 0.9 < np.mean(covered) < 0.99
@@ -83,6 +86,7 @@ def made_up_runs(flows=30):
     return pd.DataFrame(grid, columns=["system", "model", "seed"]).assign(diverged=False)
 
 
+@pytest.mark.slow
 def test_claims_are_judged_over_flows(notebook):
     define.load()
     runs, rng = made_up_runs(), np.random.default_rng(0)
@@ -92,7 +96,7 @@ def test_claims_are_judged_over_flows(notebook):
     pairs = pairs.merge(pairs, on="system").set_axis(["system", "a", "b"], axis=1).query("a <= b")
     pairs["alignment_untrained"] = rng.normal(0.8, 0.01, len(pairs))
     pairs["alignment"] = pairs.alignment_untrained + 0.1 * ((pairs.a == "mlp") & (pairs.b == "mlp"))
-    found = notebook("14").carried_over(define.current.claims, runs, pairs, PAPER_METHOD)
+    found = notebook("14e").carried_over(define.current.claims, runs, pairs, PAPER_METHOD)
     assert found.estimate[["mlps_rise", "rnns_stay"]].tolist() == pytest.approx([0.1, -0.2])
     assert (found.verdict[["mlps_rise", "mlps_cluster"]] == "holds").all() and abs(found.untrained.mlps_cluster) < 0.02
     assert (found.verdict[["rnns_stay", "transformers_lower", "rnns_cluster"]] == "does not hold").all()
@@ -121,11 +125,12 @@ def test_the_distances_of_known_orbits(notebook):
     assert nb.sliced_wasserstein(x, y) == pytest.approx(stats.wasserstein_distance(x.ravel(), y.ravel()))
     phase = 0.2 * np.arange(200) + rng.uniform(0, 6, (4, 1))
     circle = np.stack([np.cos(phase), np.sin(phase)], -1)
-    same = nb.distances((0.5, circle[::-1]), (1, circle))
+    truth = nb.Loop(1, circle)
+    same = nb.distances(nb.Loop(0.5, circle[::-1]), truth)
     assert same == pytest.approx({"lyapunov": 0.5, "exponent": 0.5, "distribution": 0, "dsa": 0}, abs=0.01)
-    assert nb.distances((-3, 0 * circle), (1, circle))["dsa"] == 1
+    assert nb.distances(nb.Loop(-3, 0 * circle), truth)["dsa"] == 1
     for escaped in (11 * circle, np.nan * circle):
-        assert nb.distances((1, escaped), (1, circle))["distribution"] == np.inf
+        assert nb.distances(nb.Loop(1, escaped), truth)["distribution"] == np.inf
 
 
 def test_a_closed_loop_has_the_exponent_of_its_model_whatever_the_horizon(notebook):
@@ -136,7 +141,7 @@ def test_a_closed_loop_has_the_exponent_of_its_model_whatever_the_horizon(notebo
             return past[:, -1:] * torch.exp(torch.arange(1, H + 1) / 50)[:, None]
 
         job = SimpleNamespace(config=SimpleNamespace(L=4, H=H), data=SimpleNamespace(test=0 * data.test))
-        exponent, states = notebook("14b").model_loop(SimpleNamespace(model=lambda m=model: m, job=job), times=13)
+        exponent, states = notebook("14b").model_loop(SimpleNamespace(model=lambda m=model: m, job=job), duration=13)
         assert exponent == pytest.approx(1, abs=1e-3) and states.shape == (10, 150, 2)
 
 
@@ -161,7 +166,7 @@ def test_the_terms_are_those_of_the_equation(notebook):
 )
 def test_a_cause_must_move_its_score_and_beat_the_control(notebook, moved, factors, expected):
     nb, rng = notebook("14c"), np.random.default_rng(0)
-    runs = pd.concat([made_up_runs(10).assign(loss=loss) for loss in nb.LOSSES], ignore_index=True)
+    runs = pd.concat([made_up_runs(10).assign(loss=loss) for loss in nb.all_losses()], ignore_index=True)
     term, level = runs.loss.str.split("_").str[0], 10.0 ** -runs.system.factorize()[0]
     runs["test_mse"] = level * term.map(factors).fillna(1) * rng.lognormal(0, 0.1, len(runs))
     score = 0.6 + term.map({"raise": moved, "lower": -moved}).fillna(0) + rng.normal(0, 0.01, len(runs))
@@ -182,12 +187,8 @@ def test_a_rate_is_judged_within_flows_whose_runs_all_converged(notebook):
     runs.loc[0, ["diverged", "test_mse", "alignment_models"]] = True, 1e9, -1
     found = nb.gains_by_rate(runs, PAPER_METHOD)
     score = found.loc["the study's score"]
-    assert score["error factor"].tolist() == pytest.approx(nb.DIVISORS) and score["flows above"].tolist() == [
-        9,
-        9,
-        0,
-        0,
-    ]
+    assert score["error factor"].tolist() == pytest.approx(nb.DIVISORS)
+    assert score["flows above"].tolist() == [9, 9, 0, 0]
     assert score.estimate.tolist() == pytest.approx([0.1, 0.1, -0.2, -0.2], abs=0.005)
     assert found.verdict.tolist() == ["holds"] * 2 + ["does not hold"] * 6
 
@@ -227,20 +228,110 @@ def test_the_later_notebooks_use_the_surveys_own_runs(smoke):
     assert alignment.lower_plain < alignment.mse < alignment.raise_plain
 
 
+def test_the_later_notebooks_take_the_size_of_their_runs_from_the_survey(tmp_path):
+    row = {"system": "hopf", "model": "mlp", "L": 12, "max_steps": 40, "choices": '{"lr": 0.5}'}
+    rows = pd.DataFrame([row | {"seed": seed} for seed in range(3)] + [row | {"system": "lorenz", "seed": 0}])
+    study = Study("smoke", tmp_path)  # which has L = 8, 16 steps and two seeds
+    jobs = survey.surveyed_jobs(study, rows, ra.load_system("hopf", n=2))
+    assert [job.seed for job in jobs] == [0, 1, 2]
+    assert survey.size_of(jobs[0]) == {"L": 12, "H": 10, "batch": 16, "max_steps": 40}
+
+
+def test_a_block_without_any_seventh_flow_is_refused_by_the_costly_experiments():
+    rows = pd.DataFrame({"system": [f"dysts:{name}" for name in flow_names()[1:7]]})
+    with pytest.raises(InputError, match="--only 14a,14b"):
+        survey.some_flows(rows, ["1/12"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", ["14", "14b", "14c", "14d", "14e"])
+def test_a_notebook_announces_the_surveys_size_and_not_the_main_studys(lab, capsys, number):
+    tags = ["parameters", "setup"] if number == "14e" else ["parameters", "setup", "result"]
+    lab.run(number, profile=None, tags=tags)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert printed.startswith("The published study")
+    assert "at L = 32 with 2,048 batches" in printed
+    assert "144" not in printed
+
+
+@pytest.mark.slow
+def test_an_edited_claim_is_judged_on_the_published_survey(lab):
+    part = "Part('error', lambda evidence: evidence.runs.groupby('seed').test_mse.mean(), below=1)"
+    lab.edit("08", "define.claims(CLAIMS)", f"define.claims({{'errors_are_small': Claim('Small errors', [{part}])}})")
+    assert lab.run("14e", profile=None).carried.verdict["errors_are_small"] == "holds"
+
+
+@pytest.mark.slow
+def test_the_surveys_figure_gives_whole_names_in_legible_type(notebook):
+    study = Study()
+    longest = max(study.table("survey").system, key=len)
+    one_flow = study.table("survey").query("system == @longest")
+    figure = notebook("14").draw_survey(one_flow, study.table("survey_flows"))
+    texts = [text for ax in figure.axes for text in ax.texts]
+    assert any(longest.removeprefix("dysts:") in "".join(text.get_text().split()) for text in texts)
+    assert min(text.get_size() for text in texts) >= 8
+
+
+@pytest.mark.slow
+def test_the_corner_takes_the_size_from_a_flow_that_was_not_dropped(tmp_path, corners):
+    def make_dynamics():
+        return pd.DataFrame({"system": ["dysts:Chen", "dysts:Chua"], "L": [None, 16], "max_steps": [None, 5]})
+
+    study = Study("smoke", tmp_path)
+    study.result("mine", make_dynamics)
+    study.figure("mine", lambda mine: plt.figure())
+    assert "L = 16" in corners[0]
+
+
+SMALL_SURVEY = {"models": "mlp", "seeds": 1, "trials": 1, "device": "cpu"}
+WITHOUT_FIGURES = ["parameters", "setup", "result"]
+
+
+@pytest.mark.slow
 def test_parts_of_a_survey_merge_into_the_whole(smoke, lab, tmp_path):
     for flow in ("Chen", "Rucklidge"):
         lab.out = tmp_path / flow
-        lab.run("14", until="## Do they converge", flows=flow, models="gru", device="cpu")
+        lab.run("14", tags=WITHOUT_FIGURES, flows=flow, models="gru", device="cpu")
     merge([tmp_path / "Chen", tmp_path / "Rucklidge"], tmp_path / "both")
+
     study = Study(None, tmp_path / "both")
-    assert study.live and study.settings.flows == ("Chen", "Rucklidge")
+    assert study.settings.flows == ("Chen", "Rucklidge")
     shown = ["system", "seed", "test_mse", "knn_true", "alignment_future"]
     whole = table(smoke, "survey").query("model == 'gru'").reset_index()
     pd.testing.assert_frame_equal(study.table("survey")[shown], whole[shown], rtol=1e-3)
-    assert len(study.table("survey_sweep")) == 2 and len(study.table("survey_flows")) == 2
-    assert survey.must_run(study, "survey", {})
-    shutil.rmtree(tmp_path / "both" / "store")
-    assert not survey.must_run(study, "survey", {"workers": 1})
-    assert survey.must_run(study, "survey", {"flows": "Chua"}) and survey.must_run(study, "dynamics", {})
+    assert len(study.table("survey_sweep")) == 2  # every part tuned on the same flow
+    assert len(study.table("survey_flows")) == 2
     with pytest.raises(InputError, match="both hold dysts:Chen"):
         merge([tmp_path / "Chen", tmp_path / "both"], tmp_path / "twice")
+
+
+@pytest.mark.slow
+def test_blocks_that_are_merged_without_their_stores_are_shown_and_not_trained(lab, tmp_path, corners, monkeypatch):
+    names = flow_names()
+    flows = ["BurkeShaw", "SprottE"]  # two of every seventh, which 14c and 14d take
+    for flow in flows:
+        lab.out = tmp_path / flow
+        block = f"{names.index(flow) + 1}/{len(names)}"
+        for number in ("14", "14b", "14c", "14d"):
+            lab.run(number, tags=WITHOUT_FIGURES, flows=block, **SMALL_SURVEY)
+        shutil.rmtree(lab.out / "store")
+    lab.out = tmp_path / "both"
+    merge([tmp_path / flow for flow in flows], lab.out)
+
+    def refuse_to_train(*_, **__):
+        raise RuntimeError("it trains")
+
+    monkeypatch.setattr(Study, "train", refuse_to_train)
+    for number in ("14", "14b", "14c", "14d", "14e"):
+        lab.run(number, workers=1)
+    assert ["2 flows" in corner for corner in corners] == [True] * 4
+    for name in ("survey", "dynamics", "intervention", "rates"):
+        assert list(table(lab.out, name).system.unique()) == [f"dysts:{flow}" for flow in flows]
+
+    with pytest.raises(RuntimeError, match="it trains"):
+        lab.run("14", flows="Chua")
+    lab.edit("14c", "w: float = 1", "w: float = 2")
+    with pytest.raises(InputError, match="make_intervention in 14c_intervention has changed"):
+        lab.run("14c", tags=["parameters", "setup"]).execute("study.table('intervention')")
+    with pytest.raises(RuntimeError, match="it trains"):
+        lab.run("14c")

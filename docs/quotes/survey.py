@@ -93,7 +93,7 @@ def skill_or_difficulty() -> str:
 
 def claims_carried_over() -> str:
     claims = notebook("08").CLAIMS
-    verdicts = notebook("14").carried_over(claims, table("survey"), table("survey_pairs"), PAPER_METHOD)
+    verdicts = notebook("14e").carried_over(claims, table("survey"), table("survey_pairs"), PAPER_METHOD)
     theirs = verdicts[verdicts.of_the_paper]
     ours = verdicts[~verdicts.of_the_paper]
     holding = theirs[theirs.verdict == "holds"]

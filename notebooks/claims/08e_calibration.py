@@ -39,7 +39,7 @@
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
 out = None  # where your own study is kept; None means runs/<profile>
-changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+changes = {}  # none of the study's settings affects this notebook
 
 # %% tags=["setup"]
 from itertools import product
@@ -47,6 +47,7 @@ from itertools import product
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from scipy.signal import lfilter
 
 import relalign as ra
@@ -55,8 +56,16 @@ from relalign.study import Study, plots
 from relalign.toolkit.comparison.compare import compare_keeping_invalid, point_scores
 
 study = Study(profile, out, changes)
-print(study)
-FALSE_ALARMS, DETECTED, COVERED = 0.08, 0.95, 0.88  # the most, the least and the least that is accepted
+print(study.title)
+
+MOST_FALSE_ALARMS = 0.08
+LEAST_DETECTED = 0.95
+LEAST_COVERED = 0.88
+
+
+def layout_name(G: int) -> str:
+    return "one series" if G == 1 else f"{G} trajectories"
+
 
 # %% [markdown]
 # ## Spaces with a known answer
@@ -68,17 +77,27 @@ FALSE_ALARMS, DETECTED, COVERED = 0.08, 0.95, 0.88  # the most, the least and th
 # Space $b$ is either *independent* noise of that kind, or a *copy*: a linear map of $a$ plus such noise.
 
 # %%
-ROWS, ANCHORS = 200, 16
+ROWS = 200
+ANCHORS = 16
 MIX = np.random.default_rng(0).normal(size=(5, 8)) / 5**0.5
 
 
 def two_spaces(seed: int, G: int, T: int, copy: bool, memory: float = 0.8) -> dict[str, np.ndarray]:
     """G trajectories of T steps, end to end. Each has had 30 steps to forget its start."""
-    x = np.sqrt(1 - memory**2) * np.random.default_rng([seed, G, copy]).normal(size=(G, T + 30, 13))
+    rng = np.random.default_rng([seed, G, copy])
+    x = np.sqrt(1 - memory**2) * rng.normal(size=(G, T + 30, 5 + 8))  # a has 5 features, and b has 8
     for t in range(1, T + 30):
         x[:, t] += memory * x[:, t - 1]
-    a, noise = np.split(x[:, 30:].reshape(G * T, -1), [5], axis=1)
-    return {"a": a, "b": a @ MIX + 0.5 * noise if copy else noise}
+    rows = x[:, 30:].reshape(G * T, -1)
+    a = rows[:, :5]
+    noise = rows[:, 5:]
+    b = a @ MIX + 0.5 * noise if copy else noise
+    return {"a": a, "b": b}
+
+
+def trajectory_of_rows(G: int) -> np.ndarray:
+    """(ROWS,): the `groups` of G trajectories of equal length."""
+    return np.arange(ROWS) // (ROWS // G)
 
 
 # %% [markdown]
@@ -98,9 +117,11 @@ def false_alarms(G: int, groups: np.ndarray | None, memory: float = 0.8) -> int:
     return count
 
 
-shuffled, shifted = false_alarms(1, np.arange(ROWS)), false_alarms(1, None)
+shuffled = false_alarms(1, groups=np.arange(ROWS))
+shifted = false_alarms(1, groups=None)
 print(f"false alarms in 20 pairs: {shuffled} with the rows shuffled, {shifted} with the series shifted")
-assert shuffled >= 15 and shifted <= 3
+assert shuffled >= 15
+assert shifted <= 3
 
 # %% [markdown]
 # ## Every metric, in four scenarios
@@ -109,8 +130,8 @@ assert shuffled >= 15 and shifted <= 3
 # large-sample value: for independent spaces 0 (for `top1`, one in $m$), and for copies the mean score of large samples.
 
 
-# %%
-def calibrate(trials: int) -> pd.DataFrame:
+# %% tags=["result"]
+def calibrate(trials: int = 400) -> pd.DataFrame:
     """How often p < 0.05, and how often the interval covers the large-sample value, for each metric."""
     large_samples = []
     for seed in range(1 + trials // 15):
@@ -122,7 +143,7 @@ def calibrate(trials: int) -> pd.DataFrame:
     tables = []
     for G, copy, seed in product((20, 1), (False, True), range(trials)):
         spaces = two_spaces(seed, G, ROWS // G, copy)
-        groups = np.arange(ROWS) // (ROWS // G)
+        groups = trajectory_of_rows(G)
         table = compare_keeping_invalid(spaces, groups=groups, anchors=ANCHORS, resamples=99, seed=seed).table
         true_value = table.metric.map(value_for_copies if copy else value_for_independent)
         table["significant"] = table.p_value < 0.05
@@ -132,8 +153,7 @@ def calibrate(trials: int) -> pd.DataFrame:
     return scenarios[["significant", "covered", "score"]].mean().assign(trials=trials).reset_index()
 
 
-if study.live:
-    study.save_table("calibration", calibrate(4 if study.profile == "smoke" else 400))
+calibration = study.result("calibration", calibrate, smoke={"trials": 4})
 
 # %% [markdown]
 # These four scenarios are sound, so a mark here is a mistake, and it costs the user a p-value and an interval. The
@@ -143,7 +163,7 @@ if study.live:
 # %%
 def marked_share(G: int, copy: bool, trials: int) -> float:
     """The share of pairs for which `compare` gives no p-value. All metrics share a mark, so one metric is enough."""
-    groups = np.arange(ROWS) // (ROWS // G)
+    groups = trajectory_of_rows(G)
     marked = []
     for seed in range(trials):
         spaces = two_spaces(seed, G, ROWS // G, copy)
@@ -152,8 +172,8 @@ def marked_share(G: int, copy: bool, trials: int) -> float:
     return float(np.mean(marked))
 
 
-for G, layout in {20: "20 trajectories", 1: "one series"}.items():
-    print(f"marked, of 20 pairs of copies as {layout}: {marked_share(G, copy=True, trials=20):.0%}")
+for G in (20, 1):
+    print(f"marked, of 20 pairs of copies as {layout_name(G)}: {marked_share(G, copy=True, trials=20):.0%}")
 
 # %% [markdown]
 # With `trials=400`, which are the pairs of the published study, it marks one pair of copies in each layout, and no
@@ -167,39 +187,56 @@ for G, layout in {20: "20 trajectories", 1: "one series"}.items():
 # that reaches a user. Each space has 300 rows. The last three scenarios are sound, and should seldom be marked.
 
 # %%
-TIME, TRIALS = np.linspace(0, 1, 300)[:, None], np.arange(300) // 30
-WALKS = np.repeat(range(12), [10, 14, 17, 19, 22, 24, 26, 28, 29, 30, 32, 49])
+TIME = np.linspace(0, 1, 300)[:, None]
+TEN_TRIALS = np.arange(300) // 30  # the trial of each row
+TWELVE_WALKS = np.repeat(range(12), [10, 14, 17, 19, 22, 24, 26, 28, 29, 30, 32, 49])
 
 
 def noise(rng: np.random.Generator, k: int = 8, memory: float = 0) -> np.ndarray:
+    """(300, k), after 100 steps in which it forgets its start."""
     return lfilter([1], [1, -memory], rng.normal(size=(400, k)), axis=0)[100:]
 
 
+def drift(rng: np.random.Generator, size: float) -> np.ndarray:
+    return noise(rng) + size * noise(rng).cumsum(0)
+
+
+def trend(rng: np.random.Generator, course: np.ndarray) -> np.ndarray:
+    """Noise that follows a (300, 1) course in a random direction."""
+    return noise(rng) + course * rng.normal(size=8)
+
+
 def cycle(rng: np.random.Generator) -> np.ndarray:
+    """A period of 70 rows, with a random phase for each feature."""
     return np.sin(2 * np.pi * 300 * TIME / 70 + rng.uniform(0, 2 * np.pi, 8)) + 0.3 * noise(rng)
 
 
-def walks(rng: np.random.Generator) -> np.ndarray:
-    return pd.DataFrame(noise(rng)).groupby(WALKS).cumsum().to_numpy()
+def twelve_walks(rng: np.random.Generator) -> np.ndarray:
+    return pd.DataFrame(noise(rng)).groupby(TWELVE_WALKS).cumsum().to_numpy()
 
 
-SCENARIOS = {  # a space, and its groups
-    "drift across 10 trials": (lambda rng: noise(rng) + 0.2 * noise(rng).cumsum(0), TRIALS),
-    "faint drift across trials": (lambda rng: noise(rng) + 0.03 * noise(rng).cumsum(0), TRIALS),
-    "trend": (lambda rng: noise(rng) + 3 * TIME * rng.normal(size=8), None),
-    "faint trend": (lambda rng: noise(rng) + 0.5 * TIME * rng.normal(size=8), None),
-    "transient": (lambda rng: noise(rng) + 5 * np.exp(-TIME / 0.02) * rng.normal(size=8), None),
-    "one random walk": (lambda rng: noise(rng).cumsum(0), None),
-    "one period": (cycle, None),
-    "memory, 200 features": (lambda rng: noise(rng, 200, 0.8), None),
-    "12 random walks": (walks, WALKS),
-    "memory, 10 trials": (lambda rng: np.vstack([noise(rng, 8, 0.8)[:30] for _ in range(10)]), TRIALS),
-    "memory, one series": (lambda rng: noise(rng, 8, 0.8), None),
-}
+def ten_trials(rng: np.random.Generator) -> np.ndarray:
+    return np.vstack([noise(rng, memory=0.8)[:30] for _ in range(10)])
 
 
 # %%
-def strain_nulls(trials: int) -> pd.DataFrame:
+SCENARIOS = {  # how a space is drawn, and its groups
+    "drift across 10 trials": (lambda rng: drift(rng, 0.2), TEN_TRIALS),
+    "faint drift across trials": (lambda rng: drift(rng, 0.03), TEN_TRIALS),
+    "trend": (lambda rng: trend(rng, 3 * TIME), None),
+    "faint trend": (lambda rng: trend(rng, 0.5 * TIME), None),
+    "transient": (lambda rng: trend(rng, 5 * np.exp(-TIME / 0.02)), None),
+    "one random walk": (lambda rng: noise(rng).cumsum(0), None),
+    "one period": (cycle, None),
+    "memory, 200 features": (lambda rng: noise(rng, k=200, memory=0.8), None),
+    "12 random walks": (twelve_walks, TWELVE_WALKS),
+    "memory, 10 trials": (ten_trials, TEN_TRIALS),
+    "memory, one series": (lambda rng: noise(rng, memory=0.8), None),
+}
+
+
+# %% tags=["result"]
+def strain_nulls(trials: int = 300) -> pd.DataFrame:
     """For each scenario and metric: how often p <= 0.05, a pair is marked, and p <= 0.05 without a mark."""
     options = {"metrics": [*DEFAULT_METRICS, "knn"], "anchors": ANCHORS, "resamples": 39}
     tables = []
@@ -219,8 +256,7 @@ def strain_nulls(trials: int) -> pd.DataFrame:
     return scenarios[["significant", "marked", "unmarked", "reaches_zero"]].mean().assign(trials=trials).reset_index()
 
 
-if study.live:
-    study.save_table("calibration_nulls", strain_nulls(1 if study.profile == "smoke" else 300))
+calibration_nulls = study.result("calibration_nulls", strain_nulls, smoke={"trials": 1})
 
 # %% [markdown]
 # ## Paired differences
@@ -242,17 +278,21 @@ def noisy_models(seed: int, G: int, seed_count: int, noise_ratio: float) -> list
     def noisy_copy(noise_size: float) -> np.ndarray:
         return state + noise_size * two_spaces(rng.integers(2**31), G, ROWS // G, copy=False)["b"]
 
-    return [dict(enumerate(map(noisy_copy, sizes))) for sizes in noise_sizes]
+    models = []
+    for sizes in noise_sizes:
+        models.append({number: noisy_copy(size) for number, size in enumerate(sizes)})
+    return models
 
 
-def pair_up(trials: int) -> pd.DataFrame:
+# %% tags=["result"]
+def calibrate_closer(trials: int = 400) -> pd.DataFrame:
     """How often `closer` has p < 0.05, and how often its interval covers 0, for each scenario and metric."""
-    scenarios = [(20, 1, 1), (1, 1, 1), (20, 2, 1), (1, 3, 1), (20, 5, 1), (20, 5, 2)]
+    scenarios = [(20, 1, 1), (1, 1, 1), (20, 2, 1), (1, 3, 1), (20, 5, 1), (20, 5, 2)]  # G, seeds, noise ratio
     options = {"metrics": [*DEFAULT_METRICS, "knn"], "anchors": ANCHORS, "resamples": 1}
     tables = []
     for (G, seed_count, noise_ratio), seed in product(scenarios, range(trials)):
         a, b, c = noisy_models(seed, G, seed_count, noise_ratio)
-        groups = np.arange(ROWS) // (ROWS // G)
+        groups = trajectory_of_rows(G)
         result = compare_keeping_invalid({"a": a}, against={"b": b, "c": c}, groups=groups, seed=seed, **options)
         table = result.closer("a", "b", than="c")
         table["significant"] = table.p_value < 0.05
@@ -262,72 +302,97 @@ def pair_up(trials: int) -> pd.DataFrame:
     return shares[["significant", "covered"]].mean().assign(trials=trials).reset_index()
 
 
-if study.live:
-    study.save_table("calibration_closer", pair_up(1 if study.profile == "smoke" else 400))
+calibration_closer = study.result("calibration_closer", calibrate_closer, smoke={"trials": 1})
+
+# %% [markdown]
+# ## The figures
+#
+# The first shows the four sound scenarios. A dotted line is the limit that every point must respect.
 
 
 # %% tags=["figure"]
 def draw_calibration(calibration: pd.DataFrame) -> plt.Figure:
-    fig, axes = plots.panels(4, 4, size=(2.3, 2.2), sharey=True)
-    panels = product([("significant", "p < 0.05"), ("covered", "interval covers")], ["independent", "copy"])
-    limits = [FALSE_ALARMS, DETECTED, COVERED, COVERED]
-    for ax, ((column, title), kind), limit in zip(axes, panels, limits, strict=True):
-        for i, (G, rows) in enumerate(calibration[calibration.spaces == kind].groupby("trajectories")):
-            y = rows.metric.map(DEFAULT_METRICS.index) + 0.3 * i - 0.15
-            ax.plot(100 * rows[column], y, "os"[i], color=f"C{i}", label=f"{G} trajectories" if G > 1 else "one series")
+    panels = [
+        ("independent", "significant", "p < 0.05", MOST_FALSE_ALARMS),
+        ("copy", "significant", "p < 0.05", LEAST_DETECTED),
+        ("independent", "covered", "interval covers", LEAST_COVERED),
+        ("copy", "covered", "interval covers", LEAST_COVERED),
+    ]
+    figure, axes = plots.panels(4, 4, size=(2.3, 2.2), sharey=True)
+    for ax, (kind, column, title, limit) in zip(axes, panels, strict=True):
+        rows = calibration[calibration.spaces == kind]
+        rows = rows.assign(percent=100 * rows[column], layout=rows.trajectories.map(layout_name))
+        is_last = ax is axes[-1]
+        sns.stripplot(rows, x="percent", y="metric", hue="layout", dodge=True, jitter=False, legend=is_last, ax=ax)
         ax.axvline(100 * limit, color="0.3", ls=":", label="limit")
-        ax.set(title=f"{kind}:\n{title}", xlabel="% of trials", ylim=(len(DEFAULT_METRICS) - 0.5, -0.5))
-        ax.set_yticks(range(len(DEFAULT_METRICS)), DEFAULT_METRICS)
+        ax.set(title=f"{kind}:\n{title}", xlabel="% of trials", ylabel="")
         ax.margins(x=0.15)
     axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    return fig
+    plots.note(figure, f"simulated spaces, {calibration.trials[0]} trials per scenario")
+    return figure
 
 
-calibration = study.table("calibration")
-note = f"{calibration.profile[0]} profile · simulated spaces, {calibration.trials[0]} trials per scenario"
-study.save_figure(draw_calibration(calibration), "calibration", None, note)
+study.figure("calibration", draw_calibration, with_settings=False)
+
+# %% [markdown]
+# The second shows the false alarms where a null may fail, and those of `closer`.
 
 
 # %% tags=["figure"]
-def draw_strains(nulls: pd.DataFrame, alike: pd.DataFrame) -> plt.Figure:
-    fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.4))
-    left.plot(100 * nulls.significant, nulls.scenario, "o", color="0.75", label="all")
-    left.plot(100 * nulls.unmarked, nulls.scenario, "|", color="C0", ms=9, mew=1.5, label="without the mark")
+def draw_false_alarms(calibration_nulls: pd.DataFrame, calibration_closer: pd.DataFrame) -> plt.Figure:
+    figure, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.4))
+    tick = {"marker": "|", "ls": "", "color": "C0", "ms": 9, "mew": 1.5}
+
+    left.plot(100 * calibration_nulls.significant, calibration_nulls.scenario, "o", color="0.75", label="all")
+    left.plot(100 * calibration_nulls.unmarked, calibration_nulls.scenario, label="without the mark", **tick)
     left.set(title="independent spaces", xlabel="% with p ≤ 0.05, a point for each metric")
     left.legend(loc="lower right")
-    layouts = alike.trajectories.map({1: "one series", 20: "20 trajectories"}) + ", seeds: " + alike.seeds.astype(str)
-    right.plot(100 * alike.significant, layouts, "|", color="C0", ms=9, mew=1.5)
+
+    equal_models = calibration_closer[calibration_closer.equal]
+    layouts = [f"{layout_name(row.trajectories)}, seeds: {row.seeds}" for row in equal_models.itertuples()]
+    right.plot(100 * equal_models.significant, layouts, **tick)
     right.set(title="closer, for equal models", xlabel="% with p < 0.05, a point for each metric")
+
     for ax in (left, right):
-        ax.axvline(100 * FALSE_ALARMS, color="0.3", ls=":")
+        ax.axvline(100 * MOST_FALSE_ALARMS, color="0.3", ls=":")
         ax.invert_yaxis()
-    return fig
+    trials = f"{calibration_nulls.trials[0]} and {calibration_closer.trials[0]}"
+    plots.note(figure, f"simulated spaces, {trials} trials per scenario")
+    return figure
 
 
-if study.has("tables/calibration_closer.csv"):  # a study of format 1 lacks it
-    nulls, pairs = study.table("calibration_nulls"), study.table("calibration_closer")
-    note = f"simulated spaces, {nulls.trials[0]} and {pairs.trials[0]} trials per scenario"
-    study.save_figure(draw_strains(nulls, alike := pairs[pairs.equal]), "calibration_nulls", None, note)
+study.figure("calibration_nulls", draw_false_alarms, with_settings=False)
 
 # %% [markdown]
 # ## What it shows
 
 # %%
-false, true = (calibration.significant[calibration.spaces == kind] for kind in ("independent", "copy"))
+false_alarm_rate = calibration.significant[calibration.spaces == "independent"].max()
+detection_rate = calibration.significant[calibration.spaces == "copy"].min()
+coverage = calibration.covered.min()
 print(f"At worst, over all metrics and scenarios, in {calibration.trials[0]} trials of {ROWS} rows each:")
-print(f"  {false.max():.1%} of independent pairs have p < 0.05, where at most {FALSE_ALARMS:.0%} may;")
-print(f"  {true.min():.1%} of copies do, where at least {DETECTED:.0%} must;")
-print(f"  {calibration.covered.min():.1%} of the 95% intervals cover, where at least {COVERED:.0%} must.")
-walked = nulls.query("scenario == '12 random walks' and metric in ['cka', 'procrustes']").reaches_zero.min()
-print(
-    f"Where a null may fail, up to {nulls.significant.max():.0%} are false alarms, {nulls.unmarked.max():.1%} unmarked."
-)
-print(f"For 12 random walks, {walked:.1%} of the intervals of cka and procrustes reach 0.")
-print(f"closer: at worst {alike.significant.max():.1%} false alarms, and {alike.covered.min():.1%} of intervals cover;")
-print(f"  with five seeds it finds twice the noise in {pairs[~pairs.equal].significant.min():.0%} or more.")
+print(f"  {false_alarm_rate:.1%} of independent pairs have p < 0.05, where at most {MOST_FALSE_ALARMS:.0%} may;")
+print(f"  {detection_rate:.1%} of copies do, where at least {LEAST_DETECTED:.0%} must;")
+print(f"  {coverage:.1%} of the 95% intervals cover, where at least {LEAST_COVERED:.0%} must.")
+
+strained_rate = calibration_nulls.significant.max()
+unmarked_rate = calibration_nulls.unmarked.max()
+on_walks = calibration_nulls.query("scenario == '12 random walks' and metric in ['cka', 'procrustes']")
+walk_coverage = on_walks.reaches_zero.min()
+print(f"Where a null may fail, up to {strained_rate:.0%} are false alarms, {unmarked_rate:.1%} unmarked.")
+print(f"For 12 random walks, {walk_coverage:.1%} of the intervals of cka and procrustes reach 0.")
+
+equal_models = calibration_closer[calibration_closer.equal]
+closer_rate = equal_models.significant.max()
+closer_coverage = equal_models.covered.min()
+closer_detection_rate = calibration_closer[~calibration_closer.equal].significant.min()
+print(f"closer: at worst {closer_rate:.1%} false alarms, and {closer_coverage:.1%} of intervals cover;")
+print(f"  with five seeds it finds twice the noise in {closer_detection_rate:.0%} or more.")
+
 if calibration.trials[0] >= 100:
-    assert max(false.max(), nulls.unmarked.max(), alike.significant.max()) <= FALSE_ALARMS
-    assert true.min() >= DETECTED and min(calibration.covered.min(), walked, alike.covered.min()) >= COVERED
+    assert max(false_alarm_rate, unmarked_rate, closer_rate) <= MOST_FALSE_ALARMS
+    assert detection_rate >= LEAST_DETECTED
+    assert min(coverage, walk_coverage, closer_coverage) >= LEAST_COVERED
 else:
     print("These are too few trials to judge by.")
 
@@ -345,5 +410,5 @@ else:
 
 # %%
 for G in (1, 20):
-    count = false_alarms(G, np.arange(ROWS) // (ROWS // G), memory=0.999)
-    print(f"false alarms in 20 pairs, as {'one series' if G == 1 else f'{G} trajectories'}: {count}")
+    count = false_alarms(G, trajectory_of_rows(G), memory=0.999)
+    print(f"false alarms in 20 pairs, as {layout_name(G)}: {count}")

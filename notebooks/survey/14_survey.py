@@ -21,12 +21,6 @@
 #     - survey_pairs
 #     - survey
 #     name: 14_survey
-#     uses:
-#     - systems
-#     - models
-#     - training
-#     - method
-#     - claims
 # ---
 
 # %% [markdown]
@@ -37,8 +31,9 @@
 # A linear map nearly solves most of the paper's systems. This notebook asks its question of the dysts catalogue
 # (Gilpin, 2021), at a horizon where that is not so. [14b](14b_dynamics.ipynb) asks whether aligned models share their
 # dynamics, [14c](14c_intervention.ipynb) whether alignment is a cause, and [14d](14d_learning_rate.ipynb) how much the
-# answer here owes to the learning rate: in the published survey, most of it. No notebook before 14 needs to have run.
-# [docs/survey.md](../../docs/survey.md) lists every rule.
+# answer here owes to the learning rate: in the published survey, most of it. [14e](14e_claims.ipynb) asks whether the
+# paper's claims carry over. No notebook before 14 needs to have run. [docs/survey.md](../../docs/survey.md) lists every
+# rule.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -48,6 +43,8 @@ models = None  # which of your study's models; None means those in `changes`, or
 
 # %% tags=["setup"]
 import json
+import re
+import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -56,50 +53,70 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.colors import LinearSegmentedColormap
-from scipy.special import ndtri
+from scipy.stats import norm
 from torch import Tensor
 
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Method, Scorer
 from relalign.stats import mean_interval, probe, whiten
-from relalign.study import Study, define, plots, survey
-from relalign.study.claims import (
-    ALIGNMENT_GAP,
-    Claim,
-    Evidence,
-    Part,
-    chance_level,
-    embeds_like_the_paper,
-    estimate,
-    tally,
-    verdicts,
-)
+from relalign.study import Study, plots
+from relalign.study.claims import chance_level, embeds_like_the_paper
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.reporting import diverged_note, say
-from relalign.study.survey import ruled
+from relalign.study.survey import (
+    LYAPUNOV_STEPS,
+    PREFIX,
+    describe_survey,
+    flow_data,
+    judge_sign,
+    mean_chance,
+    mutual_neighbours,
+    size_of,
+    stretch_length,
+    train_by_flow,
+)
 from relalign.systems import Dataset, Windows, sample_windows
 from relalign.systems.catalogue import Flow, Unusable, select_flows
+from relalign.training import Job
 
 study = Study(profile, out, changes)
-print(study)
+print(study.title)
 
 # %% [markdown]
 # ## One Lyapunov time
 #
 # Every flow is sampled so that 50 steps, the horizon $H$, are the time $1/\lambda$ in which a small error grows
-# $e$-fold. We measure $\lambda$, since the catalogue's own is often too high. For Rössler's flow, the textbook value
-# is 0.071.
+# $e$-fold. We measure $\lambda$, since the catalogue's own is often too high. A flow is dropped unless both halves of
+# a long orbit are chaotic, with similar exponents.
+
 
 # %%
-plots.source(survey.lyapunov_time, survey.flow_data)
+def lyapunov_time(flow: Flow, periods: int = 500) -> float:
+    """1 / lambda, from the growth of a small gap. On a regular orbit the gap grows by less than about e^7."""
+    transient = 50
+    log_growth = flow.growth(flow.start, transient + periods, flow.period)[transient:]  # one value for each period
+    by_half = log_growth.reshape(2, -1).sum(1)
+    if by_half.max() < 10:
+        raise Unusable("is not chaotic from the catalogue's start")
+    if by_half.min() < max(10, by_half.max() / 2):
+        raise Unusable("has no steady exponent")
+    time = periods * flow.period / by_half.sum()
+    return float(f"{time:.3g}")  # rounded, so that the table holds the very number that made the data
+
+
+# %% [markdown]
+# For Rössler's flow, the textbook value is $\lambda = 0.071$. `flow_data` cuts one long orbit into stretches, and deals
+# them at random into the training, validation and test splits.
 
 # %%
 rossler = Flow("Rossler")
-assert abs(1 / (time := survey.lyapunov_time(rossler)) - 0.071) < 0.015
-print(f"the catalogue lists {rossler.own.maximum_lyapunov_estimated:.3f}")
-window = sample_windows((example := survey.flow_data(rossler, time, n=5)).test, L=32, H=50, N=1)
+rossler_time = lyapunov_time(rossler)
+assert abs(1 / rossler_time - 0.071) < 0.015
+print(f"the catalogue lists {rossler.definition.maximum_lyapunov_estimated:.3f}")
+
+example = flow_data(rossler, rossler_time, n=5)
+window = sample_windows(example.test, L=32, H=50, N=1)
 _, ax = plt.subplots(figsize=(7, 1.8))
 ax.plot(range(-31, 1), window.past[0], ".-", color="0.6")
 ax.plot(range(1, 51), window.future[0], ".-")
@@ -108,6 +125,22 @@ _ = ax.set(xlabel="steps from the present", title="A window of Rössler's flow, 
 # %% [markdown]
 # ## The settings
 #
+# There are many flows, so the survey's runs are smaller than those of the `paper` profile.
+
+# %%
+CAPS = {"L": 32, "max_epochs": 32, "seeds": 2}
+
+
+def capped_size(study: Study) -> dict[str, int]:
+    """The profile's sizes, cut down to `CAPS`. One that you have set in `changes` is kept."""
+    size = {}
+    for name, cap in CAPS.items():
+        value = getattr(study.settings, name)
+        size[name] = value if name in study.changes else min(value, cap)
+    return size
+
+
+# %% [markdown]
 # One setting of each model serves all flows: that with the lowest mean log validation error on three flows, which are
 # then left out. So is HyperLu, on which a pilot was trained: some of its orbits escape after a long time, as rounding
 # decides, so it cannot be relied on for tuning. Sizes are not tuned, because two of the scores below depend on the size
@@ -115,48 +148,69 @@ _ = ax.set(xlabel="steps from the present", title="A window of Rössler's flow, 
 # differently.
 
 # %%
-TUNING = ("Rossler", "Halvorsen", "SprottB")
+TUNING_FLOWS = ("Rossler", "Halvorsen", "SprottB")
+LEFT_OUT = (*TUNING_FLOWS, "HyperLu")
+NOT_TUNED = ("width", "k", "dropout")
+TUNING_SEED = 1000  # no final run has it
 
 
 def candidates(model: str) -> list[dict]:
+    """The settings that are tried: the first of the model's search space, and a random choice of the others."""
     space = {}
     for name in study.hyperparameters(model):
         values = study.search_space(model)[name]
-        space[name] = values[:1] if name in ("width", "k", "dropout") else values
-    first, *others = (dict(zip(space, values, strict=True)) for values in product(*space.values()))
-    count = study.settings.trials * (2 if model == "esn" else 1)
-    return [first, *(others[i] for i in sorted(np.random.default_rng(0).permutation(len(others))[: count - 1]))]
+        space[name] = values[:1] if name in NOT_TUNED else values
+    first, *others = [dict(zip(space, values, strict=True)) for values in product(*space.values())]
+
+    count = 2 * study.settings.trials if model == "esn" else study.settings.trials
+    drawn = np.random.default_rng(0).permutation(len(others))[: count - 1]
+    return [first] + [others[i] for i in sorted(drawn)]
 
 
-_, names = study.subset(None, models)
-if running := survey.must_run(study, "survey", changes):
-    s, size = study.settings, survey.sizes(study)
-    flows = [name for name in select_flows(s.flows) if name not in (*TUNING, "HyperLu")]
-    steps = max(1, round(s.trial_share * size["max_epochs"] * s.steps_per_epoch))
-    short, plan = (
-        {"L": size["L"], "max_epochs": 1, "steps_per_epoch": steps},
-        [(m, c) for m in names for c in candidates(m)],
-    )
-    tried = survey.train_by_flow(
-        study,
-        (
-            survey.data_of(study, f, survey.lyapunov_time(f))
-            for f in map(Flow, TUNING[-1:] if study.profile == "smoke" else TUNING)
-        ),
-        lambda data: [study.job(data, m, 1000, **short | c) for m, c in plan],
-        lambda runs: pd.DataFrame(map(Run.summary, runs)).assign(choices=[json.dumps(c) for _, c in plan]),
-    )
-    study.save_table("survey_sweep", (tried := pd.concat(tried))[["system", "model", "choices", "val_mse", "diverged"]])
-    errors = np.log(tried.val_mse.fillna(np.inf)).groupby([tried.model, tried.choices], sort=False).mean()
-    chosen = {model: json.loads(errors[model].idxmin()) for model in names}
+def best_choices(survey_sweep: pd.DataFrame) -> dict[str, dict]:
+    """For each model, the candidate with the lowest mean log validation error over the tuning flows."""
+    best = {}
+    for model, rows in survey_sweep.groupby("model", sort=False):
+        log_error = np.log(rows.val_mse.fillna(np.inf))
+        best[model] = json.loads(log_error.groupby(rows.choices, sort=False).mean().idxmin())
+    return best
+
+
+# %% [markdown]
+# Each candidate gets a short run on each tuning flow. `min_T` is the least length of a stretch of data.
+
+
+# %% tags=["result"]
+def make_survey_sweep(models: object = None, flows: tuple[str, ...] = TUNING_FLOWS, min_T: int = 500) -> pd.DataFrame:
+    settings = study.settings
+    select_flows(settings.flows)  # refuses a misspelt flow before anything is trained
+    size = capped_size(study)
+    final_steps = size["max_epochs"] * settings.steps_per_epoch
+    short_run = {"L": size["L"], "max_epochs": 1, "steps_per_epoch": max(1, round(settings.trial_share * final_steps))}
+    _, model_names = study.subset(models=models)
+    tried = [(model, choices) for model in model_names for choices in candidates(model)]
+
+    def make_jobs(data: Dataset) -> list[Job]:
+        return [study.job(data, model, TUNING_SEED, **short_run | choices) for model, choices in tried]
+
+    def summarise(runs: list[Run]) -> pd.DataFrame:
+        table = pd.DataFrame([run.summary() for run in runs])
+        table["choices"] = [json.dumps(choices) for _, choices in tried]
+        return table[["system", "model", "choices", "val_mse", "diverged"]]
+
+    T = stretch_length(size["L"], settings.H, min_T)
+    datasets = (flow_data(flow, lyapunov_time(flow), T=T) for flow in map(Flow, flows))
+    return pd.concat(train_by_flow(study, datasets, make_jobs, summarise))
+
+
+_ = study.result("survey_sweep", make_survey_sweep, models=models, smoke={"flows": ("SprottB",), "min_T": 100})
 
 # %% [markdown]
 # ## Three scores, three targets, two controls
 #
 # Each run is scored against the runs of the *other models*, the *true* state and the *future* window: by the study's
 # score, by the same after whitening, which undoes linear maps ([notebook 08f](../claims/08f_score.ipynb)), and by the
-# share of mutual neighbours. The same is done for the run before training, and for a random projection of the window as
-# wide as its latent. The ESN's latent is not trained, so it is never among the other models.
+# share of mutual k-nearest neighbours (`knn`). The ESN's latent is not trained, so it is never among the other models.
 #
 # Whitened, a latent of $k$ features that holds a state of $d$ scores near $\sqrt{d/k}$ with it, so that score has
 # little room to move. The table therefore also keeps each latent's `rank`, and the $R^2$ of a linear `probe` for the
@@ -167,34 +221,54 @@ MEASURES = {"alignment": "the study's score", "whitened": "whitened", "knn": "mu
 TARGETS = {"models": "other models", "true": "the state", "future": "the future"}
 
 
+# %%
+def whitening_scorer(scorer: Scorer, future: Tensor) -> Scorer:
+    """The same method on the same windows and anchors, with whitening as its first step."""
+    return Scorer(replace(scorer.method, normalize=whiten), scorer.past, future, scorer.anchors)
+
+
 def score_spaces(
     latents: list, models: list[str], scorer: Scorer, future: Tensor, trial: Tensor
 ) -> tuple[dict, np.ndarray]:
-    """For each measure and target, a score for each latent; and the study's score between every two."""
-    spaces, n = [*latents, scorer.true, future.flatten(1)], len(latents)
-    white = Scorer(replace(scorer.method, normalize=whiten), scorer.past, future, scorer.anchors)
-    matrices = [scorer.matrix(spaces), white.matrix(spaces), survey.mutual_neighbours(spaces, trial)]
-    peers, found = np.array([[b not in (a, "esn") for b in models] for a in models]), {}
-    for measure, m in zip(MEASURES, matrices, strict=True):
-        with_peers = pd.DataFrame(m[:n, :n]).where(peers).mean(axis=1).to_numpy()
-        found |= {f"{measure}_{t}": v for t, v in zip(TARGETS, [with_peers, m[:n, n], m[:n, n + 1]], strict=True)}
-    found["rank"] = [whiten(torch.as_tensor(z).double()).shape[1] for z in latents]
-    found["probe"] = [probe(z, scorer.true.double().numpy(), trial.numpy()) for z in latents]
-    return found, matrices[0][:n, :n]
+    """By column, a score for each of n latents; and the (n, n) matrix of the study's score between them."""
+    n = len(latents)
+    spaces = [*latents, scorer.true, future.flatten(1)]
+    matrices = {
+        "alignment": scorer.matrix(spaces),
+        "whitened": whitening_scorer(scorer, future).matrix(spaces),
+        "knn": mutual_neighbours(spaces, trial),
+    }
+    names = np.array(models)
+    is_other_model = (names[:, None] != names) & (names != "esn")  # (n, n)
+
+    scores = {}
+    for measure, matrix in matrices.items():
+        with_other_models = pd.DataFrame(matrix[:n, :n]).where(is_other_model)
+        scores[f"{measure}_models"] = with_other_models.mean(axis=1).to_numpy()
+        scores[f"{measure}_true"] = matrix[:n, n]
+        scores[f"{measure}_future"] = matrix[:n, n + 1]
+    scores["rank"] = [whiten(torch.as_tensor(z).double()).shape[1] for z in latents]
+    scores["probe"] = [probe(z, scorer.true.double().numpy(), trial.numpy()) for z in latents]
+    return scores, matrices["alignment"][:n, :n]
+
+
+# %% [markdown]
+# A run's row also holds its errors, beside those of simple forecasts, and the flow's chance levels, which set the scale
+# of the verdicts if you use another method.
 
 
 # %%
-def describe_runs(runs: list[Run], windows: Windows) -> pd.DataFrame:
-    """A row for each run on one flow, with the columns of runs.csv."""
+def describe_runs(runs: list[Run], choices: dict[str, dict], windows: Windows) -> pd.DataFrame:
+    """A row for each run on one flow, with the columns of the study's table `runs`."""
     job = runs[0].job
-    table = pd.DataFrame(run.summary() | chosen[run.job.model] | survey.size_of(job) for run in runs)
+    table = pd.DataFrame([run.summary() | choices[run.job.model] | size_of(run.job) for run in runs])
     return table.assign(
         persistence_mse=persistence_mse(windows),
         linear_mse=linear_mse(job.data, job.config.L, job.config.H, job.windows),
         untrained_mse=np.mean([run.history.test_mse[0] for run in runs]),
         loss=[study.loss_name(run.job) for run in runs],
         run=[run.key for run in runs],
-        choices=[json.dumps(chosen[run.job.model]) for run in runs],
+        choices=[json.dumps(choices[run.job.model]) for run in runs],
     )
 
 
@@ -202,72 +276,119 @@ def chance_levels(latents: list, scorer: Scorer, future: Tensor) -> dict[str, fl
     """What unrelated spaces score on one flow, by the two measures that follow the study's method."""
     if embeds_like_the_paper(scorer.method):
         return {"alignment_chance": 0.0, "whitened_chance": 0.0}
-    whitened = Scorer(replace(scorer.method, normalize=whiten), scorer.past, future, scorer.anchors)
-    return {"alignment_chance": chance_level(scorer, latents), "whitened_chance": chance_level(whitened, latents)}
+    return {
+        "alignment_chance": chance_level(scorer, latents),
+        "whitened_chance": chance_level(whitening_scorer(scorer, future), latents),
+    }
 
 
-def score_flow(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+# %% [markdown]
+# There are two controls. Every score is also taken for the run *before training*, and for a *random projection* of the
+# window that is as wide as the run's latent.
+
+
+# %%
+def score_flow(runs: list[Run], choices: dict[str, dict]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each run, with all its scores; and one for each pair of models, or of one model's seeds."""
-    job, scorer = runs[0].job, runs[0].scorer
+    job = runs[0].job
+    scorer = runs[0].scorer
     windows = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
     kept = [run for run in runs if not run.diverged]
     models = [run.job.model for run in kept]
 
     rng = np.random.default_rng(0)
-    flat = windows.past.flatten(1).numpy()
+    flat = windows.past.flatten(1).numpy()  # (N, L d)
+    trained = [run.latents for run in kept]
     latents_by_suffix = {
-        "": [run.latents for run in kept],
+        "": trained,
         "_untrained": [run.untrained for run in kept],
-        "_random": [flat @ rng.normal(size=(flat.shape[1], run.latents.shape[1])) for run in kept],
+        "_random": [flat @ rng.normal(size=(flat.shape[1], z.shape[1])) for z in trained],
     }
 
-    table = describe_runs(runs, windows).assign(**chance_levels(latents_by_suffix[""], scorer, windows.future))
+    table = describe_runs(runs, choices, windows).assign(**chance_levels(trained, scorer, windows.future))
     first, second = np.triu_indices(len(kept), 1)
     pairs = {"a": np.array(models)[first], "b": np.array(models)[second]}
     if kept:
         for suffix, latents in latents_by_suffix.items():
-            scores, between = score_spaces(latents, models, scorer, windows.future, windows.trial)
+            scores, between_runs = score_spaces(latents, models, scorer, windows.future, windows.trial)
             for column, values in scores.items():
                 table.loc[~table.diverged, column + suffix] = values
-            pairs["alignment" + suffix] = between[first, second]
-    pairs = pd.DataFrame(pairs, columns=["a", "b", "alignment", "alignment_untrained"])
-    return table, pairs.groupby(["a", "b"], sort=False, as_index=False).mean().assign(system=job.data.name)
+            pairs["alignment" + suffix] = between_runs[first, second]
+
+    run_pairs = pd.DataFrame(pairs, columns=["a", "b", "alignment", "alignment_untrained"])
+    model_pairs = run_pairs.groupby(["a", "b"], sort=False, as_index=False).mean()
+    return table, model_pairs.assign(system=job.data.name)
 
 
-def usable(names: list[str], log: list[dict]) -> Iterator[Dataset]:
-    """Each flow is logged, with a sketch of its attractor or the reason why it is dropped."""
-    for flow in map(Flow, names):
-        log.append(row := {"system": f"dysts:{flow.name}", "d": len(flow.start), "period": flow.period})
-        row["folded"] = not np.array_equal(flow.observe(flow.start), flow.start)
-        try:
-            data = survey.data_of(study, flow, time := survey.lyapunov_time(flow))
-            x = flow.observe(flow.orbit(flow.start, 2000, flow.period / 40)[400:])
-        except Unusable as reason:
-            row["dropped"] = str(reason)
-            continue
-        plane = plots.principal_plane((x - x.mean(0)) / x.std(0))
-        sketch = " ".join(map(str, (255 * (plane - plane.min(0)) / np.ptp(plane, axis=0)).astype(int).ravel()))
-        row |= {"lyapunov_time": time, "listed_time": 1 / flow.definition.maximum_lyapunov_estimated, "sketch": sketch}
-        yield data
+# %% [markdown]
+# ## Every flow
+#
+# The table `survey_flows` lists each flow, with a sketch of its attractor or the reason why it was dropped.
+
+# %%
+FLOW_COLUMNS = ["system", "d", "period", "folded", "lyapunov_time", "listed_time", "dropped", "sketch"]
 
 
-if running:
-    log = []
-    found = survey.train_by_flow(study, usable(flows, log), lambda d: survey.jobs_on(study, d, chosen), score_flow)
-    if not found:
-        reasons = [f"{row['system']} {row['dropped']}" for row in log] or ["these flows are set aside"]
+def sketch(flow: Flow) -> str:
+    """Forty periods in the attractor's principal plane, as text: x y x y ..., each from 0 to 255."""
+    states = flow.observe(flow.orbit(flow.start, 2000, flow.period / 40)[400:])
+    plane = plots.principal_plane((states - states.mean(0)) / states.std(0))
+    pixels = 255 * (plane - plane.min(0)) / np.ptp(plane, axis=0)
+    return " ".join(str(number) for number in pixels.astype(int).ravel())
+
+
+def examine(flow: Flow, T: int) -> tuple[dict, Dataset | None]:
+    """A flow's row of `survey_flows`, and its data unless it is dropped."""
+    row = {"system": PREFIX + flow.name, "d": len(flow.start), "period": flow.period}
+    row["folded"] = not np.array_equal(flow.observe(flow.start), flow.start)
+    try:
+        time = lyapunov_time(flow)
+        data = flow_data(flow, time, T=T)
+        row["sketch"] = sketch(flow)
+    except Unusable as reason:
+        return row | {"dropped": str(reason)}, None
+    return row | {"lyapunov_time": time, "listed_time": 1 / flow.definition.maximum_lyapunov_estimated}, data
+
+
+# %% [markdown]
+# `train_by_flow` asks for a few flows at a time, trains on them, keeps their scores and lets their runs go.
+
+
+# %% tags=["result"]
+def make_survey(survey_sweep: pd.DataFrame, min_T: int = 500) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    choices = best_choices(survey_sweep)
+    size = capped_size(study)
+    seeds = range(size.pop("seeds"))
+    T = stretch_length(size["L"], study.settings.H, min_T)
+    names = [name for name in select_flows(study.settings.flows) if name not in LEFT_OUT]
+    flow_rows = []
+
+    def usable_data() -> Iterator[Dataset]:
+        for name in names:
+            row, data = examine(Flow(name), T)
+            flow_rows.append(row)
+            if data is not None:
+                yield data
+
+    def make_jobs(data: Dataset) -> list[Job]:
+        return [study.job(data, model, seed, **size | choices[model]) for model, seed in product(choices, seeds)]
+
+    scored = train_by_flow(study, usable_data(), make_jobs, lambda runs: score_flow(runs, choices))
+    if not scored:
+        reasons = [f"{row['system']} {row['dropped']}" for row in flow_rows] or ["these flows are set aside"]
         raise InputError(f"no flow is left to survey ({'; '.join(reasons)}); choose others with -p flows")
-    columns = ["system", "d", "period", "folded", "lyapunov_time", "listed_time", "dropped", "sketch"]
-    study.save_table("survey_flows", pd.DataFrame(log, columns=columns))
-    study.save_table("survey_pairs", pd.concat(pairs for _, pairs in found))
-    study.save_table("survey", pd.concat(table for table, _ in found))
+    run_tables, pair_tables = zip(*scored, strict=True)
+    return pd.DataFrame(flow_rows, columns=FLOW_COLUMNS), pd.concat(pair_tables), pd.concat(run_tables)
 
-runs, catalogue = study.table("survey"), study.table("survey_flows")
-say(f"{survey.describe_survey(runs)}. {diverged_note(runs, 'runs diverged')}.")
-for reason, own in catalogue.groupby("dropped", sort=False):
-    say(f"Dropped, because it {reason}: {', '.join(own.system.str.removeprefix('dysts:'))}.")
-for (model, choices), own in runs.groupby(["model", "choices"], sort=False):
-    print(f"{model} {choices}: {diverged_note(own, 'diverged')}")
+
+survey_flows, _, survey = study.result(["survey_flows", "survey_pairs", "survey"], make_survey, smoke={"min_T": 100})
+say(f"The survey has {describe_survey(survey)}. {diverged_note(survey, 'runs diverged')}.")
+
+# %%
+for reason, dropped in survey_flows.groupby("dropped", sort=False):
+    say(f"Dropped, because it {reason}: {', '.join(dropped.system.str.removeprefix(PREFIX))}.")
+for (model, choices), rows in survey.groupby(["model", "choices"], sort=False):
+    print(f"{model} {choices}: {diverged_note(rows, 'diverged')}")
 
 # %% [markdown]
 # A diverged run keeps its best weights, and the ESN's only other ones are those before its fit. Its row therefore
@@ -275,11 +396,11 @@ for (model, choices), own in runs.groupby(["model", "choices"], sort=False):
 # where that happened, so it matters which flows those are. Its alignment needs no fit, and is known on every flow.
 
 # %%
-reservoirs = runs[runs.model == "esn"]
-networks = runs[runs.model != "esn"]
+reservoirs = survey[survey.model == "esn"]
+networks = survey[survey.model != "esn"]
 lost = reservoirs.groupby("system").diverged.all()
 if lost.any():
-    on_lost_flow = networks.system.map(lost)
+    on_lost_flow = networks.system.isin(lost.index[lost])
     say(
         f"The ESN has no run left on {lost.sum()} of {len(lost)} flows. The networks' median test error is",
         f"{networks.test_mse[on_lost_flow].median():.3f} there, and {networks.test_mse[~on_lost_flow].median():.3f}",
@@ -292,71 +413,132 @@ if lost.any():
 # A flow gives one value: the mean over its gradient-trained runs. Training **raises** a score if the interval over
 # flows lies above 0. The verdicts and margins are those of [notebook 08](../claims/08_claims.ipynb), so they follow the
 # method's chance level, and the nine intervals are Bonferroni-corrected. *The* gain is that of the study's score
-# between models.
-#
+# between models. A flow's *difficulty* is the error of a linear map, and *skill* is the factor by which the models beat
+# that map.
+
+
+# %% tags=["figure"]
+def by_flow(survey: pd.DataFrame) -> pd.DataFrame:
+    """A row for each flow: the means over its networks that did not diverge. Difficulty and skill are in log10."""
+    networks = survey[~survey.diverged & (survey.model != "esn")]
+    networks = networks.assign(
+        difficulty=np.log10(networks.linear_mse),
+        skill=np.log10(networks.linear_mse / networks.test_mse),
+    )
+    return networks.groupby("system", sort=False).mean(numeric_only=True)
+
+
+def gain_of(means: pd.DataFrame, measure: str, target: str, control: str = "untrained") -> pd.Series:
+    """For each flow, the trained score minus that of a control: "untrained" or "random"."""
+    return means[f"{measure}_{target}"] - means[f"{measure}_{target}_{control}"]
+
+
+def gains(means: pd.DataFrame, control: str, method: Method) -> pd.DataFrame:
+    """For each measure and target, whether the trained score is above the control's."""
+    rows = {}
+    for measure, target in product(MEASURES, TARGETS):
+        gain = gain_of(means, measure, target, control)
+        levels = {
+            "trained": means[f"{measure}_{target}"].mean(),
+            control: means[f"{measure}_{target}_{control}"].mean(),
+            "flows above": (gain > 0).sum(),
+        }
+        chance = mean_chance(means, measure, method)
+        outcome = judge_sign(mean_interval(gain, tests=9), "above", margin=0.05, chance=chance)
+        rows[MEASURES[measure], TARGETS[target]] = levels | outcome
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+# %% [markdown]
+# The figure has three kinds of panel. In the first two kinds, each point is a flow.
+
+# %% tags=["figure"]
+FLOW_COLOUR = "#0173b2"
+
+
+def draw_before_and_after(ax: plt.Axes, means: pd.DataFrame) -> None:
+    before = means.alignment_models_untrained
+    after = means.alignment_models
+    ax.scatter(before, after, s=18, color=FLOW_COLOUR, alpha=0.7, linewidth=0)
+    limits = (np.nanmin([0.9, *before, *after]) - 0.03, 1)
+    ax.plot(limits, limits, color="0.3", lw=0.6)
+    ax.text(0.03, 0.97, "above the line: training\nbrings the models closer", va="top", transform=ax.transAxes)
+    ax.set(xlim=limits, ylim=limits, xlabel="before training", ylabel="after training")
+
+
+def draw_gain_against_skill(ax: plt.Axes, means: pd.DataFrame) -> None:
+    gain = gain_of(means, "alignment", "models")
+    ax.scatter(10**means.skill, gain, s=18, color=FLOW_COLOUR, alpha=0.7, linewidth=0)
+    ax.axhline(0, color="0.3", lw=0.6)
+    if gain.notna().any():  # a logarithmic axis needs a point
+        ax.set_xscale("log")
+        ax.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+    ax.set(xlabel="skill: a linear map's error over the models'", ylabel="trained minus untrained")
+
+
+def draw_gains(ax: plt.Axes, means: pd.DataFrame, measure: str) -> None:
+    for y, target in enumerate(TARGETS):
+        gain = gain_of(means, measure, target)
+        spread = np.linspace(-0.3, 0.3, len(gain))  # not random, so that the figure is the same each time
+        ax.scatter(gain, y + spread, s=9, color=FLOW_COLOUR, alpha=0.45, linewidth=0)
+        mean, low, high = mean_interval(gain, tests=9)
+        # An artist does not widen the axes, which the interval of a few flows would do by far.
+        ax.add_artist(plt.Line2D([low, high], [y, y], color="k", lw=1.6))
+        ax.plot(mean, y, "ko", ms=5)
+    ax.axvline(0, color="0.3", lw=0.6)
+    ax.set(xlabel="trained minus untrained", ylim=(2.5, -0.5))
+    ax.set_yticks(range(len(TARGETS)), TARGETS.values())
+    ax.locator_params("x", nbins=5)
+
+
+def draw_attractor(ax: plt.Axes, system: str, sketch: str, gain: float) -> None:
+    x, y = np.array(sketch.split(), float).reshape(-1, 2).T
+    ax.plot(x, y, color="0.25", lw=0.25, rasterized=True)
+    ax.set_aspect("equal")
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", system.removeprefix(PREFIX))  # so that a long name can be wrapped
+    name = textwrap.fill(words, 15, break_long_words=False)
+    ax.text(0.5, -0.02, f"{name}\n{gain:+z.2f}", ha="center", va="top", size=9, transform=ax.transAxes)
+
+
+# %% [markdown]
 # **These runs have the learning rates that the tuning chose.** In the published survey they are 0.015 to 0.05, where
 # the paper's authors use about 0.001. [Notebook 14d](14d_learning_rate.ipynb) lowers them, and the gain changes sign.
 
 
 # %% tags=["figure"]
-def by_flow(runs: pd.DataFrame) -> pd.DataFrame:
-    kept = runs[~runs.diverged & (runs.model != "esn")]
-    logs = {"difficulty": np.log10(kept.linear_mse), "skill": np.log10(kept.linear_mse / kept.test_mse)}
-    return kept.assign(**logs).groupby("system", sort=False).mean(numeric_only=True)
+def draw_survey(survey: pd.DataFrame, survey_flows: pd.DataFrame, examples: int = 8) -> plt.Figure:
+    means = by_flow(survey)
+    figure = plt.figure(figsize=(10, 8.6))
+    top, middle, bottom = figure.subfigures(3, 1, height_ratios=[4, 2.8, 1.8])
+
+    left, right = top.subplots(1, 2)
+    draw_before_and_after(left, means)
+    left.set_title("(a) alignment between a flow's models")
+    draw_gain_against_skill(right, means)
+    right.set_title("(b) its gain, against the models' skill")
+
+    for ax, measure, letter in zip(middle.subplots(1, 3, sharey=True), MEASURES, "cde", strict=True):
+        draw_gains(ax, means, measure)
+        ax.set_title(f"({letter}) {MEASURES[measure]}")
+
+    ranked = gain_of(means, "alignment", "models").sort_values()
+    evenly_spaced = np.linspace(0, len(ranked) - 1, min(examples, len(ranked))).round().astype(int)
+    sketches = survey_flows.set_index("system").sketch
+    axes = bottom.subplots(1, examples)
+    for ax in axes:
+        ax.axis("off")
+    for ax, (system, gain) in zip(axes, ranked.iloc[evenly_spaced].items(), strict=False):
+        draw_attractor(ax, system, sketches[system], gain)
+    bottom.suptitle("(f) some of the attractors, from the lowest gain to the highest", size=10)
+
+    plots.note(figure, f"{len(means)} flows, at the tuned learning rates · black: the mean and its interval")
+    return figure
 
 
-def gains(means: pd.DataFrame, control: str, method: Method) -> pd.DataFrame:
-    """For each measure and target, whether the trained score is above that of a control: "untrained" or "random"."""
-    higher = Part("trained minus control", len, above=0, margin=0.05, unit=ALIGNMENT_GAP)
-    rows = {}
-    for measure, target in product(MEASURES, TARGETS):
-        trained = means[f"{measure}_{target}"]
-        baseline = means[f"{measure}_{target}_{control}"]
-        levels = {"trained": trained.mean(), control: baseline.mean(), "flows above": (trained > baseline).sum()}
-        rule = higher.at_chance(survey.mean_chance(means, measure, method))
-        rows[MEASURES[measure], TARGETS[target]] = levels | ruled(rule, mean_interval(trained - baseline, tests=9))
-    return pd.DataFrame.from_dict(rows, orient="index")
-
-
-runs, sketches = study.table("survey"), study.table("survey_flows").set_index("system").sketch
-means = by_flow(runs)
-gain = (means.alignment_models - means.alignment_models_untrained).sort_values(ascending=False)
-across = min(12, max(6, len(gain)))
-down = max(1, -(-len(gain) // across))
-fig = plt.figure(figsize=(10, 3.9 + 11 * down / across))
-top, bottom = fig.subfigures(2, 1, height_ratios=[0.9 + 11 * down / across, 3])
-inks = ["#3d0a2e", "#b3261e", "#e68a00", "0.55", "#3aa0e8", "#0050b0", "#001a4d"]  # none is too faint for a line
-signed = LinearSegmentedColormap.from_list("signed", inks)
-reach = np.nanmax([0.15, *gain.abs()])
-ax, colours = top.subplots(), plt.cm.ScalarMappable(plt.Normalize(-reach, reach), signed)
-for i, (system, value) in enumerate(gain.items()):
-    (x, y), (row, column) = np.array(sketches[system].split(), float).reshape(-1, 2).T / 255, divmod(i, across)
-    ax.plot(column + 0.1 + 0.8 * x, -row - 0.7 + 0.68 * y, color=colours.to_rgba(value), lw=0.25, rasterized=True)
-    name = system[6:] if len(system) <= 21 else f"{system[6:15]}…{system[-4:]}"
-    ax.text(column + 0.5, -row - 0.73, f"{name}\n{value:+z.2f}", ha="center", va="top", size=6, linespacing=1)
-ax.set(xlim=(0, across), ylim=(-down, 0), title="(a) Each flow, by the gain in alignment between its models")
-ax.axis("off")
-bar = {"location": "bottom", "shrink": 0.4, "fraction": 0.1 / down, "aspect": 40, "pad": 0.01}
-used = np.nanmin([-0.05, *gain]), np.nanmax([0.05, *gain])
-top.colorbar(colours, ax=ax, label="trained minus untrained", **bar).ax.set_xlim(used)
-*axes, scatter = bottom.subplots(1, 4, width_ratios=[1, 1, 1, 1.4])
-for ax, (measure, title), letter in zip(axes, MEASURES.items(), "bcd", strict=True):
-    for y, target in enumerate(TARGETS):
-        values = means[f"{measure}_{target}"] - means[f"{measure}_{target}_untrained"]
-        mean, low, high = mean_interval(values, tests=9)
-        ax.plot(values, y + np.linspace(-0.25, 0.25, len(values)), ".", color="0.65", ms=3)
-        ax.plot([low, high], [y, y], "k", mean, y, "ko", ms=4, scalex=False)
-    ax.axvline(0, color="0.3", lw=0.6)
-    ax.set(title=f"({letter}) {title}", xlabel="trained minus untrained", ylim=(2.5, -0.5))
-    ax.locator_params("x", nbins=4)
-    ax.set_yticks(range(3), TARGETS.values() if letter == "b" else [""] * 3)
-scatter.scatter(10 ** means.skill[gain.index], gain, s=12, color=colours.to_rgba(gain))
-scatter.axhline(0, color="0.3", lw=0.6)
-scatter.set(title="(e) against skill", xscale="log", xlabel="a linear map's error over the models'", ylabel="gain")
-scatter.xaxis.set(major_formatter="{x:g}", minor_formatter="")
-study.save_figure(fig, "survey", runs, f"{len(gain)} flows · (b)-(d): flows, their mean and its interval")
+study.figure("survey", draw_survey)
 
 # %%
+means = by_flow(survey)
 gains(means, "untrained", study.method).round(3)
 
 # %%
@@ -369,42 +551,51 @@ gains(means, "random", study.method).round(3)
 
 # %%
 print(
-    "R² of the state:", ", ".join(f"{k[6:] or 'trained'} {v:.2f}" for k, v in means.filter(like="probe").mean().items())
+    f"R² of the state: trained {means.probe.mean():.2f},",
+    f"untrained {means.probe_untrained.mean():.2f}, random {means.probe_random.mean():.2f}",
 )
-plain = catalogue.system[~catalogue.folded & (survey.STEPS * catalogue.period >= 8 * catalogue.lyapunov_time)]
-print(f"On the {means.index.isin(plain).sum()} other flows:")
-gains(means[means.index.isin(plain)], "untrained", study.method).iloc[:, 3:].round(3)
+steps_per_period = LYAPUNOV_STEPS * survey_flows.period / survey_flows.lyapunov_time
+well_observed = survey_flows.system[~survey_flows.folded & (steps_per_period >= 8)]
+other_means = means[means.index.isin(well_observed)]
+print(f"On the {len(other_means)} other flows:")
+gains(other_means, "untrained", study.method)[["estimate", "low", "high", "verdict"]].round(3)
 
 # %% [markdown]
 # ## Does the gain grow with difficulty, or with skill?
 #
-# *Difficulty* is the error of a linear map, and *skill* the factor by which the models beat it. A score that starts
-# high has little room to rise, so the rule is on the *partial* rank correlation over flows, given the untrained score.
-# The plain correlation is shown beside it. Where the two differ, the answer rests on that adjustment.
+# A score that starts high has little room to rise, so the rule is on the *partial* rank correlation over flows, given
+# the untrained score $z$:
+#
+# $$r_{xy \cdot z} = \frac{r_{xy} - r_{xz}\,r_{yz}}{\sqrt{(1 - r_{xz}^2)(1 - r_{yz}^2)}} .$$
+#
+# The plain correlation $r_{xy}$ is shown beside it. Where the two differ, the answer rests on that adjustment.
 
 
 # %%
-def rank_correlation(x: pd.Series, y: pd.Series, given: pd.Series, tests: int = 1) -> tuple[float, float, float]:
-    """With Fisher's interval, at the variance that Bonett and Wright give for Spearman's coefficient."""
-    if len(known := pd.concat([x, y, given], axis=1).dropna()) < 5:
+def partial_correlation(x: pd.Series, y: pd.Series, z: pd.Series, tests: int = 1) -> tuple[float, float, float]:
+    """Spearman's, with Fisher's interval at the variance that Bonett and Wright give for that coefficient."""
+    complete = pd.DataFrame({"x": x, "y": y, "z": z}).dropna()
+    n = len(complete)
+    if n < 5:
         return np.nan, -1, 1
-    (_, xy, xz), (_, _, yz), _ = known.corr("spearman").to_numpy()
-    with np.errstate(all="ignore"):
-        r = np.clip((xy - xz * yz) / np.sqrt((1 - xz**2) * (1 - yz**2)), -0.999, 0.999)
-    half = ndtri(1 - 0.025 / tests) * np.sqrt((1 + r**2 / 2) / (len(known) - 4))
-    return r, *np.tanh(np.arctanh(r) + [-half, half])
+    r = complete.corr("spearman")
+    with np.errstate(all="ignore"):  # z may explain all of x or y
+        partial = (r.x.y - r.x.z * r.y.z) / np.sqrt((1 - r.x.z**2) * (1 - r.y.z**2))
+    partial = np.clip(partial, -0.999, 0.999)
+
+    standard_error = np.sqrt((1 + partial**2 / 2) / (n - 4))  # of arctanh(partial)
+    half_width = norm.ppf(1 - 0.025 / tests) * standard_error
+    return partial, np.tanh(np.arctanh(partial) - half_width), np.tanh(np.arctanh(partial) + half_width)
 
 
 def trends(means: pd.DataFrame) -> pd.DataFrame:
     """The rank correlations of the gain between models with difficulty and skill: `plain`, then partial."""
-    grows = Part("partial rank correlation", len, above=0, margin=0.3)
     rows = {}
     for measure, cause in product(MEASURES, ["difficulty", "skill"]):
-        untrained = means[f"{measure}_models_untrained"]
-        gain = means[f"{measure}_models"] - untrained
-        plain = pd.concat([gain, means[cause]], axis=1).corr("spearman").iloc[0, 1]
-        partial = rank_correlation(gain, means[cause], given=untrained, tests=6)
-        rows[MEASURES[measure], cause] = {"plain": plain} | ruled(grows, partial)
+        gain = gain_of(means, measure, "models")
+        plain = pd.DataFrame({"gain": gain, "cause": means[cause]}).corr("spearman").gain.cause
+        partial = partial_correlation(gain, means[cause], means[f"{measure}_models_untrained"], tests=6)
+        rows[MEASURES[measure], cause] = {"plain": plain} | judge_sign(partial, "above", margin=0.3)
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
@@ -413,71 +604,14 @@ print(f"The models beat it on {(means.skill > 0).sum()}, and tenfold on {(means.
 trends(means).round(2)
 
 # %% [markdown]
-# ## Do the paper's claims carry over?
-#
-# The statistics and rules are the definition cells of [notebook 08](../claims/08_claims.ipynb). Here a family is one
-# model, so "MLP-MLP" compares two seeds of it. Each claim gets one 95% interval over flows; the table shows its
-# deciding part. As there, our own stricter questions are counted apart from the paper's claims.
-
-
-# %%
-def evidence_by_flow(runs: pd.DataFrame, pairs: pd.DataFrame) -> tuple[list[Evidence], list[Evidence]]:
-    """Each flow's evidence after training, and before it. The survey has no sweep for a single flow."""
-    trained, untrained = [], []
-    for system, flow_runs in runs[~runs.diverged].groupby("system", sort=False):
-        flow_pairs = pairs[pairs.system == system].assign(seed=0)
-        no_sweep = flow_runs[:0]
-        trained.append(Evidence(flow_runs.assign(error=flow_runs.test_mse), flow_pairs, no_sweep))
-        initial_runs = flow_runs.assign(alignment_true=flow_runs.alignment_untrained, error=np.nan)
-        initial_pairs = flow_pairs.assign(alignment=flow_pairs.alignment_untrained)
-        untrained.append(Evidence(initial_runs, initial_pairs, no_sweep))
-    return trained, untrained
-
-
-def values_by_flow(part: Part, flows: list[Evidence]) -> list[float]:
-    estimates = [estimate(part.values(evidence)) for evidence in flows]
-    return [over_seeds.value for over_seeds in estimates if over_seeds is not None]
-
-
-def carried_over(claims: dict[str, Claim], runs: pd.DataFrame, pairs: pd.DataFrame, method: Method) -> pd.DataFrame:
-    """A row for each claim on the models that the survey can judge, with the part that decides it."""
-    trained, untrained = evidence_by_flow(runs, pairs)
-    chance = survey.mean_chance(runs, "alignment", method)
-    rows = []
-    for name, claim in claims.items():
-        if claim.of_the_method:
-            continue
-        for part in claim.parts:
-            values = values_by_flow(part, trained) if part.applies("dysts:") else []
-            if not values:
-                continue
-            rule = part.at_chance(chance)
-            about = {"claim": name, "of_the_paper": claim.of_the_paper, "statistic": part.statistic, "rule": rule.rule}
-            control, _, _ = mean_interval(values_by_flow(part, untrained))
-            outcome = ruled(rule, mean_interval(values))
-            rows.append(about | {"flows": np.isfinite(values).sum()} | outcome | {"untrained": control})
-    if not rows:
-        return pd.DataFrame(columns=["of_the_paper", "verdict"]).astype({"of_the_paper": bool})
-    return verdicts(pd.DataFrame(rows).assign(system="all flows")).drop(columns="system").set_index("claim")
-
-
-pd.options.display.max_colwidth = 80
-carried = carried_over(define.current.claims, runs, study.table("survey_pairs"), study.method)
-print(f"The paper's claims: {tally(carried[carried.of_the_paper])}.")
-carried[carried.of_the_paper].drop(columns="of_the_paper").round(2)
-
-# %%
-print(f"Our own questions: {tally(carried[~carried.of_the_paper])}.")
-carried[~carried.of_the_paper].drop(columns="of_the_paper").round(2)
-
-# %% [markdown]
 # Many flows are relatives, such as the variants of Lorenz's and Sprott's, so the intervals speak of this catalogue
 # and not of all chaos. The future is what the models are trained on: a gain there shows that they learnt, and is the
 # yardstick for the others.
 #
 # ## Your turn: which model gains?
 #
-# `survey.csv` has every score of every run. Split the gain by model, or by the dimension of the flow.
+# The table `survey` has every score of every run. Split the gain by model, or by the dimension of the flow.
 
 # %%
-(runs.alignment_true - runs.alignment_untrained).groupby(runs.model, sort=False).median().round(2)
+gain_with_the_state = survey.alignment_true - survey.alignment_untrained
+gain_with_the_state.groupby(survey.model, sort=False).median().round(2)

@@ -20,6 +20,7 @@
 #     name: 14c_intervention
 #     needs:
 #     - survey
+#     - survey_flows
 # ---
 
 # %% [markdown]
@@ -29,12 +30,12 @@
 #
 # Accurate models may align well without being accurate *because* they do. So here the runs of
 # [notebook 14](14_survey.ipynb) are trained again, from the same weights and on the same batches, with one more term in
-# the loss. It is built as you would build yours, from `ra.add_method` and `ra.add_loss`.
+# the loss. It is built as you would build yours, from `ra.add_method` and `ra.score`.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
 out = None  # where your own study is kept; None means runs/<profile>
-changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+changes = {}  # the settings that you gave notebook 14, if any
 
 # %% tags=["setup"]
 from functools import partial
@@ -49,16 +50,26 @@ from torch.nn.functional import mse_loss
 import relalign as ra
 from relalign.errors import InputError
 from relalign.grid import Run
+from relalign.relative import Method
 from relalign.stats import mean_interval, soft_whiten
-from relalign.study import Study, survey
-from relalign.study.claims import FAILS, HOLDS, UNDECIDED, Part
+from relalign.study import Study, plots
+from relalign.study.claims import FAILS, HOLDS, UNDECIDED
 from relalign.study.reporting import diverged_note, say
-from relalign.study.survey import ruled
+from relalign.study.survey import (
+    PREFIX,
+    describe_survey,
+    judge_sign,
+    size_of,
+    some_flows,
+    surveyed_data,
+    surveyed_jobs,
+    train_by_flow,
+)
 from relalign.systems import Dataset
 from relalign.training import Job, through_latent
 
 study = Study(profile, out, changes)
-print(study)
+print(study.title)
 
 # %% [markdown]
 # ## Two scores to push
@@ -69,8 +80,9 @@ print(study)
 #
 # $$z \mapsto z\,(\operatorname{cov} z + \varepsilon I)^{-1/2}.$$
 
-# %%
-METHODS = {"plain": ra.add_method("pushed"), "whitened": ra.add_method("pushed_white", normalize=soft_whiten)}
+# %% tags=["setup"]
+SCORES = {"plain": "the paper's score", "whitened": "the whitened score"}
+METHOD_OF = {"plain": ra.add_method("pushed"), "whitened": ra.add_method("pushed_white", normalize=soft_whiten)}
 
 # %% [markdown]
 # ## Three terms
@@ -84,21 +96,31 @@ METHODS = {"plain": ra.add_method("pushed"), "whitened": ra.add_method("pushed_w
 # control *shuffled* raises the alignment with the states of other windows of the batch: a term of the same form, with a
 # target that means nothing.
 
-# %% tags=["setup"]
-TERMS, SCORES = ("raise", "lower", "shuffled"), {"plain": "the paper's score", "whitened": "the whitened score"}
-
-
 # %%
-def pushed(model: nn.Module, past: Tensor, future: Tensor, *, term: str, method: object, w: float = 1) -> Tensor:
-    state = past[:, -1].roll(1, 0) if term == "shuffled" else past[:, -1]  # a batch is in random order
+TERMS = ("raise", "lower", "shuffled")
+
+
+def pushed(model: nn.Module, past: Tensor, future: Tensor, *, term: str, method: Method, w: float = 1) -> Tensor:
+    """The loss of the equation, for one of the `TERMS`."""
+    state = past[:, -1]
+    if term == "shuffled":
+        state = state.roll(1, 0)  # a batch is in random order, so each window gets a stranger's state
     z = model.encode(past)
-    forecast = model.decode(model.dropout(z)) if through_latent(model) else model(past)  # encodes once where it can
-    alpha, error = ra.score(z, state, method=method), mse_loss(forecast, future)
-    return error + w * error.detach() * (alpha if term == "lower" else 1 - alpha)
+    # Where the forecast comes from the latent, the window need not be encoded twice.
+    forecast = model.decode(model.dropout(z)) if through_latent(model) else model(past)
+    alpha = ra.score(z, state, method=method)
+    error = mse_loss(forecast, future)
+    penalty = alpha if term == "lower" else 1 - alpha
+    return error + w * error.detach() * penalty
 
 
-for score, term in product(SCORES, TERMS):
-    ra.add_loss(f"{term}_{score}", partial(pushed, term=term, method=METHODS[score]))
+def all_losses() -> dict[str, object]:
+    """The plain loss, and each term on each score, under the names that the table gives them."""
+    losses = {"mse": "mse"}
+    for score, term in product(SCORES, TERMS):
+        losses[f"{term}_{score}"] = partial(pushed, term=term, method=METHOD_OF[score])
+    return losses
+
 
 # %% [markdown]
 # A small case: on Lorenz, the terms move a small MLP's alignment in the directions that they name.
@@ -106,9 +128,11 @@ for score, term in product(SCORES, TERMS):
 # %%
 lorenz = ra.load_system("lorenz", n=5)
 brief = {"L": 16, "max_epochs": 2, "device": "cpu"}  # runs this short gain nothing from a GPU
-small = [ra.train("mlp", lorenz, loss=loss, **brief) for loss in ("lower_plain", "mse", "raise_plain")]
-lowered, usual, raised = (float(ra.score(run.latents, run.scorer.past[:, -1])) for run in small)
-assert lowered < usual < raised
+alignment_under = {}
+for name in ("lower_plain", "mse", "raise_plain"):
+    run = ra.train("mlp", lorenz, loss=all_losses()[name], **brief)
+    alignment_under[name] = float(ra.score(run.latents, run.scorer.past[:, -1]))
+assert alignment_under["lower_plain"] < alignment_under["mse"] < alignment_under["raise_plain"]
 
 # %% [markdown]
 # ## The flows
@@ -116,35 +140,40 @@ assert lowered < usual < raised
 # Every seventh flow of the catalogue is taken, if the survey kept it; of flows that were given by name, the first two.
 # The ESN has no loss, and is left out. As always, the validation MSE alone chooses the weights that are kept.
 
-# %%
-LOSSES = ("mse", *(f"{term}_{score}" for score in SCORES for term in TERMS))
+
+# %% tags=["result"]
+def score_pushed(runs: list[Run]) -> pd.DataFrame:
+    """A row for each run on one flow. The runs come in the order of `all_losses`, equally many for each."""
+    table = pd.DataFrame([run.summary() | size_of(run.job) | {"run": run.key} for run in runs])
+    loss_names = list(all_losses())
+    table["loss"] = np.repeat(loss_names, len(runs) // len(loss_names))
+    state = runs[0].scorer.past[:, -1].double()
+    for score, method in METHOD_OF.items():
+        table[score] = [float(ra.score(run.latents.double(), state, method=method)) for run in runs]
+    return table
 
 
-def plan(data: Dataset) -> list[Job]:
-    jobs = {loss: survey.jobs_on(study, data, survey.choices_of(runs, data.name), loss=loss) for loss in LOSSES}
-    return [job for own in jobs.values() for job in own if job.model in models]
-
-
-def score_pushed(trained: list[Run]) -> pd.DataFrame:
-    state = trained[0].scorer.past[:, -1].double()
-    scores = {
-        name: [float(ra.score(run.latents.double(), state, method=m)) for run in trained] for name, m in METHODS.items()
-    }
-    table = pd.DataFrame(run.summary() | survey.size_of(run.job) | {"run": run.key} for run in trained)
-    return table.assign(loss=np.repeat(LOSSES, len(trained) // len(LOSSES)), **scores)
-
-
-if survey.must_run(study, "intervention", changes):
-    runs = study.table("survey")
-    models = set(runs.model[(runs.model != "esn") & (runs.loss != "own")])
-    if not models:
+def make_intervention(
+    survey: pd.DataFrame, survey_flows: pd.DataFrame, min_T: int = 500, max_flows: int | None = None
+) -> pd.DataFrame:
+    takes_a_loss = (survey.model != "esn") & (survey.loss != "own")
+    if not takes_a_loss.any():
         raise InputError("no model of the survey trains on the study's loss; run notebook 14 with one, such as mlp")
-    datasets = survey.some_flows(study, runs)
-    study.save_table("intervention", pd.concat(survey.train_by_flow(study, datasets, plan, score_pushed)))
+    chosen = some_flows(survey[takes_a_loss], study.settings.flows, max_flows)
 
-table = study.table("intervention")
-say(f"{survey.describe_survey(table)}: {', '.join(table.system.unique()).replace('dysts:', '')}.")
-say(f"{diverged_note(table, 'runs diverged')}; they and their twins under the other losses enter no mean.")
+    def make_jobs(data: Dataset) -> list[Job]:
+        jobs = []
+        for loss in all_losses().values():
+            jobs += surveyed_jobs(study, chosen, data, loss=loss)
+        return jobs
+
+    return pd.concat(train_by_flow(study, surveyed_data(chosen, survey_flows, min_T), make_jobs, score_pushed))
+
+
+intervention = study.result("intervention", make_intervention, smoke={"min_T": 100, "max_flows": 1})
+flow_names = intervention.system.drop_duplicates().str.removeprefix(PREFIX)
+say(f"Each loss has {describe_survey(intervention)}: {', '.join(flow_names)}.")
+say(f"{diverged_note(intervention, 'runs diverged')}; they and their twins under the other losses enter no mean.")
 
 # %% [markdown]
 # ## The rule
@@ -152,52 +181,79 @@ say(f"{diverged_note(table, 'runs diverged')}; they and their twins under the ot
 # A run is compared with its twin on the plain MSE, and a flow gives the mean over its models and seeds. First, a term
 # must have moved its own score. Then alignment **causes** accuracy if raising it lowers the error, against the plain
 # loss and against the shuffled control, and if lowering it raises the error against both. The eight intervals on
-# errors hold together, and the margin is a factor of 1.5.
-
+# errors are Bonferroni-corrected, and the margin is a factor of 1.5.
 
 # %% tags=["figure"]
-def paired(table: pd.DataFrame, column: str, loss: str, against: str = "mse") -> pd.Series:
-    """By flow, model and seed: the difference in a score, or in log2 of the error."""
-    values = table.assign(error=np.log2(table.test_mse))[column].mask(table.diverged)
-    wide = values.set_axis(pd.MultiIndex.from_frame(table[["system", "model", "seed", "loss"]])).unstack().dropna()
-    return wide[loss] - wide[against] if len(wide) else pd.Series(index=wide.index, dtype=float)
+ERROR_MARGIN = 1.5  # a factor
 
 
-def effects(table: pd.DataFrame) -> pd.DataFrame:
-    rows, margin = {}, np.log2(1.5)
-    for score, (term, up, down) in product(SCORES, [("raise", "above", "below"), ("lower", "below", "above")]):
-        contrasts = {"its score, against the plain loss": (score, "mse", Part("", len, **{up: 0}, margin=0.05), 4)}
+def change_by_flow(intervention: pd.DataFrame, column: str, loss: str, against: str = "mse") -> pd.Series:
+    """For each flow, the mean difference between twins under two losses: in a score, or for "error" in log2 of it."""
+    table = intervention.assign(error=np.log2(intervention.test_mse))
+    table[column] = table[column].mask(table.diverged)
+    twins = table.pivot(index=["system", "model", "seed"], columns="loss", values=column).dropna()
+    return (twins[loss] - twins[against]).groupby("system").mean()
+
+
+def effects(intervention: pd.DataFrame) -> pd.DataFrame:
+    """For each score and term: whether the score moved as intended, and whether the error moved the other way."""
+    sides = {"raise": ("above", "below"), "lower": ("below", "above")}  # of 0: for the score, and for the error
+    rows = {}
+    for score, term in product(SCORES, sides):
+        loss = f"{term}_{score}"
+        score_side, error_side = sides[term]
+
+        score_change = change_by_flow(intervention, score, loss)
+        outcome = judge_sign(mean_interval(score_change, tests=4), score_side, margin=0.05)
+        rows[score, term, "its score, against the plain loss"] = {"rule": f"{score_side} 0"} | outcome
+
         for name, against in {"the plain loss": "mse", "shuffled": f"shuffled_{score}"}.items():
-            contrasts[f"log2 error, against {name}"] = "error", against, Part("", len, **{down: 0}, margin=margin), 8
-        for name, (column, against, part, tests) in contrasts.items():
-            values = paired(table, column, f"{term}_{score}", against).groupby("system").mean()
-            rows[score, term, name] = {"rule": part.rule} | ruled(part, mean_interval(values, tests=tests))
+            error_change = change_by_flow(intervention, "error", loss, against)
+            outcome = judge_sign(mean_interval(error_change, tests=8), error_side, margin=np.log2(ERROR_MARGIN))
+            rows[score, term, f"log2 error, against {name}"] = {"rule": f"{error_side} 0"} | outcome
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-table, STYLES = (
-    study.table("intervention"),
-    {"raise": ("^", "#0072e2"), "lower": ("v", "#d55e00"), "shuffled": ("o", "0.45")},
-)
-fig, axes = plt.subplots(1, 2, figsize=(9.5, 4), sharey=True)
-for ax, (score, title), letter in zip(axes, SCORES.items(), "ab", strict=True):
-    for term, (shape, ink) in STYLES.items():
-        x, y = (paired(table, column, f"{term}_{score}").groupby("system").mean() for column in (score, "error"))
-        (mid_x, *span_x), (mid_y, *span_y) = mean_interval(x, tests=4), 2 ** np.array(mean_interval(y, tests=8))
-        ax.plot(x, 2**y, shape, color=ink, ms=4, mew=0, alpha=0.5)
-        ax.plot(mid_x, mid_y, shape, color=ink, ms=9, mec="k", label=term if letter == "a" else None, zorder=3)
-        for line in [(span_x, [mid_y] * 2), ([mid_x] * 2, span_y)] * (len(x) >= 5):  # else they fill the panel
-            ax.add_artist(plt.Line2D(*line, color="k", lw=0.9))
-    ax.axhspan(1 / 1.5, 1.5, color="0.94", lw=0, zorder=0)
-    ax.axhline(1, color="0.3", lw=0.6)
-    ax.axvline(0, color="0.3", lw=0.6)
-    ax.set(title=f"({letter}) pushing {title}", xlabel=f"change in {title}, with the state")
-axes[0].set_yscale("log", base=2)
-axes[0].yaxis.set_major_formatter("{x:g}")
-axes[0].set_ylabel("test error, over that with the plain loss")
-fig.legend(loc="outside upper center", ncols=3)
-note = f"{table.system.nunique()} flows and their mean · grey: a factor of 1.5"
-study.save_figure(fig, "intervention", table, note)
+# %% [markdown]
+# If alignment were a cause, the points would run from the upper left to the lower right.
+
+# %% tags=["figure"]
+TERM_STYLES = {"raise": ("^", "#0072e2"), "lower": ("v", "#d55e00"), "shuffled": ("o", "0.45")}
+
+
+def draw_term(ax: plt.Axes, intervention: pd.DataFrame, term: str, score: str) -> None:
+    """A small point for each flow, and a large one for their mean, with its intervals."""
+    marker, colour = TERM_STYLES[term]
+    score_change = change_by_flow(intervention, score, f"{term}_{score}")
+    log_error_change = change_by_flow(intervention, "error", f"{term}_{score}")
+    ax.plot(score_change, 2**log_error_change, marker, color=colour, ms=4, mew=0, alpha=0.5)
+
+    x, x_low, x_high = mean_interval(score_change, tests=4)
+    y, y_low, y_high = np.exp2(mean_interval(log_error_change, tests=8))
+    ax.plot(x, y, marker, color=colour, ms=9, mec="k", label=term, zorder=3)
+    if len(score_change) >= 5:  # the intervals of fewer flows would fill the panel
+        ax.add_artist(plt.Line2D([x_low, x_high], [y, y], color="k", lw=0.9))
+        ax.add_artist(plt.Line2D([x, x], [y_low, y_high], color="k", lw=0.9))
+
+
+def draw_intervention(intervention: pd.DataFrame) -> plt.Figure:
+    figure, axes = plt.subplots(1, 2, figsize=(9.5, 4), sharey=True)
+    for ax, (score, title), letter in zip(axes, SCORES.items(), "ab", strict=True):
+        for term in TERM_STYLES:
+            draw_term(ax, intervention, term, score)
+        ax.axhspan(1 / ERROR_MARGIN, ERROR_MARGIN, color="0.94", lw=0, zorder=0)
+        ax.axhline(1, color="0.3", lw=0.6)
+        ax.axvline(0, color="0.3", lw=0.6)
+        ax.set(title=f"({letter}) pushing {title}", xlabel=f"change in {title}, with the state")
+    axes[0].set_yscale("log", base=2)
+    axes[0].yaxis.set_major_formatter("{x:g}")
+    axes[0].set_ylabel("test error, over that with the plain loss")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    plots.note(figure, f"{intervention.system.nunique()} flows and their mean · grey: a factor of {ERROR_MARGIN}")
+    return figure
+
+
+study.figure("intervention", draw_intervention)
 
 # %% [markdown]
 # ## What it shows
@@ -206,18 +262,19 @@ study.save_figure(fig, "intervention", table, note)
 # %%
 def conclusion(verdicts: pd.Series) -> str:
     """From the verdicts on one term: whether it moved its score, then those on the error."""
-    moved, *errors = verdicts
-    if moved != HOLDS:
+    on_the_score, *on_the_error = verdicts
+    if on_the_score != HOLDS:
         return "not tested, since the score did not clearly move"
-    return FAILS if FAILS in errors else UNDECIDED if UNDECIDED in errors else HOLDS
+    if FAILS in on_the_error:
+        return FAILS
+    return UNDECIDED if UNDECIDED in on_the_error else HOLDS
 
 
-found = effects(table)
-for (score, term), own in found.groupby(level=[0, 1], sort=False):
-    print(
-        f"To {term} {SCORES[score]} {'lowers' if term == 'raise' else 'raises'} the error: {conclusion(own.verdict)}."
-    )
-found.round(2)
+judged = effects(intervention)
+for (score, term), rows in judged.groupby(level=[0, 1], sort=False):
+    effect = "lowers" if term == "raise" else "raises"
+    print(f"To {term} {SCORES[score]} {effect} the error: {conclusion(rows.verdict)}.")
+judged.round(2)
 
 # %% [markdown]
 # The control need not be idle: each row is also an anchor, so the term rewards latents that tell windows apart,
@@ -225,9 +282,9 @@ found.round(2)
 # the error.
 
 # %%
-for score, name in SCORES.items():
-    values = paired(table, "error", f"shuffled_{score}").groupby("system").mean()
-    print("With {}, log2 of the error changes by {:.2f} [{:.2f}, {:.2f}].".format(name, *mean_interval(values)))
+for score, title in SCORES.items():
+    mean, low, high = mean_interval(change_by_flow(intervention, "error", f"shuffled_{score}"))
+    print(f"With {title}, log2 of the error changes by {mean:.2f} [{low:.2f}, {high:.2f}].")
 
 # %% [markdown]
 # A control that leaves the latent nearly where it was does not show what a strong constraint of any kind would cost. So
@@ -236,8 +293,8 @@ for score, name in SCORES.items():
 #
 # ## Your turn: another target
 #
-# Is it the future that a latent should align with? This loss is ready for `ra.train`. To put it through the whole
-# test, let `pushed` take its target from `future`, and run with a profile.
+# Is it the future that a latent should align with? `ra.add_loss` gives this loss a name for `ra.train`. To put it
+# through the whole test, let `pushed` take its target from `future`, and run with a profile.
 
 
 # %%
@@ -247,7 +304,7 @@ def toward_the_future(model: nn.Module, past: Tensor, future: Tensor) -> Tensor:
 
 
 ra.add_loss("toward_the_future", toward_the_future)
-losses = ("mse", "toward_the_future")
 scoring = {"method": "cosine", "reference": "future"}
-usual, mine = (ra.train("mlp", lorenz, loss=loss, **brief, **scoring).summary() for loss in losses)
-assert mine["alignment_true"] > usual["alignment_true"]
+usual = ra.train("mlp", lorenz, loss="mse", **brief, **scoring)
+mine = ra.train("mlp", lorenz, loss="toward_the_future", **brief, **scoring)
+assert mine.summary()["alignment_true"] > usual.summary()["alignment_true"]

@@ -20,6 +20,7 @@
 #     name: 14d_learning_rate
 #     needs:
 #     - survey
+#     - survey_flows
 # ---
 
 # %% [markdown]
@@ -35,9 +36,10 @@
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
 out = None  # where your own study is kept; None means runs/<profile>
-changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+changes = {}  # the settings that you gave notebook 14, if any
 
 # %% tags=["setup"]
+from dataclasses import replace
 from itertools import product
 
 import matplotlib.pyplot as plt
@@ -49,66 +51,94 @@ from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Method, Scorer
 from relalign.stats import mean_interval
-from relalign.study import Study, survey
-from relalign.study.claims import ALIGNMENT_GAP, Part, chance_level
+from relalign.study import Study, plots
+from relalign.study.claims import chance_level
 from relalign.study.reporting import diverged_note, say
-from relalign.study.survey import ruled
+from relalign.study.survey import (
+    describe_survey,
+    judge_sign,
+    mean_chance,
+    mutual_neighbours,
+    size_of,
+    some_flows,
+    surveyed_data,
+    surveyed_jobs,
+    train_by_flow,
+)
 from relalign.systems import Dataset, sample_windows
 from relalign.training import Job
 
 study = Study(profile, out, changes)
-print(study)
+print(study.title)
 
 # %% [markdown]
 # ## Four rates
 #
-# Each model's own rate is divided by 30, 10, 3 and 1. The flows are those of [notebook 14c](14c_intervention.ipynb),
-# and the first seed is used. As in the survey, a run is scored against the other models' runs, before and after
-# training.
+# Each model's own rate is divided by 30, 10, 3 and 1. As in the survey, a run is scored against the other models' runs,
+# before and after training: by the study's score, and by the share of mutual k-nearest neighbours (`knn`).
 
 # %% tags=["setup"]
-DIVISORS, MEASURES = (30, 10, 3, 1), {"alignment": "the study's score", "knn": "mutual neighbours"}
+DIVISORS = [30, 10, 3, 1]
+MEASURES = {"alignment": "the study's score", "knn": "mutual neighbours"}
 
 
 # %%
-def plan(data: Dataset) -> list[Job]:
-    own = {model: c for model, c in survey.choices_of(runs, data.name).items() if "lr" in c}
-    slower = [{model: c | {"lr": c["lr"] / divisor} for model, c in own.items()} for divisor in DIVISORS]
-    return [job for choices in slower for job in survey.jobs_on(study, data, choices) if job.seed == 0]
-
-
 def with_the_others(latents: list[Tensor], scorer: Scorer, trial: Tensor) -> pd.DataFrame:
     """A row for each latent: its mean score with the rest, by each measure."""
-    matrices = {"alignment": scorer.matrix(latents), "knn": survey.mutual_neighbours(latents, trial)}
-    return pd.DataFrame({k: pd.DataFrame(m).mask(np.eye(len(m), dtype=bool)).mean(axis=1) for k, m in matrices.items()})
+    matrices = {"alignment": scorer.matrix(latents), "knn": mutual_neighbours(latents, trial)}
+    is_itself = np.eye(len(latents), dtype=bool)
+    means = {measure: pd.DataFrame(matrix).mask(is_itself).mean(axis=1) for measure, matrix in matrices.items()}
+    return pd.DataFrame(means)
 
 
-def score_rates(trained: list[Run]) -> pd.DataFrame:
-    """A row for each run on one flow. `trained` holds the runs of one divisor after those of another."""
-    job, scorer = trained[0].job, trained[0].scorer
+def score_rate(runs: list[Run], divisor: int) -> pd.DataFrame:
+    """A row for each run on one flow at one rate."""
+    job = runs[0].job
+    scorer = runs[0].scorer
     trial = sample_windows(job.data.test, job.config.L, job.config.H, job.windows).trial
-    count = len(trained) // len(DIVISORS)
+    trained = [run.latents for run in runs]
+    untrained = [run.untrained for run in runs]
+
+    table = pd.DataFrame([run.summary() | size_of(run.job) | {"lr": run.job.lr, "run": run.key} for run in runs])
+    table = table.join(with_the_others(trained, scorer, trial).add_suffix("_models"))
+    table = table.join(with_the_others(untrained, scorer, trial).add_suffix("_models_untrained"))
+    return table.assign(divisor=divisor, alignment_chance=chance_level(scorer, trained))
+
+
+def score_rates(runs: list[Run]) -> pd.DataFrame:
+    """The same at every rate. The runs come in the order of `DIVISORS`, equally many for each."""
+    count = len(runs) // len(DIVISORS)
     tables = []
     for i, divisor in enumerate(DIVISORS):
-        at_rate = trained[i * count : (i + 1) * count]
-        rows = [run.summary() | survey.size_of(job) | {"lr": run.job.lr, "run": run.key} for run in at_rate]
-        latents = [run.latents for run in at_rate]
-        after = with_the_others(latents, scorer, trial).add_suffix("_models")
-        before = with_the_others([run.untrained for run in at_rate], scorer, trial).add_suffix("_models_untrained")
-        table = pd.DataFrame(rows).join(after).join(before)
-        tables.append(table.assign(divisor=divisor, alignment_chance=chance_level(scorer, latents)))
+        tables.append(score_rate(runs[i * count : (i + 1) * count], divisor))
     return pd.concat(tables)
 
 
-if survey.must_run(study, "rates", changes):
-    runs = study.table("survey")
-    if not runs.choices.str.contains('"lr"').any():
-        raise InputError("no model of the survey has a learning rate; run notebook 14 with some, such as mlp,gru")
-    study.save_table("rates", pd.concat(survey.train_by_flow(study, survey.some_flows(study, runs), plan, score_rates)))
+# %% [markdown]
+# The flows are those of [notebook 14c](14c_intervention.ipynb), and the first seed is used. The table below gives the
+# learning rates.
 
-table = study.table("rates")
-say(f"{survey.describe_survey(table)}. {diverged_note(table, 'runs diverged')}; a flow with one enters no mean.")
-table.pivot_table("lr", "model", "divisor", sort=False).round(4)
+
+# %% tags=["result"]
+def make_rates(
+    survey: pd.DataFrame, survey_flows: pd.DataFrame, min_T: int = 500, max_flows: int | None = None
+) -> pd.DataFrame:
+    if "lr" not in survey:
+        raise InputError("no model of the survey has a learning rate; run notebook 14 with some, such as mlp,gru")
+    first_seeds = survey[survey.lr.notna() & (survey.seed == 0)]
+    chosen = some_flows(first_seeds, study.settings.flows, max_flows)
+
+    def make_jobs(data: Dataset) -> list[Job]:
+        jobs = surveyed_jobs(study, chosen, data)
+        return [replace(job, lr=job.lr / divisor) for divisor, job in product(DIVISORS, jobs)]
+
+    return pd.concat(train_by_flow(study, surveyed_data(chosen, survey_flows, min_T), make_jobs, score_rates))
+
+
+rates = study.result("rates", make_rates, smoke={"min_T": 100, "max_flows": 1})
+say(f"Each rate has {describe_survey(rates)}.")
+say(f"{diverged_note(rates, 'runs diverged')}; a flow with one enters no mean.")
+rates.pivot_table("lr", index="model", columns="divisor", sort=False).round(4)
 
 # %% [markdown]
 # ## The gain at each rate
@@ -118,54 +148,74 @@ table.pivot_table("lr", "model", "divisor", sort=False).round(4)
 
 
 # %% tags=["figure"]
-def by_rate(table: pd.DataFrame) -> pd.DataFrame:
-    """A row for each flow; for each divisor, the two gains and log2 of the error over that at the survey's rate."""
-    gains = {name: table[f"{name}_models"] - table[f"{name}_models_untrained"] for name in MEASURES}
-    values = pd.DataFrame(gains | {"error": np.log2(table.test_mse)})
-    values = values.mask(table.diverged.groupby(table.system).transform("any"), axis=0)
-    wide = values.groupby([table.system, table.divisor]).mean().unstack()
-    wide["error"] = wide.error.sub(wide.error[1], axis=0)
-    return wide
+def by_rate(rates: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+    """(flows, divisors): the means of one value for each run. A flow on which any run diverged gets NaN."""
+    flow_has_diverged = rates.diverged.groupby(rates.system).transform("any")
+    means = values.mask(flow_has_diverged).groupby([rates.system, rates.divisor]).mean()
+    return means.unstack()[DIVISORS]
 
 
-table = study.table("rates")
-wide, x = by_rate(table), 1 / np.array(DIVISORS)
-fig, axes = plt.subplots(1, 3, figsize=(10, 3.4), sharex=True)
-for ax, (name, title), letter in zip(axes, (MEASURES | {"error": "the test error"}).items(), "abc", strict=True):
-    values, shown = wide[name][list(DIVISORS)], np.exp2 if name == "error" else np.asarray
-    mean, low, high = shown(np.array([mean_interval(values[divisor], tests=8) for divisor in DIVISORS]).T)
-    ax.plot(x, shown(values.to_numpy().T), color="0.75", lw=0.7)
-    ax.plot(x, mean, "ko-", ms=4)
-    ax.plot([x, x], [low, high], "k", lw=1.2, scaley=False)
-    ax.axhline(shown(0), color="0.3", lw=0.6)
-    ax.set(title=f"({letter}) {title}", xscale="log", xlabel="learning rate, as a share of the survey's")
-    ax.set_xticks(x, [f"1/{divisor}".removesuffix("/1") for divisor in DIVISORS])
+def gain_by_rate(rates: pd.DataFrame, measure: str) -> pd.DataFrame:
+    return by_rate(rates, rates[f"{measure}_models"] - rates[f"{measure}_models_untrained"])
+
+
+def log_error_by_rate(rates: pd.DataFrame) -> pd.DataFrame:
+    """log2 of the test error, over that at the survey's own rate."""
+    log_error = by_rate(rates, np.log2(rates.test_mse))
+    return log_error.sub(log_error[1], axis=0)
+
+
+# %% tags=["figure"]
+def draw_by_rate(ax: plt.Axes, values: pd.DataFrame, is_log2: bool = False) -> None:
+    """A grey line for each flow, and their mean with its intervals. Logarithms are drawn as factors."""
+    undo_log = np.exp2 if is_log2 else np.asarray
+    share = 1 / np.array(DIVISORS)
+    intervals = np.array([mean_interval(values[divisor], tests=8) for divisor in DIVISORS])
+    mean, low, high = undo_log(intervals.T)
+    ax.plot(share, undo_log(values.to_numpy().T), color="0.75", lw=0.7)
+    ax.plot(share, mean, "ko-", ms=4)
+    ax.plot([share, share], [low, high], "k", lw=1.2, scaley=False)
+    ax.axhline(undo_log(0), color="0.3", lw=0.6)
+    ax.set(xscale="log", xlabel="learning rate, as a share of the survey's")
+    ax.set_xticks(share, ["1" if divisor == 1 else f"1/{divisor}" for divisor in DIVISORS])
     ax.set_xticks([], minor=True)
-axes[0].set_ylabel("between models: trained minus untrained")
-axes[2].set_yscale("log", base=2)
-axes[2].set_ylabel("over that at the survey's rate")
-axes[2].yaxis.set_major_formatter("{x:g}")
-study.save_figure(fig, "rates", table, f"{len(wide)} flows, their mean and its interval")
+
+
+def draw_rates(rates: pd.DataFrame) -> plt.Figure:
+    figure, (score_ax, knn_ax, error_ax) = plt.subplots(1, 3, figsize=(10, 3.4))
+    draw_by_rate(score_ax, gain_by_rate(rates, "alignment"))
+    score_ax.set(title=f"(a) {MEASURES['alignment']}", ylabel="between models: trained minus untrained")
+    draw_by_rate(knn_ax, gain_by_rate(rates, "knn"))
+    knn_ax.set(title=f"(b) {MEASURES['knn']}")
+    draw_by_rate(error_ax, log_error_by_rate(rates), is_log2=True)
+    error_ax.set(title="(c) the test error", ylabel="over that at the survey's rate")
+    error_ax.set_yscale("log", base=2)
+    error_ax.yaxis.set_major_formatter("{x:g}")
+    plots.note(figure, f"{rates.system.nunique()} flows, their mean and its interval")
+    return figure
+
+
+study.figure("rates", draw_rates)
 
 # %% [markdown]
 # ## What it shows
 
 
 # %%
-def gains_by_rate(table: pd.DataFrame, method: Method) -> pd.DataFrame:
+def gains_by_rate(rates: pd.DataFrame, method: Method) -> pd.DataFrame:
     """For each score and divisor, whether training raises the score between models."""
-    wide = by_rate(table)
-    higher = Part("trained minus untrained", len, above=0, margin=0.05, unit=ALIGNMENT_GAP)
+    error_factor = 2 ** log_error_by_rate(rates).mean()
     rows = {}
     for measure, divisor in product(MEASURES, DIVISORS):
-        gain = wide[measure, divisor]
-        about = {"error factor": 2 ** wide["error", divisor].mean(), "flows above": (gain > 0).sum()}
-        rule = higher.at_chance(survey.mean_chance(table, measure, method))
-        rows[MEASURES[measure], divisor] = about | ruled(rule, mean_interval(gain, tests=8))
+        gain = gain_by_rate(rates, measure)[divisor]
+        context = {"error factor": error_factor[divisor], "flows above": (gain > 0).sum()}
+        chance = mean_chance(rates, measure, method)
+        outcome = judge_sign(mean_interval(gain, tests=8), "above", margin=0.05, chance=chance)
+        rows[MEASURES[measure], divisor] = context | outcome
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["score", "divisor"])
 
 
-gains_by_rate(table, study.method).round(3)
+gains_by_rate(rates, study.method).round(3)
 
 # %% [markdown]
 # In the published survey, the fall of the paper's score in notebook 14 is largely an effect of the learning rate. It is
@@ -179,4 +229,5 @@ gains_by_rate(table, study.method).round(3)
 # The table also has each run's alignment with the state. Which model does the rate move most?
 
 # %%
-(table.alignment_true - table.alignment_untrained).groupby([table.model, table.divisor]).median().unstack().round(2)
+gain_with_the_state = rates.alignment_true - rates.alignment_untrained
+gain_with_the_state.groupby([rates.model, rates.divisor]).median().unstack().round(2)

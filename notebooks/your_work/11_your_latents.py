@@ -14,6 +14,7 @@
 #     name: python3
 #   relalign:
 #     name: 11_your_latents
+#     settings: []
 # ---
 
 # %% [markdown]
@@ -24,27 +25,28 @@
 # All that is needed is one array per model, with a row for each sample, in the same order. Put your files into `files`
 # below and run all: the notebook ends in a figure and a table for a paper. It takes a list, `["a.npy", "b.csv"]`, or a
 # pattern, `"latents/*.npy"`, or names with a file or with seeds: `{"gru": "gru_*.npy", "mlp": ["m0.csv", "m1.csv"]}`.
-# Paths start in this notebook's folder. Trials come from a column, or from the first axis of an (n, T, k) array
-# ([the manual](../../docs/your-work.md)).
+# A path starts from this notebook's folder, from notebooks/ or from the repository. Trials come from a column, or from
+# the first axis of an (n, T, k) array ([the manual](../../docs/your-work.md)).
 
 # %% tags=["parameters"]
-profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
-out = None  # where your own study is kept; None means runs/<profile>
-changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+profile = None  # with your own files, it only names the folder that is written to
+out = None  # where compare/ is written; None means runs/<profile>, or without a profile, runs/
+changes = {}  # this notebook has no settings
 files = []  # two or more of your own; none compares the example
 
 # %% tags=["setup"]
-from glob import glob
-from os.path import expanduser
-from pathlib import Path
-
 import numpy as np
 import torch
+from torch import Tensor
 
 import relalign as ra
+from relalign.errors import InputError
 from relalign.study import plots
+from relalign.study.paths import find_matches, find_source, output_folder
 from relalign.toolkit.sources import read_spaces
 
+if changes:
+    raise InputError(f"this notebook has no setting {next(iter(changes))}; leave changes empty, and edit its cells")
 plots.use_style()
 METRICS = ["cosine", "cka", "knn"]  # or any of rank, top1, rsa, procrustes and dsa
 
@@ -54,15 +56,24 @@ METRICS = ["cosine", "cka", "knn"]  # or any of rank, top1, rsa, procrustes and 
 # `ra.layers(model, x)` gives the output of each layer of any torch module, with a row for each input. Here two
 # published forecasters see the same 400 windows of Lorenz, 20 from each of 20 trajectories.
 
-# %%
-mlp, gru = (ra.pretrained("lorenz", name) for name in ("mlp", "gru"))
-lorenz, L = ra.load_system("lorenz"), mlp.job.config.L
-past, unrelated = (x.unfold(1, L, 15)[:, :20].flatten(0, 1).mT.double() for x in (lorenz.test, lorenz.val))
-trials = np.repeat(np.arange(20), 20)
 
-of_mlp, of_gru = (ra.layers(run.model().double(), past) for run in (mlp, gru))
-assert torch.allclose(of_mlp["propagator"], mlp.model().double().encode(past))
-print(f"{len(of_mlp)} layers of the MLP and {len(of_gru)} calls in the GRU:", *list(of_gru)[:5], "...")
+# %%
+def twenty_windows_each(trajectories: Tensor, L: int) -> Tensor:
+    """(n, T, d) -> (20 n, L, d): windows that start 15 steps apart."""
+    windows = trajectories.unfold(1, L, 15)[:, :20]  # (n, 20, d, L)
+    return windows.flatten(0, 1).mT.double()
+
+
+mlp = ra.pretrained("lorenz", "mlp")
+gru = ra.pretrained("lorenz", "gru")
+lorenz = ra.load_system("lorenz")
+past = twenty_windows_each(lorenz.test, mlp.job.config.L)
+trials = np.repeat(np.arange(20), 20)  # the trajectory of each window
+
+mlp_layers = ra.layers(mlp.model().double(), past)
+gru_layers = ra.layers(gru.model().double(), past)
+assert torch.allclose(mlp_layers["propagator"], mlp.model().double().encode(past))
+print(f"{len(mlp_layers)} layers of the MLP and {len(gru_layers)} calls in the GRU:", *list(gru_layers)[:5], "...")
 
 # %% [markdown]
 # `against=` scores only the pairs across two sets, and `resamples=0` skips the intervals and p-values. The GRU's cell
@@ -70,8 +81,8 @@ print(f"{len(of_mlp)} layers of the MLP and {len(of_gru)} calls in the GRU:", *l
 # across.
 
 # %%
-some = {name: z for name, z in of_gru.items() if "#" not in name or name.endswith("0")}
-by_layer = ra.compare(of_mlp, against=some, metrics=["cosine", "cka"], resamples=0)
+every_tenth_call = {name: z for name, z in gru_layers.items() if "#" not in name or name.endswith("0")}
+by_layer = ra.compare(mlp_layers, against=every_tenth_call, metrics=["cosine", "cka"], resamples=0)
 by_layer.plot()
 
 # %% [markdown]
@@ -83,21 +94,31 @@ by_layer.plot()
 
 
 # %%
-def read_all(given: str | list) -> dict:
+def read_all(paths: str | list) -> dict:
     """The files of a list, or those that match a pattern, by their names."""
-    return dict(read_spaces(given if isinstance(given, list | tuple) else sorted(glob(expanduser(given))) or [given]))
+    if isinstance(paths, list | tuple):
+        return dict(read_spaces(find_source(path) for path in paths))
+    return dict(read_spaces(find_matches(paths)))
 
 
 @torch.no_grad()
-def seeds(name: str, x: torch.Tensor) -> dict:
-    sizes = {"L": L} if name == "gru" else {"L": L, "width": 16}  # a GRU is as wide as its latent
-    return {seed: ra.make_model(name, 3, seed=seed, **sizes).double().eval().encode(x) for seed in range(5)}
+def untrained_seeds(model: str, windows: Tensor) -> dict[int, Tensor]:
+    _, L, d = windows.shape
+    sizes = {"L": L} if model == "gru" else {"L": L, "width": 16}  # a GRU is as wide as its latent
+    latents = {}
+    for seed in range(5):
+        encoder = ra.make_model(model, d, seed=seed, **sizes).double().eval()
+        latents[seed] = encoder.encode(windows)
+    return latents
 
 
-if files:
-    spaces = {name: read_all(own) for name, own in files.items()} if isinstance(files, dict) else read_all(files)
+if not files:
+    spaces = {model: untrained_seeds(model, past) for model in ("mlp", "gru", "transformer")}
+    spaces["control"] = untrained_seeds("mlp", twenty_windows_each(lorenz.val, mlp.job.config.L))
+elif isinstance(files, dict):
+    spaces = {name: read_all(paths) for name, paths in files.items()}
 else:
-    spaces = {name: seeds(name, past) for name in ("mlp", "gru", "transformer")} | {"control": seeds("mlp", unrelated)}
+    spaces = read_all(files)
 print(*spaces, sep=", ")
 
 # %% [markdown]
@@ -145,9 +166,11 @@ if len(spaces) > 2:
 # about its geometry, set `whiten=True`, here or above.
 
 # %%
-mixed = {"states": past[:, -1], "mixed": past[:, -1] @ torch.tensor([[1, 1, 1], [0, 0.1, 0], [0, 0, 0.1]]).double()}
+states = past[:, -1]
+shear = torch.tensor([[1, 1, 1], [0, 0.1, 0], [0, 0, 0.1]]).double()
+two_bases = {"states": states, "sheared": states @ shear}
 for whiten in (False, True):
-    score = ra.compare(mixed, metrics="cosine", whiten=whiten, resamples=0).table.score.item()
+    score = ra.compare(two_bases, metrics="cosine", whiten=whiten, resamples=0).table.score.item()
     print(f"{'whitened' if whiten else 'as given'}: {score:.2f}")
     assert (score > 0.999) == whiten
 
@@ -158,9 +181,10 @@ for whiten in (False, True):
 # saved, as `relalign compare a.npy b.csv` would save them.
 
 # %%
-figure, table = result.plot(), result.to_latex(METRICS[:1])
+figure = result.plot()
+table = result.to_latex(METRICS[:1])
 if files:
-    folder = Path(out or ("../../runs" if Path.cwd().name == "your_work" else "runs"), "compare")
+    folder = output_folder(profile, out) / "compare"
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / "alignment.pdf", bbox_inches="tight")
     (folder / "alignment.tex").write_text(table, encoding="utf-8")

@@ -14,6 +14,12 @@
 #     name: python3
 #   relalign:
 #     name: 12_your_recordings
+#     settings:
+#     - L
+#     - H
+#     - batch
+#     - steps_per_epoch
+#     - max_epochs
 # ---
 
 # %% [markdown]
@@ -27,19 +33,22 @@
 # relalign run -p systems my_data.csv
 # ```
 #
-# This notebook follows its steps in a minute. Put the path of your file into `recording` below, and run all.
+# This notebook follows its steps in a minute. Put the path of your file into `recording` below, and run all. It starts
+# from this notebook's folder, from notebooks/ or from the repository. An array, a DataFrame or a result of `ra.read`
+# will do too.
 #
 # The example is the intensity of a chaotic far-infrared laser, from the Santa Fe time series competition (A. S. Weigend
 # and N. A. Gershenfeld, eds., *Time Series Prediction: Forecasting the Future and Understanding the Past*, 1994). It is
 # read from the package reservoirpy, whose copy comes from James McNames' collection.
 
 # %% tags=["parameters"]
-profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
-out = None  # where your own study is kept; None means runs/<profile>
-changes = {}  # settings that differ from the profile, such as {"seeds": 3}
+profile = None  # not used: this notebook has small sizes of its own
+out = None  # not used: it saves nothing
+changes = {}  # other values for any of `DEFAULTS` below, such as {"L": 8}
 recording = None  # a path, perhaps with options, such as "co2.csv(difference=True)"; None takes the laser
 
 # %% tags=["setup"]
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -48,15 +57,26 @@ import numpy as np
 import pandas as pd
 
 import relalign as ra
-from relalign.errors import InputError
+from relalign.errors import InputError, check_choice
 from relalign.study import plots
 from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
-from relalign.systems import sample_windows
+from relalign.study.paths import find_source
+from relalign.study.settings import check_changes
+from relalign.systems import Dataset, sample_windows
+from relalign.toolkit.comparison.inputs import MIN_ROWS
+from relalign.toolkit.readers import Table
 from relalign.toolkit.recordings import load_recording
-from relalign.toolkit.sources import load_source
+from relalign.toolkit.sources import read_with, split_options
 
 plots.use_style()
-L, H = 32, 10
+
+# Runs this short gain nothing from a GPU.
+DEFAULTS = {"L": 32, "H": 10, "batch": 32, "steps_per_epoch": 100, "max_epochs": 3, "device": "cpu"}
+for name in changes:
+    check_choice("setting of this notebook", name, DEFAULTS)
+settings = DEFAULTS | check_changes("quick", changes)  # which refuses a bad value, whatever the profile
+L = settings["L"]
+H = settings["H"]
 
 # %% [markdown]
 # ## What is read
@@ -77,50 +97,93 @@ assert ra.read(table).channels == ("x",)
 # Three or more trials go whole to training, validation and test. One long series is split in time, with gaps of
 # $L + H$ steps, so that no window of one split touches another. Its scale comes from the training part alone.
 
+
 # %%
-if not recording and not find_spec("reservoirpy"):
-    raise InputError("the example needs the package reservoirpy; run `pip install reservoirpy`, or set recording")
-source = recording or Path(find_spec("reservoirpy").origin).parent / "datasets" / "santafe_laser.npy"
-data = load_source(str(source), L, H)
+def read_recording(recording: object) -> Table:
+    """Read a path with its options, or data in memory. None stands for the laser."""
+    if recording is None:
+        package = find_spec("reservoirpy")
+        if package is None:
+            raise InputError("the example needs reservoirpy; run `pip install reservoirpy`, or set recording")
+        return ra.read(Path(package.origin).parent / "datasets" / "santafe_laser.npy")
+    if isinstance(recording, str | os.PathLike):
+        path, options = split_options(find_source(recording))
+        return read_with(path, options)
+    return ra.read(recording)
+
+
+def split_recording(table: Table, L: int, H: int) -> Dataset:
+    """Refuse, before any training, a recording whose test part has too few windows to compare latents on."""
+    steps, channels = table.values.shape
+    test_steps = L + H + MIN_ROWS - 1
+    steps_needed = 5 * test_steps + 2 * (L + H)  # the test part is a fifth of what the two gaps leave
+    lower = "lower L and H in `changes`"
+    is_one_series = table.trial is None and steps >= channels  # with more channels, it may be transposed
+    if is_one_series and steps < steps_needed:
+        problem = f"{table.name} has {steps} steps, but with L = {L} and H = {H} this notebook needs {steps_needed}"
+        raise InputError(f"{problem}; record more, or {lower}")
+
+    data = load_recording(table, L, H)
+    window_count = len(sample_windows(data.test, L, H).past)
+    if window_count < MIN_ROWS:
+        problem = f"the test part of {table.name} holds {window_count} windows, but comparing latents needs {MIN_ROWS}"
+        raise InputError(f"{problem}; give more trials, or a test part of {test_steps} steps, or {lower}")
+    return data
+
+
+data = split_recording(read_recording(recording), L, H)
 print(data.note)
 
+# %%
 splits = {"training": data.train, "validation": data.val, "test": data.test}
-fig, axes = plt.subplots(1, 3, figsize=(9, 2.2), sharey=True, width_ratios=[s.shape[1] for s in splits.values()])
+lengths = [split.shape[1] for split in splits.values()]
+_, axes = plt.subplots(1, 3, figsize=(9, 2.2), sharey=True, width_ratios=lengths)
 for ax, (name, split) in zip(axes, splits.items(), strict=True):
-    ax.plot(split[0, :, :3], lw=0.3)
+    ax.plot(split[0, :, :3], lw=0.3)  # the first trial, and up to three channels
     ax.set(title=name, xlabel="step")
 _ = axes[0].set_ylabel("z-score")
 
 # %% [markdown]
 # ## Forecasting it
 #
-# One small model of each family trains for a few seconds. A real signal may be hard to forecast, so set each error
-# beside two simple forecasts before reading anything into the latents. A title in red says if a model loses to one.
+# One small model of each family trains for a few seconds. On a signal that cannot be forecast, a model may learn
+# nothing, and is then left out.
 
 # %%
-choices = {"mlp": {"k": 32}, "gru": {"k": 32}, "transformer": {"k": 32}, "esn": {"k": 100}}
-steps = 30 if profile == "smoke" else 100
-brief = {"L": L, "H": H, "batch": 32, "steps_per_epoch": steps, "max_epochs": 3, "loss": "mse"}
-brief["device"] = "cpu"  # runs this short gain nothing from a GPU
+LATENT_SIZES = {"mlp": 32, "gru": 32, "transformer": 32, "esn": 100}
+
 runs = {}
-for model, options in choices.items():
+for model, k in LATENT_SIZES.items():
     try:
-        runs[model] = ra.train(model, data, **options, **brief)
-    except InputError as refusal:  # on a signal that cannot be forecast, a model may learn nothing
+        runs[model] = ra.train(model, data, k=k, loss="mse", **settings)
+    except InputError as refusal:
         print(f"Left out: {refusal}")
 if not runs:
     raise InputError("no model learnt anything; check above that the recording was read as you meant it")
-windows = sample_windows(data.test, L, H)
 
-simple = {"persistence_mse": persistence_mse(windows), "linear_mse": linear_mse(data, L, H)}
-errors = pd.DataFrame([run.summary() | simple | {"outside": outside_share(data)} for run in runs.values()])
-fig, ax = plt.subplots(figsize=(7.5, 2.2))
-ax.barh([*map(plots.label, errors.model)], errors.test_mse, color=[*map(plots.colour, errors.model)])
-ax.barh(["persistence", "linear map"], list(simple.values()), color="0.7")
+# %% [markdown]
+# A real signal may be hard to forecast, so set each error beside two simple forecasts before reading anything into the
+# latents. A title in red says if a model loses to one.
+
+# %%
+windows = sample_windows(data.test, L, H)
+errors = pd.DataFrame([run.summary() for run in runs.values()])
+errors = errors.assign(
+    persistence_mse=persistence_mse(windows),
+    linear_mse=linear_mse(data, L, H),
+    outside=outside_share(data),
+)
+
+_, ax = plt.subplots(figsize=(7.5, 2.2))
+ax.barh(errors.model.map(plots.label), errors.test_mse, color=errors.model.map(plots.colour))
+ax.barh(["persistence", "linear map"], [errors.persistence_mse[0], errors.linear_mse[0]], color="0.7")
 ax.invert_yaxis()
 ax.set(xlabel="test MSE", xscale="log")
 ax.set_title("".join(caveats(errors)), color="#b00020", size=8, parse_math=False, wrap=True)
-assert recording or errors.test_mse.min() < simple["linear_mse"]
+
+is_the_example = recording is None and settings == DEFAULTS
+if is_the_example:
+    assert errors.test_mse.min() < errors.linear_mse[0]
 
 # %% [markdown]
 # ## Comparing the latents
@@ -133,20 +196,30 @@ assert recording or errors.test_mse.min() < simple["linear_mse"]
 # The raw window is a control: a model that aligns with it has kept the geometry of its input.
 
 # %%
-reference = "observed state" if data.delays == 1 else f"delay embedding of {data.delays}"
 spaces = {plots.label(model): run.latents for model, run in runs.items()}
-spaces |= {"raw window": windows.past.flatten(1), reference: next(iter(runs.values())).scorer.true}
-result = ra.compare({name: ra.read(z, raw=True) for name, z in spaces.items()}, groups=windows.trial, metrics="cosine")
-table = result.table
+spaces["raw window"] = windows.past.flatten(1)
+reference = "observed state" if data.delays == 1 else f"delay embedding of {data.delays}"
+any_run = next(iter(runs.values()))
+spaces[reference] = any_run.scorer.true
 
-fig, ax = plt.subplots(figsize=(7, 3.8))
-pairs = table.a + " and " + table.b + np.where(table["null"].str.contains("invalid"), " (no valid test)", "")
-ax.hlines(pairs, table.low, table.high)
-ax.plot(table.score, pairs, "o")
+# With raw=True, no latent that happens to rise steadily is taken for a counter.
+raw_spaces = {name: ra.read(z, raw=True) for name, z in spaces.items()}
+result = ra.compare(raw_spaces, groups=windows.trial, metrics="cosine")
+scores = result.table
+
+has_no_test = scores["null"].str.contains("invalid")
+pair_names = scores.a + " and " + scores.b + np.where(has_no_test, " (no valid test)", "")
+_, ax = plt.subplots(figsize=(7, 3.8))
+ax.hlines(pair_names, scores.low, scores.high)
+ax.plot(scores.score, pair_names, "o")
 ax.invert_yaxis()
 ax.set_xlabel("alignment with 95% interval")
-assert recording or (table.p_value < 0.05).all()
-print(*result.notes[: None if recording else 2], sep="\n")
+
+notes = result.notes
+if is_the_example:
+    assert (scores.p_value < 0.05).all()
+    notes = notes[:2]  # the others depend on how the training went
+print(*notes, sep="\n")
 
 # %% [markdown]
 # Where the test part is a single series, the p-values come from shifting one space in time against the other, which
@@ -159,5 +232,6 @@ print(*result.notes[: None if recording else 2], sep="\n")
 # %%
 rising = pd.DataFrame({"level": np.arange(1000) / 50 + np.sin(np.arange(1000) / 2)})
 for difference in (False, True):
-    share = outside_share(load_recording(ra.read(rising, difference=difference), L, H))
-    print(f"{'differences' if difference else 'levels'}: {share:.0%} of the test part is outside the training range")
+    rising_data = load_recording(ra.read(rising, difference=difference), L=32, H=10)
+    kind = "differences" if difference else "levels"
+    print(f"{kind}: {outside_share(rising_data):.0%} of the test part is outside the training range")

@@ -39,10 +39,10 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 # %% tags=["setup"]
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -50,23 +50,20 @@ import pandas as pd
 import psutil
 import torch
 from scipy.spatial import procrustes
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 import relalign as ra
 from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.engine.devices import count_devices, gpus_in_use
 from relalign._runtime.engine.workers import one_thread
-from relalign._runtime.fast import guard, launches
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config, family
-from relalign.models.transformer import TransformerEncoder
 from relalign.study import Study, plots
 from relalign.training import Job
 
 study = Study(profile, out, changes)
-s = study.settings
-local_gpus = gpus_in_use(s.device, remote=False)  # there may be none, if the study's GPUs are those of a cluster
-device = "cuda" if local_gpus else "cpu"
-print(study)
+print(study.title)
 
 # %% [markdown]
 # ## The same numbers, with less overhead
@@ -88,66 +85,87 @@ def textbook(job: Job) -> Job:
     return replace(job, config=replace(job.config, fast=False))
 
 
-lorenz, brief = ra.load_system("lorenz"), {"steps_per_epoch": 10, "max_epochs": 1, "windows": 100, "loss": "mse"}
+lorenz = ra.load_system("lorenz")
+brief = {"steps_per_epoch": 10, "max_epochs": 1, "windows": 100, "loss": "mse"}
 small = Job(lorenz, "node_gru", Config(d=3, L=16), batch=16, builder=PAPER_MODELS["node_gru"], **brief)
-slow, fast = (run.summary()["val_mse"] for run in train([textbook(small), small]))
-assert abs(fast / slow - 1) < 1e-3
+baseline_run, fast_run = train([textbook(small), small])
+assert abs(fast_run.summary()["val_mse"] / baseline_run.summary()["val_mse"] - 1) < 1e-3
 
 # %% [markdown]
 # ## Measuring
 #
-# A step's time is the median over several, on one core. Its arithmetic is that of the matrix products, forward and
-# backward, that the forecast depends on. The yardstick is the rate of one large product on the same core. Memory is the
+# A step's time is the median over several, on one core. Its arithmetic is that of the textbook model's matrix products,
+# forward and backward. The yardstick is the rate of one large product on the same core. Memory is the
 # resident memory of this process and its workers together.
 
 
 # %%
-def measure(work: Callable[..., object], *args: object, **options: object) -> dict:
-    me, finished, samples = psutil.Process(), threading.Event(), [0]
+def local_gpus() -> list[str]:
+    """The GPUs that the study uses on this machine. There may be none, if its GPUs are those of a cluster."""
+    return gpus_in_use(study.settings.device, remote=False)
 
-    def watch() -> None:
+
+def local_device() -> str:
+    return "cuda" if local_gpus() else "cpu"
+
+
+def measure(work: Callable[[], object], device: str = "cpu") -> dict[str, float]:
+    """The time that some work takes, and the most memory in use meanwhile."""
+    process = psutil.Process()
+    finished = threading.Event()
+    resident_bytes = [0]
+
+    def watch_memory() -> None:
         while not finished.wait(0.05):
-            with suppress(psutil.NoSuchProcess):
-                samples.append(sum(p.memory_info().rss for p in [me, *me.children(recursive=True)]))
+            with suppress(psutil.NoSuchProcess):  # a worker may end while it is being read
+                processes = [process, *process.children(recursive=True)]
+                resident_bytes.append(sum(each.memory_info().rss for each in processes))
 
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=watch_memory, daemon=True).start()
     start = time.perf_counter()
     try:
-        work(*args, **options)
+        work()
     finally:
         finished.set()
     seconds = time.perf_counter() - start
-    on_gpu = torch.cuda.max_memory_reserved() if device == "cuda" else 0
-    return {"seconds": seconds, "peak_gb": max(samples) / 1e9, "gpu_gb": on_gpu / 1e9}
+    gpu_bytes = torch.cuda.max_memory_reserved() if device == "cuda" else 0
+    return {"seconds": seconds, "peak_gb": max(resident_bytes) / 1e9, "gpu_gb": gpu_bytes / 1e9}
 
 
 # %%
-def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        work()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - start
-
+def median_seconds(work: Callable[[], object], device: str, repeats: int = 20) -> float:
+    warm_up = 2  # the first calls compile and record
+    durations = []
     with one_thread():
-        return float(np.median([once() for _ in range(2 + repeats)][2:]))
+        for _ in range(warm_up + repeats):
+            start = time.perf_counter()
+            work()
+            if device == "cuda":
+                torch.cuda.synchronize()
+            durations.append(time.perf_counter() - start)
+    return float(np.median(durations[warm_up:]))
 
 
-def step_ms(job: Job, on: str = device) -> float:
-    loop = ActiveRun(replace(job, windows=2, steps_per_epoch=50), on).loop()
+def step_ms(job: Job, device: str, repeats: int = 20) -> float:
+    loop = ActiveRun(replace(job, windows=2, steps_per_epoch=50), device).loop()
     next(loop)  # evaluates the untrained model; each further call takes one step
-    return 1000 * median_seconds(lambda: next(loop), repeats=3 if profile == "smoke" else 20)
+    return 1000 * median_seconds(lambda: next(loop), device, repeats)
 
 
 def step_flops(job: Job) -> int:
-    model, c = job.untrained_model(), job.config
-    guard.install(model, {part: path for part, path in launches.PATHS.items() if part[0] is TransformerEncoder})
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:  # the encoder's last token alone
-        model(torch.zeros(job.batch, c.L, c.d)).sum().backward()
+    model = job.untrained_model()
+    past = torch.zeros(job.batch, job.config.L, job.config.d)
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model(past).sum().backward()
     return counter.get_total_flops()
+
+
+def peak_gflops(device: str) -> float:
+    size = 512 if device == "cpu" else 4096
+    square = torch.ones(size, size, device=device)
+    return 2 * size**3 / median_seconds(lambda: square @ square, device) / 1e9
 
 
 # %% [markdown]
@@ -155,36 +173,44 @@ def step_flops(job: Job) -> int:
 #
 # At the profile's sizes. On a GPU, the fast path trains 32 seeds at once, and its time is a step's share.
 
-# %%
-if study.live:
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-    from torch.utils.flop_counter import FlopCounterMode
 
-    data, epochs = next(iter(study.data.values())), min(s.max_epochs, 8)
-    models = [model for model in s.models if model != "esn"] or ["mlp"]
+# %% tags=["result"]
+def timed_jobs(seeds: int) -> list[Job]:
+    """Short runs of each model that trains by gradient, on the study's first system."""
+    settings = study.settings
+    data = study.data[study.systems[0]]
+    models = [model for model in settings.models if model != "esn"] or ["mlp"]
+    choices = {"k": settings.width, "lr": 3e-3, "max_epochs": min(settings.max_epochs, 8)}
+    return [study.job(data, model, seed, **choices) for model, seed in product(models, range(seeds))]
 
-    def grid(models: list[str], seeds: int) -> list[Job]:
-        choices = {"k": s.width, "lr": 3e-3, "max_epochs": epochs}
-        return [study.job(data, model, seed, **choices) for model in models for seed in range(seeds)]
 
-    def fast_ms(job: Job) -> float:
-        if device == "cpu":
-            return step_ms(job)
-        return (
-            1000 * measure(train, grid([job.model], 32), device=device)["seconds"] / (32 * epochs * s.steps_per_epoch)
-        )
+def count_steps(jobs: list[Job]) -> int:
+    return sum(job.max_epochs * job.steps_per_epoch for job in jobs)
 
-    size = 512 if device == "cpu" else 4096
-    square = torch.ones(size, size, device=device)
-    peak = 2 * size**3 / median_seconds(lambda: square @ square, 20)
-    rows = {j.model: [step_ms(textbook(j)), fast_ms(j), step_flops(j) / 1e6] for j in grid(models, 1)}
-    table = pd.DataFrame(rows, index=["baseline_ms", "fast_ms", "mflop"]).T.rename_axis("model")
+
+def shared_gpu_step_ms(job: Job) -> float:
+    jobs = [replace(job, seed=seed) for seed in range(32)]
+    timing = measure(lambda: train(jobs, device="cuda"), "cuda")
+    return 1000 * timing["seconds"] / count_steps(jobs)
+
+
+def make_speed_models(repeats: int = 20) -> pd.DataFrame:
+    device = local_device()
+    rows = {}
+    for job in timed_jobs(seeds=1):
+        rows[job.model] = {
+            "baseline_ms": step_ms(textbook(job), device, repeats),
+            "fast_ms": step_ms(job, device, repeats) if device == "cpu" else shared_gpu_step_ms(job),
+            "mflop": step_flops(job) / 1e6,
+        }
+    table = pd.DataFrame.from_dict(rows, orient="index")
     table.loc["all"] = table.sum()
-    study.save_table(
-        "speed_models", table.assign(ratio=table.baseline_ms / table.fast_ms, peak_gflops=peak / 1e9).reset_index()
-    )
+    table = table.assign(ratio=table.baseline_ms / table.fast_ms, peak_gflops=peak_gflops(device))
+    return table.reset_index(names="model")
 
-study.table("speed_models").drop(columns="profile").set_index("model").round(1)
+
+speed_models = study.result("speed_models", make_speed_models, smoke={"repeats": 3})
+speed_models.drop(columns="profile").set_index("model").round(1)
 
 # %% [markdown]
 # ## The whole grid
@@ -193,26 +219,37 @@ study.table("speed_models").drop(columns="profile").set_index("model").round(1)
 # every core. On a GPU, the baseline trains one run after another, and the fast path has one card.
 
 
-# %%
-def one_by_one(jobs: list[Job]) -> None:
-    for job in jobs:
+# %% tags=["result"]
+def train_baseline(jobs: list[Job], device: str, workers: int) -> None:
+    textbook_jobs = [textbook(job) for job in jobs]
+    if device == "cpu":
+        train(textbook_jobs, workers=workers)
+        return
+    for job in textbook_jobs:
         ActiveRun(job, device).finish()
 
 
-if study.live:
-    jobs, workers = grid(models, 1 if profile == "smoke" else 2), s.workers if device == "cpu" else 1
-    plain = [textbook(job) for job in jobs]
-    timings = {
-        "baseline": measure(one_by_one, plain) if device == "cuda" else measure(train, plain, workers=workers),
-        "fast": measure(train, jobs, device=device, workers=workers),
-    }
-    sizes = {"runs": len(jobs), "steps": len(jobs) * epochs * s.steps_per_epoch}
-    table = pd.DataFrame([{"path": path} | sizes | timing for path, timing in timings.items()])
-    name = local_gpus[0] if device == "cuda" else "CPU core"
-    setup = f"{workers or count_devices(device)} x {name}, L = {s.L}, width {s.width}, batch {s.batch}"
-    rates = {"steps_per_second": table.steps / table.seconds, "ratio": table.seconds[0] / table.seconds}
-    study.save_table("speed_grid", table.assign(**rates, setup=setup))
-study.table("speed_grid").drop(columns=["setup", "profile"]).round(1)
+def make_speed_grid(seeds: int = 2) -> pd.DataFrame:
+    settings = study.settings
+    device = local_device()
+    workers = settings.workers if device == "cpu" else 1
+    jobs = timed_jobs(seeds)
+    baseline = measure(lambda: train_baseline(jobs, device, workers), device)
+    fast = measure(lambda: train(jobs, device=device, workers=workers), device)
+
+    size = {"runs": len(jobs), "steps": count_steps(jobs)}
+    table = pd.DataFrame([{"path": "baseline"} | size | baseline, {"path": "fast"} | size | fast])
+    processor = local_gpus()[0] if device == "cuda" else "CPU core"
+    hardware = f"{workers or count_devices(device)} x {processor}"
+    return table.assign(
+        steps_per_second=table.steps / table.seconds,
+        ratio=baseline["seconds"] / table.seconds,
+        setup=f"{hardware}, L = {settings.L}, width {settings.width}, batch {settings.batch}",
+    )
+
+
+speed_grid = study.result("speed_grid", make_speed_grid, smoke={"seeds": 1})
+speed_grid.drop(columns=["setup", "profile"]).round(1)
 
 # %% [markdown]
 # ## Comparing large spaces
@@ -221,71 +258,133 @@ study.table("speed_grid").drop(columns=["setup", "profile"]).round(1)
 # `compare` gives six, alone (`resamples=0`) or with both. The spaces are related, so no test stops early. With more
 # features than rows the yardstick would take minutes, and is left out.
 
-
-# %%
-def plain_scores(spaces: dict[int, np.ndarray]) -> None:
-    for x, y in combinations([z - z.mean(0, dtype=float) for z in spaces.values()], 2):
-        np.square(x.T @ y).sum() / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y), procrustes(x, y)
+# %% tags=["result"]
+SHAPES = [(2, 10_000, 768), (2, 100_000, 768), (2, 1800, 7000), (30, 2000, 32)]  # spaces, rows and features
 
 
-def time_compare(n: int, N: int, k: int) -> dict:
+def plain_scores(spaces: dict[int, np.ndarray]) -> list[tuple[float, float]]:
+    centred = [z - z.mean(0, dtype=float) for z in spaces.values()]
+    scores = []
+    for x, y in combinations(centred, 2):
+        cka = np.square(x.T @ y).sum() / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y)
+        _, _, disparity = procrustes(x, y)
+        scores.append((cka, disparity))
+    return scores
+
+
+def related_spaces(n: int, N: int, k: int) -> dict[int, np.ndarray]:
     rng = np.random.default_rng(0)
     shared = rng.standard_normal((N, k), dtype=np.float32)
-    spaces = {i: shared + rng.standard_normal((N, k), dtype=np.float32) for i in range(n)}
-    del shared
-    timings = {"spaces": n, "rows": N, "features": k} | measure(ra.compare, spaces)
-    timings["scores_seconds"] = measure(ra.compare, spaces, resamples=0)["seconds"]
-    return timings | {"plain_seconds": measure(plain_scores, spaces)["seconds"] if k < N else np.nan}
+    return {i: shared + rng.standard_normal((N, k), dtype=np.float32) for i in range(n)}
 
 
-if study.live:
-    cases = [(2, 10_000, 768), (2, 100_000, 768), (2, 1800, 7000), (30, 2000, 32)]
-    rows = [time_compare(*case) for case in ([(2, 100, 8), (3, 50, 80)] if profile == "smoke" else cases)]
-    study.save_table("speed_compare", pd.DataFrame(rows).drop(columns="gpu_gb"))
-study.table("speed_compare").round(1)
+def time_compare(n: int, N: int, k: int) -> dict[str, float]:
+    spaces = related_spaces(n, N, k)
+    with_tests = measure(lambda: ra.compare(spaces))
+    return {
+        "spaces": n,
+        "rows": N,
+        "features": k,
+        "seconds": with_tests["seconds"],
+        "peak_gb": with_tests["peak_gb"],
+        "scores_seconds": measure(lambda: ra.compare(spaces, resamples=0))["seconds"],
+        "plain_seconds": measure(lambda: plain_scores(spaces))["seconds"] if k < N else np.nan,
+    }
+
+
+def make_speed_compare(shapes: Sequence[tuple[int, int, int]] = SHAPES) -> pd.DataFrame:
+    # `study.result` keeps torch to one thread until this returns, but a user's `compare` has every core.
+    torch.set_num_threads(count_devices("cpu"))
+    return pd.DataFrame([time_compare(n, N, k) for n, N, k in shapes])
+
+
+speed_compare = study.result("speed_compare", make_speed_compare, smoke={"shapes": [(2, 100, 8), (3, 50, 80)]})
+speed_compare.round(1)
+
+# %% [markdown]
+# ## The figure
+#
+# A family's arithmetic over its time, as a share of the yardstick, says how much of a core it uses.
+
 
 # %% tags=["figure"]
-per_model, whole, sizes = (study.table(f"speed_{name}") for name in ("models", "grid", "compare"))
-each = per_model[per_model.model != "all"].reindex(columns=[*per_model, *{"mflop", "peak_gflops"} - set(per_model)])
-families = each.groupby(each.model.map(family), sort=False)[["mflop", "baseline_ms", "fast_ms"]].sum(min_count=1)
-share = 100 * families[["baseline_ms", "fast_ms"]].rdiv(families.mflop, axis=0) / each.peak_gflops.max()
+def share_of_peak(speed_models: pd.DataFrame) -> pd.DataFrame:
+    """For each family and path, its rate of arithmetic in percent of the rate of one large product."""
+    models = speed_models[speed_models.model != "all"]
+    by_family = models.groupby(models.model.map(family), sort=False)
+    totals = by_family[["mflop", "baseline_ms", "fast_ms"]].sum(min_count=1)
+    gflops = pd.DataFrame({"baseline": totals.mflop / totals.baseline_ms, "fast": totals.mflop / totals.fast_ms})
+    return 100 * gflops / models.peak_gflops.max()
 
-fig, (left, rate, middle, right) = plt.subplots(1, 4, figsize=(11.5, 3.4), width_ratios=[1.4, 1, 0.9, 1.3])
-for ax, names, table in [(left, each.model, each), (rate, share.index, share)]:
-    ax.barh(names.map(plots.label), table.baseline_ms, height=0.8, color="0.85")
-    ax.barh(names.map(plots.label), table.fast_ms, height=0.4, color=names.map(plots.colour))
+
+def draw_both_paths(ax: plt.Axes, models: pd.Index, baseline: pd.Series, fast: pd.Series) -> None:
+    ax.barh(models.map(plots.label), baseline, height=0.8, color="0.85")
+    ax.barh(models.map(plots.label), fast, height=0.4, color=models.map(plots.colour))
     ax.invert_yaxis()
     ax.margins(x=0.14)
-left.bar_label(left.containers[0], [f"{ratio:.1f}x" for ratio in each.ratio], padding=3, fontsize=8)
-left.set(xlabel="ms per step (grey: baseline, colour: fast)", title="one model")
-rate.set(xlabel="% of the matrix-product rate", title="one family")
-bars = middle.bar(whole.path + "\n" + whole.runs.astype(str) + " runs", whole.steps_per_second, color=["0.85", "0.4"])
-middle.bar_label(bars, [f"{row.ratio:.1f}x, {row.peak_gb:.1f} GB" for row in whole.itertuples()], fontsize=8)
-middle.set(ylabel="steps per second", title="the grid, with overheads")
-shapes = [
-    f"{row.get('spaces', 2)} spaces of\n{row['rows']:,} x {row['features']:,}" for row in sizes.to_dict("records")
-]
-kinds = {"seconds": ("with tests", "0.2"), "scores_seconds": ("scores alone", "C0"), "plain_seconds": ("plain", "0.75")}
-for i, (column, (name, colour)) in enumerate(kinds.items()):
-    bars = right.barh(sizes.index + 0.27 * (i - 1), sizes.get(column, np.nan), 0.27, color=colour, label=name)
-    right.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
-right.set_yticks(sizes.index, shapes)
-right.set(xlabel="seconds", title="compare", xlim=(0, 1.7 * sizes.seconds.max()), ylim=(len(sizes) - 0.5, -0.5))
-right.legend(fontsize=7, handlelength=1)
-study.save_figure(fig, "speed", None, f"{whole.profile[0]} profile, timed on {whole.setup[0]}")
+
+
+def draw_grid(ax: plt.Axes, speed_grid: pd.DataFrame) -> None:
+    names = [f"{row.path}\n{row.runs} runs" for row in speed_grid.itertuples()]
+    bars = ax.bar(names, speed_grid.steps_per_second, color=["0.85", "0.4"])
+    ax.bar_label(bars, [f"{row.ratio:.1f}x, {row.peak_gb:.1f} GB" for row in speed_grid.itertuples()], fontsize=8)
+    ax.set(ylabel="steps per second", title="the grid, with overheads")
+
+
+def draw_compare(ax: plt.Axes, speed_compare: pd.DataFrame) -> None:
+    kinds = [
+        ("seconds", "with tests", "0.2"),
+        ("scores_seconds", "scores alone", "C0"),
+        ("plain_seconds", "plain", "0.75"),
+    ]
+    height = 0.27
+    for offset, (column, name, colour) in zip([-height, 0, height], kinds, strict=True):
+        bars = ax.barh(speed_compare.index + offset, speed_compare[column], height, color=colour, label=name)
+        ax.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
+    shapes = [f"{row.spaces} spaces of\n{row.rows:,} x {row.features:,}" for row in speed_compare.itertuples()]
+    ax.set_yticks(speed_compare.index, shapes)
+    ax.set(xlabel="seconds", title="compare", xlim=(0, 1.7 * speed_compare.seconds.max()))
+    ax.set_ylim(len(speed_compare) - 0.5, -0.5)
+    ax.legend(fontsize=7, handlelength=1)
+
+
+# %% tags=["figure"]
+def draw_speed(speed_models: pd.DataFrame, speed_grid: pd.DataFrame, speed_compare: pd.DataFrame) -> plt.Figure:
+    figure, axes = plt.subplots(1, 4, figsize=(11.5, 3.4), width_ratios=[1.4, 1, 0.9, 1.3])
+    model_ax, family_ax, grid_ax, compare_ax = axes
+
+    models = speed_models.set_index("model").drop("all")
+    draw_both_paths(model_ax, models.index, models.baseline_ms, models.fast_ms)
+    model_ax.bar_label(model_ax.containers[0], [f"{ratio:.1f}x" for ratio in models.ratio], padding=3, fontsize=8)
+    model_ax.set(xlabel="ms per step (grey: baseline, colour: fast)", title="one model")
+
+    share = share_of_peak(speed_models)
+    draw_both_paths(family_ax, share.index, share.baseline, share.fast)
+    family_ax.set(xlabel="% of the matrix-product rate", title="one family")
+
+    draw_grid(grid_ax, speed_grid)
+    draw_compare(compare_ax, speed_compare)
+    plots.note(figure, f"{speed_grid.profile[0]} profile, timed on {speed_grid.setup[0]}")
+    return figure
+
+
+study.figure("speed", draw_speed, with_settings=False)
 
 # %% [markdown]
 # ## What it shows
 
 # %%
-print(f"On {whole.setup[0]}, the same {whole.runs[0]} runs train {whole.ratio[1]:.1f} times as fast as the baseline.")
-for name, row in share.dropna().iterrows():
-    print(f"  {plots.label(name)} family: {row.fast_ms:.0f}% of the matrix-product rate, from {row.baseline_ms:.0f}%")
+fast_path = speed_grid.set_index("path").loc["fast"]
+print(
+    f"On {fast_path.setup}, the same {fast_path.runs} runs train {fast_path.ratio:.1f} times as fast as the baseline."
+)
+for name, share in share_of_peak(speed_models).dropna().iterrows():
+    print(f"  {plots.label(name)} family: {share.fast:.0f}% of the matrix-product rate, from {share.baseline:.0f}%")
 
 # %% [markdown]
 # What is missing from 100% goes to activations, to moving memory, and to the overhead that remains. The transformers'
 # share is overstated, and can pass 100%: the count includes products that their kernels avoid, such as the masked half
-# of attention.
+# of attention and the outputs of all but the encoder's last token.
 # [The manual](../../docs/performance.md) gives these figures with their hardware, and says what has not run on a GPU.
 #
 # ## Your turn: what would a larger batch cost?
@@ -295,8 +394,9 @@ for name, row in share.dropna().iterrows():
 
 # %%
 batches = np.array([4, 16, 64, 256])
-cost = np.array([step_ms(Job(lorenz, "gru", Config(d=3, L=32), batch=int(b)), on="cpu") for b in batches])
-fig, ax = plt.subplots(figsize=(4.5, 2.8))
+jobs = [Job(lorenz, "gru", Config(d=3, L=32), batch=int(batch)) for batch in batches]
+cost = np.array([step_ms(job, "cpu") for job in jobs])
+_, ax = plt.subplots(figsize=(4.5, 2.8))
 ax.loglog(batches, cost, "o-", color=plots.colour("gru"))
 ax.loglog(batches[1:], cost[-1] * batches[1:] / batches[-1], "--", color="0.6")
 _ = ax.set(xlabel="batch size", ylabel="ms per step", title="GRU, on one core")

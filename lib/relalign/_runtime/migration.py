@@ -54,6 +54,10 @@ def upgrade_table(name: str, table: pd.DataFrame, entry: dict) -> pd.DataFrame:
     if name == "anchor_pairs" and "derived_from" in entry:  # from the draws for a single pair of models
         draws = table.groupby(["system", "a", "b", "K", "anchors", "seed", "profile"], as_index=False)
         return draws.score.agg(score="mean", sd="std").assign(trained=True)
+    if name == "speed_models" and "mflop" not in table:
+        return table.assign(mflop=np.nan, peak_gflops=np.nan)
+    if name == "speed_compare" and "spaces" not in table:  # it timed one pair, with its tests
+        return table.assign(spaces=2, scores_seconds=np.nan, plain_seconds=np.nan)
     return table
 
 

@@ -44,6 +44,7 @@ class Notebook:
     needs: list[str] = field(default_factory=list)  # the results without which it cannot start
     makes: list[str] = field(default_factory=list)  # its results, which no other notebook may replace
     draws: list[str] = field(default_factory=list)  # its figures, likewise
+    settings: list[str] | None = None  # if it opens no study, the only settings that the command passes on to it
 
     @property
     def name(self) -> str:
@@ -53,6 +54,10 @@ class Notebook:
     def number(self) -> str:
         """Such as "08" or "08b"."""
         return self.name.partition("_")[0]
+
+    def takes(self, setting: str) -> bool:
+        """Whether the command passes a change of this setting on to it."""
+        return self.settings is None or setting in self.settings
 
 
 def find() -> dict[str, Notebook]:

@@ -1,117 +1,255 @@
-"""What notebooks 14 to 14d share: which flows are surveyed, their data, their jobs, and intervals over flows."""
+"""What the notebooks on the survey of chaotic flows share: the flows' data, their runs, and verdicts over flows."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Literal, TypeVar
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 import relalign as ra
-from relalign._runtime.engine.workers import one_thread
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Method
-from relalign.study.claims import Part, recorded_chance
+from relalign.study.claims import ALIGNMENT_GAP, Part, recorded_chance
 from relalign.study.study import Study
 from relalign.systems import Dataset, make_dataset
 from relalign.systems.catalogue import Flow, Unusable, flow_names
 from relalign.training import Job
 
-STEPS = 50  # to a Lyapunov time
-CAPS = {"L": 32, "max_epochs": 32, "seeds": 2}
-GROUP = 8  # flows that are in memory at once
+LYAPUNOV_STEPS = 50  # samples in one Lyapunov time
+FLOWS_IN_MEMORY = 8  # enough runs to keep the workers busy; those of a hundred flows would not fit
+PREFIX = "dysts:"  # tables call the flow Chen "dysts:Chen"
+
+Scores = TypeVar("Scores")
 
 
-def lyapunov_time(flow: Flow, periods: int = 500) -> float:
-    """From the growth of a small gap over two halves of an orbit. On a regular one it stays below about e^7."""
-    halves = flow.growth(flow.start, 50 + periods, flow.period)[50:].reshape(2, -1).sum(1)
-    if halves.max() < 10:
-        raise Unusable("is not chaotic from the catalogue's start")
-    if halves.min() < max(10, halves.max() / 2):
-        raise Unusable("has no steady exponent")
-    return float(f"{periods * flow.period / halves.sum():.3g}")
+# Data
 
 
-def flow_data(flow: Flow, time: float, n: int = 20, T: int = 500) -> Dataset:
-    """3 n stretches of one orbit, a Lyapunov `time` apart, dealt at random into the three splits."""
-    states = flow.orbit(flow.start, 10 * STEPS + 3 * n * (STEPS + T), time / STEPS)[10 * STEPS :]
-    if flow.growth(states[-1], 40, time).sum() < 10:  # a quarter of what is expected
+def flow_data(flow: Flow, lyapunov_time: float, n: int = 20, T: int = 500) -> Dataset:
+    """Cut one long orbit into stretches, a Lyapunov time apart, and deal them at random into the three splits.
+
+    Args:
+        flow: a flow of the catalogue.
+        lyapunov_time: the time in which a small error grows e-fold. It is sampled by `LYAPUNOV_STEPS` steps.
+        n: the number of stretches in each split.
+        T: the number of steps in a stretch.
+
+    Returns:
+        The data set.
+
+    Raises:
+        Unusable: if the orbit is no longer chaotic at its end, or is not stationary.
+
+    Example:
+        >>> flow_data(Flow("Lorenz"), 1.1, n=2, T=100).train.shape
+        torch.Size([2, 100, 3])
+    """
+    dt = lyapunov_time / LYAPUNOV_STEPS
+    transient = 10 * LYAPUNOV_STEPS
+    gap = LYAPUNOV_STEPS
+    states = flow.orbit(flow.start, transient + 3 * n * (gap + T), dt)[transient:]
+
+    log_growth = flow.growth(states[-1], 40, lyapunov_time).sum()  # 40 is expected
+    if log_growth < 10:
         raise Unusable("leaves its chaos")
-    x = flow.observe(states)
-    first, second = np.array_split(x, 2)
-    if (np.abs(first.mean(0) - second.mean(0)) >= 1.5 * x.std(0)).any():  # a steady drift gives 1.73
+
+    observed = flow.observe(states)
+    first_half, second_half = np.array_split(observed, 2)
+    shift = np.abs(first_half.mean(0) - second_half.mean(0))
+    if (shift >= 1.5 * observed.std(0)).any():  # a steady drift gives 1.73 standard deviations
         raise Unusable("has a coordinate that drifts or stands still")
-    stretches = x.reshape(3 * n, STEPS + T, -1)[np.random.default_rng(0).permutation(3 * n), STEPS:]
-    train, val, test = map(list, np.split(stretches, 3))
-    return make_dataset(f"dysts:{flow.name}", train, val, test, time / STEPS)
+
+    stretches = observed.reshape(3 * n, gap + T, -1)[:, gap:]  # (3 n, T, d)
+    order = np.random.default_rng(0).permutation(3 * n)
+    train, val, test = np.split(stretches[order], 3)
+    return make_dataset(PREFIX + flow.name, list(train), list(val), list(test), dt)
 
 
-def sizes(study: Study) -> dict[str, int]:
-    """The profile's, cut down to `CAPS` unless you have set them."""
-    s = vars(study.settings)
-    return {name: s[name] if name in study.changes else min(s[name], cap) for name, cap in CAPS.items()}
+def stretch_length(L: int, H: int, min_T: int) -> int:
+    """The number of steps in each stretch of a flow's data.
+
+    Args:
+        L: the length of a window.
+        H: the length of the horizon.
+        min_T: the least number of steps.
+
+    Returns:
+        `min_T`, or more if two windows with their horizons would not fit.
+
+    Example:
+        >>> stretch_length(32, 50, min_T=500), stretch_length(400, 50, min_T=500)
+        (500, 900)
+    """
+    return max(min_T, 2 * (L + H))
 
 
-def data_of(study: Study, flow: Flow, time: float) -> Dataset:
-    T = max(100 if study.profile == "smoke" else 500, 2 * (sizes(study)["L"] + study.settings.H))
-    return flow_data(flow, time, T=T)
+def surveyed_data(survey: pd.DataFrame, survey_flows: pd.DataFrame, min_T: int) -> Iterator[Dataset]:
+    """Make the data of surveyed flows again, one flow at a time.
+
+    Args:
+        survey: rows of the table `survey`.
+        survey_flows: the table of that name, which holds the Lyapunov times.
+        min_T: as for `stretch_length`. It must be the value with which the survey was made.
+
+    Yields:
+        The data set of each flow that has a row.
+
+    Example:
+        >>> survey = pd.DataFrame({"system": ["dysts:Lorenz"], "L": 8, "H": 4})
+        >>> flows = pd.DataFrame({"system": ["dysts:Lorenz"], "lyapunov_time": 1.1})
+        >>> [data.train.shape for data in surveyed_data(survey, flows, min_T=30)]
+        [torch.Size([20, 30, 3])]
+    """
+    lyapunov_times = survey_flows.set_index("system").lyapunov_time
+    for row in survey.drop_duplicates("system").itertuples():
+        flow = Flow(row.system.removeprefix(PREFIX))
+        yield flow_data(flow, lyapunov_times[row.system], T=stretch_length(row.L, row.H, min_T))
 
 
-def surveyed(study: Study, systems: Iterable[str]) -> Iterator[Dataset]:
-    """The data of some rows of the survey, made again one at a time."""
-    times = study.table("survey_flows").set_index("system").lyapunov_time
-    return (data_of(study, Flow(system.removeprefix("dysts:")), times[system]) for system in systems)
+def some_flows(survey: pd.DataFrame, flows: Sequence[str], max_flows: int | None = None) -> pd.DataFrame:
+    """Choose the flows of an experiment that would cost too much on all of them.
 
+    Of blocks of the catalogue, it takes every seventh flow of the whole catalogue, so that the choice does not depend
+    on how the survey was divided. Of flows that were given by name, it takes the first two.
 
-def some_flows(study: Study, survey: pd.DataFrame) -> Iterator[Dataset]:
-    """Every seventh flow of the catalogue, if the survey kept it; of flows that were given by name, the first two."""
-    flows, in_blocks = list(survey.system.unique()), any("/" in item for item in study.settings.flows)
-    if not (chosen := [flow for flow in flows if flow[6:] in flow_names()[::7]] if in_blocks else flows[:2]):
+    Args:
+        survey: the table of that name.
+        flows: the study's setting of that name.
+        max_flows: take no more than this many.
+
+    Returns:
+        The survey's rows for those flows.
+
+    Example:
+        >>> survey = pd.DataFrame({"system": ["dysts:Aizawa", "dysts:Chen", "dysts:Chua"]})
+        >>> some_flows(survey, ["Aizawa", "Chen", "Chua"]).system.tolist()
+        ['dysts:Aizawa', 'dysts:Chen']
+        >>> some_flows(survey, ["1/4"]).system.tolist()
+        ['dysts:Aizawa', 'dysts:Chua']
+    """
+    surveyed = list(survey.system.unique())
+    ran_in_blocks = any("/" in item for item in flows)
+    if ran_in_blocks:
+        every_seventh = {PREFIX + name for name in flow_names()[::7]}
+        chosen = [system for system in surveyed if system in every_seventh]
+    else:
+        chosen = surveyed[:2]
+    if not chosen:
         raise InputError("this block of the catalogue holds none of every seventh flow; use --only 14a,14b for it")
-    return surveyed(study, chosen[:1] if study.profile == "smoke" else chosen)
+    return survey[survey.system.isin(chosen[:max_flows])]
 
 
-def jobs_on(study: Study, data: Dataset, choices: Mapping[str, dict], **more: Any) -> list[Job]:
-    """Every seed of each model, with its hyperparameters."""
-    size = sizes(study)
-    seeds = size.pop("seeds")
-    return [study.job(data, m, seed, **size | own | more) for m, own in choices.items() for seed in range(seeds)]
-
-
-def choices_of(survey: pd.DataFrame, system: str) -> dict[str, dict]:
-    return {row.model: json.loads(row.choices) for row in survey[survey.system == system].itertuples()}
-
-
-def train_by_flow(
-    study: Study, datasets: Iterable[Dataset], plan: Callable[[Dataset], list[Job]], score: Callable[[list[Run]], Any]
-) -> list:
-    """`score` of each flow's runs. Only a `GROUP` of flows is held, and trained, at a time."""
-    found, waiting = [], iter(datasets)
-    while group := [data for _, data in zip(range(GROUP), waiting, strict=False)]:
-        runs = study.train([job for data in group for job in plan(data)], f"{group[0].name} to {group[-1].name}")
-        with one_thread():
-            found += [score([run for run in runs if run.job.data is data]) for data in group]
-        del runs, group
-    return found
-
-
-def mutual_neighbours(spaces: Sequence[Any], trial: Any) -> np.ndarray:
-    """(n, n): `compare`'s knn between every two spaces. A constant one has no neighbours, and gives NaN."""
-    names = [*map(str, range(len(spaces)))]
-    varied = {name: ra.read(z, raw=True) for name, z in zip(names, spaces, strict=True) if (z != z[0]).any()}
-    found = ra.compare(varied, groups=trial, metrics=["knn"], resamples=0).matrix("knn") if len(varied) > 1 else None
-    return pd.DataFrame(found, dtype=float).reindex(names, columns=names).to_numpy()
+# Runs
 
 
 def size_of(job: Job) -> dict[str, int]:
-    return {"L": job.config.L, "H": job.config.H, "batch": job.batch, "max_steps": job.max_epochs * job.steps_per_epoch}
+    """The columns in which a table records the size of a run, since the survey's runs are smaller than the study's.
+
+    Args:
+        job: the run's job.
+
+    Returns:
+        `L`, `H`, `batch`, and `max_steps`, the most batches that it trains on.
+
+    Example:
+        >>> size_of(Study().job(ra.load_system("hopf"), "mlp", seed=0, L=32, max_epochs=2))
+        {'L': 32, 'H': 50, 'batch': 32, 'max_steps': 128}
+    """
+    max_steps = job.max_epochs * job.steps_per_epoch
+    return {"L": job.config.L, "H": job.config.H, "batch": job.batch, "max_steps": max_steps}
 
 
-def describe_survey(table: pd.DataFrame) -> str:
-    first, counts = table.iloc[0], table[["system", "model", "seed"]].nunique()
-    size = "{system} flows x {model} models x {seed} seeds".format(**counts).replace(" 1 seeds", " 1 seed")
-    return f"{size}, at L = {first.L:g} with {first.max_steps:,g} batches of {first.batch:g} ({first.profile} profile)"
+def surveyed_jobs(study: Study, survey: pd.DataFrame, data: Dataset, **changes: object) -> list[Job]:
+    """The jobs of the survey's runs on one flow. Without changes, training finds these runs in the study's store.
+
+    Args:
+        study: the study that made the survey.
+        survey: rows of the table `survey`.
+        data: the flow's data set.
+        **changes: other values for fields of `Job` or `Config`, such as `loss`.
+
+    Returns:
+        A job for each of the flow's rows, with that row's model, seed, size and hyperparameters.
+
+    Example:
+        >>> row = {"system": "hopf", "model": "gru", "seed": 1, "L": 8, "max_steps": 128, "choices": '{"lr": 0.05}'}
+        >>> [job] = surveyed_jobs(Study(), pd.DataFrame([row]), ra.load_system("hopf"))
+        >>> job.model, job.seed, job.config.L, job.max_epochs, job.lr
+        ('gru', 1, 8, 2, 0.05)
+    """
+    jobs = []
+    for row in survey[survey.system == data.name].itertuples():
+        choices = json.loads(row.choices)
+        steps_per_epoch = choices.get("steps_per_epoch", study.settings.steps_per_epoch)  # an added model may tune it
+        size = {"L": row.L, "max_epochs": row.max_steps // steps_per_epoch}
+        jobs.append(study.job(data, row.model, row.seed, **size | choices | changes))
+    return jobs
+
+
+def train_by_flow(
+    study: Study,
+    datasets: Iterable[Dataset],
+    make_jobs: Callable[[Dataset], list[Job]],
+    score: Callable[[list[Run]], Scores],
+) -> list[Scores]:
+    """Train on many flows and keep only the scores, so that at most `FLOWS_IN_MEMORY` flows are held at a time.
+
+    Args:
+        study: it trains the jobs, and stores the runs.
+        datasets: one for each flow. Give a generator, so that each is made only when it is needed.
+        make_jobs: gives the jobs on one data set.
+        score: takes the finished runs on one data set, in the order of their jobs.
+
+    Returns:
+        What `score` returned for each flow.
+
+    Example:
+        >>> study = Study()
+        >>> def one_job(data):
+        ...     return [study.job(data, "esn", seed=0, L=8, H=4, windows=100)]
+        >>> train_by_flow(study, [ra.load_system("hopf", n=2)], one_job, score=len)
+        [1]
+    """
+    scores: list[Scores] = []
+    waiting = iter(datasets)
+    while group := list(islice(waiting, FLOWS_IN_MEMORY)):
+        jobs = [job for data in group for job in make_jobs(data)]
+        runs = study.train(jobs, label=f"{group[0].name} to {group[-1].name}")
+        for data in group:
+            scores.append(score([run for run in runs if run.job.data is data]))
+        del group, jobs, runs, data  # or they would stay in memory while the next group is made
+    return scores
+
+
+# Scores and verdicts
+
+
+def mutual_neighbours(spaces: Sequence[Tensor | np.ndarray], trial: Tensor) -> np.ndarray:
+    """The share of mutual k-nearest neighbours between every two spaces, which `compare` calls `knn`.
+
+    Args:
+        spaces: n arrays of shape (N, k), each with its own k.
+        trial: (N,) the trajectory of each row.
+
+    Returns:
+        (n, n), with NaN on the diagonal. A constant space has no nearest neighbours, so its scores are NaN too.
+
+    Example:
+        >>> import torch
+        >>> z = np.random.default_rng(0).normal(size=(100, 3))
+        >>> mutual_neighbours([z, 2 * z, 0 * z], torch.arange(100) // 10)[0, 1:].round(2).tolist()
+        [1.0, nan]
+    """
+    names = [str(number) for number in range(len(spaces))]
+    varying = {name: ra.read(z, raw=True) for name, z in zip(names, spaces, strict=True) if (z != z[0]).any()}
+    if len(varying) < 2:
+        return np.full((len(spaces), len(spaces)), np.nan)
+    matrix = ra.compare(varying, groups=trial, metrics=["knn"], resamples=0).matrix("knn")
+    return matrix.reindex(index=names, columns=names).to_numpy(float)
 
 
 def mean_chance(table: pd.DataFrame, measure: str, method: Method) -> float:
@@ -125,11 +263,61 @@ def mean_chance(table: pd.DataFrame, measure: str, method: Method) -> float:
     Returns:
         The mean of the recorded levels, or NaN if there are none. Mutual neighbours do not use the study's method,
         so their rule is always as written, which is that for a level of 0.
+
+    Example:
+        >>> kernel = Method(similarity=lambda z, anchors: (z @ anchors.T).exp())
+        >>> mean_chance(pd.DataFrame({"alignment_chance": [0.25, 0.75]}), "alignment", kernel)
+        0.5
     """
     if measure == "knn":
         return 0.0
     return float(recorded_chance(table, f"{measure}_chance", method).mean())
 
 
-def ruled(part: Part, interval: tuple[float, float, float]) -> dict[str, Any]:
-    return dict(zip(("estimate", "low", "high"), interval, strict=True)) | {"verdict": part.decide(*interval[1:])}
+def judge_sign(
+    interval: tuple[float, float, float], side: Literal["above", "below"], margin: float, chance: float = 0.0
+) -> dict[str, float | str]:
+    """Judge whether a statistic lies on one side of 0, by the rules of the claims.
+
+    Args:
+        interval: the estimate, and its lower and upper limit.
+        side: where the statistic is said to lie.
+        margin: an interval around 0 that stays within this margin shows that there is no effect.
+        chance: for a difference of alignments, the method's chance level. The margin shrinks as that nears 1.
+
+    Returns:
+        The `estimate`, `low`, `high` and `verdict`.
+
+    Example:
+        >>> judge_sign((0.2, 0.1, 0.3), "above", margin=0.05)
+        {'estimate': 0.2, 'low': 0.1, 'high': 0.3, 'verdict': 'holds'}
+        >>> judge_sign((0.01, -0.01, 0.03), "above", margin=0.05)["verdict"]
+        'does not hold'
+    """
+    above, below = (0, np.inf) if side == "above" else (-np.inf, 0)
+    # Only the part's limits are used, since the statistic has been measured already.
+    rule = Part("", lambda evidence: None, above=above, below=below, margin=margin, unit=ALIGNMENT_GAP)
+    estimate, low, high = interval
+    return {"estimate": estimate, "low": low, "high": high, "verdict": rule.at_chance(chance).decide(low, high)}
+
+
+def describe_survey(table: pd.DataFrame) -> str:
+    """The size of a survey, or of an experiment on some of its flows, in words.
+
+    Args:
+        table: has a row for each run, with the columns of `size_of`.
+
+    Returns:
+        A phrase that gives the table's own size, and not the study's.
+
+    Example:
+        >>> describe_survey(Study().table("rates"))
+        '18 flows x 3 models x 1 seed, at L = 32 with 2,048 batches of 32 (paper profile)'
+    """
+    counts = []
+    for column, noun in {"system": "flow", "model": "model", "seed": "seed"}.items():
+        count = table[column].nunique()
+        counts.append(f"1 {noun}" if count == 1 else f"{count} {noun}s")
+    first = table.iloc[0]
+    training = f"L = {first.L:g} with {first.max_steps:,.0f} batches of {first.batch:g}"
+    return f"{' x '.join(counts)}, at {training} ({first.profile} profile)"

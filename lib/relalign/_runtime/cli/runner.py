@@ -19,6 +19,7 @@ from relalign._runtime.cli.kernels import elsewhere
 from relalign._runtime.notebooks import Notebook
 from relalign._runtime.results.folder import KINDS, RUNS, Folder, table_file
 from relalign.errors import InputError
+from relalign.study.settings import MACHINE
 
 REDRAW_TAGS = {"parameters", "setup", "figure"}
 
@@ -32,6 +33,7 @@ def run(
     check: Callable[[str, dict], None] | None = None,
 ) -> Folder:
     """Run some notebooks into a folder. With `go_on`, the settings that the folder has are kept unless changed."""
+    _check_changes_are_taken(selected, changes)
     root = out or Path("runs", profile or "quick")
     folder = Folder(root.absolute() if Path.cwd().is_relative_to(notebooks.FOLDER) else root)
     check_folder(folder, [f"notebooks/{notebook.path.name}" for notebook in selected])
@@ -59,13 +61,10 @@ def run(
                 elsewhere(check_readable, profile, folder.root.absolute(), changes, needed)
             for notebook in selected:
                 # A notebook that reads the study's results takes their settings by itself.
-                parameters = {"profile": profile, "out": str(folder.root)}
-                not_drawn += execute_into(
-                    folder,
-                    notebook,
-                    contents[notebook.name],
-                    parameters | {"changes": changes if notebook.needs else all_changes},
-                )
+                offered = changes if notebook.needs else all_changes
+                taken = {name: value for name, value in offered.items() if notebook.takes(name)}
+                parameters = {"profile": profile, "out": str(folder.root), "changes": taken}
+                not_drawn += execute_into(folder, notebook, contents[notebook.name], parameters)
     if not_drawn:
         raise InputError(f"the other figures are in {folder.root}, but {not_drawn[0]}")
     return folder
@@ -185,6 +184,14 @@ def _delete_partial_runs(root: Path) -> None:
         with suppress(FileNotFoundError):
             if time.time() - leftover.stat().st_mtime > 60:
                 leftover.unlink()
+
+
+def _check_changes_are_taken(selected: list[Notebook], changes: dict) -> None:
+    """Refuse a setting that would reach none of the notebooks. Those of the machine may always be given."""
+    for name in changes:
+        if selected and name not in MACHINE and not any(notebook.takes(name) for notebook in selected):
+            numbers = " or ".join(notebook.number for notebook in selected)
+            raise InputError(f"notebook {numbers} has no setting {name}; leave out -p {name}")
 
 
 def _results_needed(selected: list[Notebook], folder: Folder) -> list[str]:

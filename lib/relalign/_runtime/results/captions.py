@@ -63,7 +63,8 @@ def reference_name(reference: str, runs: pd.DataFrame | None, system: str) -> st
 
 def _with_its_own_size(made: dict, table: pd.DataFrame) -> dict:
     """Runs that record their own window and length, as the survey's do, are described by those."""
-    if "max_steps" not in table or table.empty:
+    if "max_steps" not in table or table.max_steps.isna().all():
         return made
-    size = {"L": int(table.L.iloc[0]), "max_epochs": 1, "steps_per_epoch": int(table.max_steps.iloc[0])}
+    run = table.dropna(subset="max_steps").iloc[0]  # the row of a flow that was dropped has no size
+    size = {"L": int(run.L), "max_epochs": 1, "steps_per_epoch": int(run.max_steps)}
     return made | {"settings": made["settings"] | size}

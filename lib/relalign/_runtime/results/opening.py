@@ -20,11 +20,11 @@ PARAMETERS = ("profile", "out", "changes")  # the variables of a notebook's firs
 def open_results(profile: str | None, out: str | Path | None, changes: dict, fresh: bool) -> StoredResults:
     """The results, with the definition cells and the study's plugins loaded."""
     if profile is not None:
-        results: StoredResults = LiveResults(_own_folder(profile, out), profile, changes, fresh)
+        results: StoredResults = LiveResults(own_folder(profile, out), profile, changes, fresh)
     elif out is None:
         results = StoredResults(published(), None, changes)
     else:
-        results = _stored_in(_own_folder("", out), changes)
+        results = _stored_in(own_folder("", out), changes)
 
     plugins = [results.locate(path) for path in as_names(results.values.get("plugins", ()))]
     if "plugins" not in changes:  # a study may be read on a machine that lacks the plugins that trained it
@@ -78,7 +78,7 @@ class KernelState:
         return {name: kernel[name] for name in PARAMETERS if name in kernel}
 
 
-def _own_folder(profile: str, out: str | Path | None) -> Folder:
+def own_folder(profile: str, out: str | Path | None) -> Folder:
     """JupyterLab runs a notebook in its own folder, but "runs/mine" means the same there as in the terminal."""
     home = notebooks.CHECKOUT or Path()
     if out is None:

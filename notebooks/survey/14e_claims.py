@@ -1,0 +1,165 @@
+# ---
+# jupyter:
+#   jupytext:
+#     cell_metadata_filter: tags,-all
+#     formats: ipynb,py:percent
+#     notebook_metadata_filter: kernelspec,jupytext,relalign,-jupytext.text_representation.jupytext_version
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+#   relalign:
+#     name: 14e_claims
+#     needs:
+#     - survey
+#     - survey_pairs
+#     uses:
+#     - systems
+#     - models
+#     - training
+#     - method
+#     - claims
+# ---
+
+# %% [markdown]
+# # 14e. The claims on the flows
+#
+# **Do the paper's claims about its models carry over to a hundred chaotic flows?**
+#
+# The statistics and rules are the definition cells of [notebook 08](../claims/08_claims.ipynb), and the runs are those
+# of [notebook 14](14_survey.ipynb). Nothing is trained or saved here, so a claim that you add to notebook 08 is judged
+# on the published survey too.
+
+# %% tags=["parameters"]
+profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
+out = None  # where your own study is kept; None means runs/<profile>
+changes = {}  # the settings that you gave notebook 14, if any
+
+# %% tags=["setup"]
+import numpy as np
+import pandas as pd
+
+from relalign.relative import Method
+from relalign.stats import mean_interval
+from relalign.study import Study, define
+from relalign.study.claims import Claim, Evidence, Part, estimate, tally, verdicts
+from relalign.study.survey import PREFIX, describe_survey, mean_chance
+
+study = Study(profile, out, changes)
+print(f"{study.title}: a survey of {describe_survey(study.table('survey'))}")
+
+# %% [markdown]
+# ## Each flow's evidence
+#
+# A statistic reads the `Evidence` of one system: its runs, its pairs of models and its sweep. Here a family is one
+# model, so "MLP-MLP" compares two seeds of it. The survey has no sweep for a single flow, so a claim that needs one is
+# not judged. Nor are the claims on the method itself, which need the latents.
+
+
+# %%
+def evidence_by_flow(survey: pd.DataFrame, survey_pairs: pd.DataFrame) -> tuple[list[Evidence], list[Evidence]]:
+    """Each flow's evidence after training, and before it."""
+    trained = []
+    untrained = []
+    for system, runs in survey[~survey.diverged].groupby("system", sort=False):
+        pairs = survey_pairs[survey_pairs.system == system].assign(seed=0)  # they are already means over seeds
+        no_sweep = runs[:0]
+        trained.append(Evidence(runs.assign(error=runs.test_mse), pairs, no_sweep))
+
+        initial_runs = runs.assign(alignment_true=runs.alignment_untrained, error=np.nan)
+        initial_pairs = pairs.assign(alignment=pairs.alignment_untrained)
+        untrained.append(Evidence(initial_runs, initial_pairs, no_sweep))
+    return trained, untrained
+
+
+def values_by_flow(part: Part, flows: list[Evidence]) -> list[float]:
+    """A part's statistic on each flow that has the models for it, as a mean over seeds."""
+    estimates = [estimate(part.values(evidence)) for evidence in flows]
+    return [over_seeds.value for over_seeds in estimates if over_seeds is not None]
+
+
+# %% [markdown]
+# ## One interval over flows
+#
+# Each part of a claim gets one 95% interval over flows, and is judged by its own rule. The column `untrained` gives the
+# same statistic before training.
+
+
+# %%
+def judge_part(part: Part, trained: list[Evidence], untrained: list[Evidence], chance: float) -> dict | None:
+    """None if the part is not meant for these flows, or the survey lacks what it needs."""
+    if not part.applies(PREFIX):
+        return None
+    values = values_by_flow(part, trained)
+    if not values:
+        return None
+    scaled = part.at_chance(chance)
+    mean, low, high = mean_interval(values)
+    mean_untrained, _, _ = mean_interval(values_by_flow(part, untrained))
+    return {
+        "statistic": part.statistic,
+        "rule": scaled.rule,
+        "flows": np.isfinite(values).sum(),
+        "estimate": mean,
+        "low": low,
+        "high": high,
+        "verdict": scaled.decide(low, high),
+        "untrained": mean_untrained,
+    }
+
+
+def carried_over(claims: dict[str, Claim], survey: pd.DataFrame, pairs: pd.DataFrame, method: Method) -> pd.DataFrame:
+    """A row for each claim on the models that the survey can judge, with the part that decides it."""
+    trained, untrained = evidence_by_flow(survey, pairs)
+    chance = mean_chance(survey, "alignment", method)
+    rows = []
+    for name, claim in claims.items():
+        if claim.of_the_method:
+            continue
+        for part in claim.parts:
+            outcome = judge_part(part, trained, untrained, chance)
+            if outcome is not None:
+                rows.append({"claim": name, "of_the_paper": claim.of_the_paper} | outcome)
+    if not rows:
+        return pd.DataFrame(columns=["of_the_paper", "verdict"]).astype({"of_the_paper": bool})
+    deciding_parts = verdicts(pd.DataFrame(rows).assign(system="all flows"))
+    return deciding_parts.drop(columns="system").set_index("claim")
+
+
+# %% [markdown]
+# ## What it shows
+#
+# The table gives the part that decides each claim.
+
+# %% tags=["result"]
+pd.options.display.max_colwidth = 80
+carried = carried_over(define.current.claims, study.table("survey"), study.table("survey_pairs"), study.method)
+papers_claims = carried[carried.of_the_paper].drop(columns="of_the_paper")
+print(f"The paper's claims: {tally(papers_claims)}.")
+papers_claims.round(2)
+
+# %% [markdown]
+# As in notebook 08, our own stricter questions are counted apart from the paper's claims.
+
+# %%
+our_questions = carried[~carried.of_the_paper].drop(columns="of_the_paper")
+print(f"Our own questions: {tally(our_questions)}.")
+our_questions.round(2)
+
+# %% [markdown]
+# Where the column `untrained` already meets a claim's rule, the claim describes the architectures, and not what they
+# learn.
+#
+# ## Your turn: the hard flows alone
+#
+# Do the verdicts change on the flows that a linear map forecasts worst? Choose other rows of the survey here.
+
+# %%
+survey = study.table("survey")
+on_hard_flows = survey[survey.linear_mse >= survey.linear_mse.median()]
+carried_on_hard_flows = carried_over(define.current.claims, on_hard_flows, study.table("survey_pairs"), study.method)
+pd.DataFrame({"all flows": carried.verdict, "the harder half": carried_on_hard_flows.verdict})
