@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
-    """The folder of `--profile smoke --all`, run once for all test processes. RELALIGN_SMOKE may name a finished one."""
+    """The folder of `--profile smoke --all`, run once for all processes. RELALIGN_SMOKE may name a finished one."""
     if "RELALIGN_SMOKE" in os.environ:
         return Path(os.environ["RELALIGN_SMOKE"])
     base = tmp_path_factory.getbasetemp()

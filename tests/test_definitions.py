@@ -68,7 +68,8 @@ def test_a_whole_model_in_a_new_cell_joins_the_study_and_is_tuned(lab):
         ("03", '"leak": [0.2,', '"leak": [0.3,', {"hopf esn", "map esn"}, "L = 8"),
         ("03", '"adam", weight_decay=0.0', '"adamw", weight_decay=0.5', {"hopf mlp", "map mlp"},
          "optimizer: adamw · weight_decay: 0.5"),
-        ("03", 'schedule="cosine")', "schedule=lambda step, total: 0.5)", {"hopf mlp", "map mlp"}, "schedule: <lambda>"),
+        ("03", 'schedule="cosine")', "schedule=lambda step, total: 0.5)", {"hopf mlp", "map mlp"},
+         "schedule: <lambda>"),
         ("03", "-> one number", "-> a comment", set(), "L = 8"),
     ],
 )  # fmt: skip

@@ -89,9 +89,10 @@ def training(
     if not (callable(loss) and callable(search)):
         raise InputError("the loss and the search are functions: loss(model, past, future) and search(model, width)")
     LOSSES["default"] = mse if _restates(loss, mse) else loss
-    for name, value, choices in [("optimizer", optimizer, OPTIMIZERS), ("schedule", schedule, SCHEDULES)]:
-        if not callable(value):
-            check_choice(name, value, choices)
+    if isinstance(optimizer, str):
+        check_choice("optimizer", optimizer, OPTIMIZERS)
+    if isinstance(schedule, str):
+        check_choice("schedule", schedule, SCHEDULES)
     current.search = search
     current.optimization = {"optimizer": optimizer, "weight_decay": weight_decay, "schedule": schedule}
     _note_the_cell("training")
