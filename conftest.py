@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import matplotlib.pyplot as plt
 import pytest
 
-from relalign import metrics, models, relative, training
+from relalign import measurements, metrics, models, relative, training
 from relalign._runtime import notices
 from relalign.study import define
 from relalign.systems import registry
@@ -16,7 +16,7 @@ def registries() -> Iterator[None]:
     """Whatever a test defines ends with it."""
     tables = [models.MODELS, models.SEARCHES, models.FAMILIES, training.LOSSES, relative.METHODS, registry.SYSTEMS]
     tables.append(vars(define.current))
-    tables.append(metrics.METRICS)
+    tables += [metrics.METRICS, measurements.MEASUREMENTS]
     before = [dict(table) for table in tables]
     yield
     for table, entries in zip(tables, before, strict=True):

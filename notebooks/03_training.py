@@ -55,7 +55,7 @@ from relalign.study import Study, plots
 from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
 from relalign.study.latents import Latents
 from relalign.study.search import best_choices
-from relalign.systems import Dataset, in_batches, sample_windows
+from relalign.systems import Dataset, sample_windows
 from relalign.training import Job
 
 study = Study(profile, out, changes, fresh=True)
@@ -226,42 +226,15 @@ pd.DataFrame(ends, columns=["setting", "lowest", "highest", "tuned"]).groupby("s
 
 
 # %%
-def windows_along_paths(data: Dataset, count: int = 3, points: int = 100) -> Tensor:
-    """(count, points, L, d): the last windows of the test trajectories that move most."""
-    lengths = data.test.isfinite().all(-1).sum(1)  # the trials of a recording may differ in length
-    trajectories = data.test[lengths >= lengths.median(), : lengths.median()]
-    moves_slowly = (trajectories[:, 3:] - trajectories[:, :-3]).square().mean() < 0.2
-    stride = 3 if moves_slowly else 1
-
-    windows = trajectories.unfold(1, study.settings.L, stride)[:, -points:].transpose(2, 3)
-    movement = windows[:, :, -1].var(1).sum(1)
-    return windows[movement.argsort(descending=True, stable=True)[:count]]
-
-
-def further_windows(data: Dataset, latents: Latents) -> Tensor:
-    """(N or fewer, L, d): test windows that are not among the evaluation windows."""
-    settings = study.settings
-    twice_as_many = sample_windows(data.test, settings.L, settings.H, 2 * settings.windows)
-    T = data.test.shape[1]
-    is_evaluated = np.isin(twice_as_many.trial * T + twice_as_many.time, latents.trial * T + latents.time)
-    return twice_as_many.past[~is_evaluated]
-
-
 def collect_latents(data: Dataset, runs: list[Run], sweep: pd.DataFrame) -> Latents:
     latents = Latents.of(runs)
-    paths = windows_along_paths(data)
-    further = further_windows(data, latents)
+    is_in_focus = data.name == study.focus
     for run in runs:
-        if run.job.seed != 0 or run.diverged:
-            continue
-        encode = run.model().encode
-        along_paths = in_batches(encode, paths.flatten(0, 1)).unflatten(0, paths.shape[:2])
-        latents.paths[run.job.model, 0] = along_paths.float().numpy()
-        if data.name == study.focus and len(further):
-            latents.further[run.job.model, 0] = in_batches(encode, further).float().numpy()
+        if run.job.seed == 0 and not run.diverged:
+            latents.add_other_windows(run.job.model, run.model(), data, study.method.measurement, further=is_in_focus)
 
     for candidate in sweep[sweep.system == data.name].itertuples():
-        latents.candidates[candidate.model, candidate.trial] = study.stored_latents(candidate.run)
+        latents.candidates[candidate.model, candidate.trial] = study.stored_latents(candidate.run, latents.past)
     return latents
 
 
@@ -329,7 +302,8 @@ for warning in caveats(runs):
 # ## Did they learn?
 #
 # The curves show the validation error and the alignment of every final run on one system, from the untrained
-# epoch 0 on. The ESN is fitted in a single step.
+# epoch 0 on. The ESN is fitted in a single step. A measurement other than the latent needs weights, so it is scored
+# only at epoch 0 and at the best epoch.
 
 
 # %%
@@ -342,7 +316,7 @@ def draw_learning_curves(history: pd.DataFrame) -> plt.Figure:
     sns.lineplot(logs, x="epoch", y="val_mse", lw=0.9, ax=left, **one_line_per_run)
     sns.lineplot(logs, x="epoch", y="alignment_true", lw=0.9, ax=right, **one_line_per_run)
     left.set(yscale="log", ylabel="validation MSE", title=plots.label(study.focus))
-    right.set(ylabel=f"alignment with {study.reference_name()}", title=plots.label(study.focus))
+    right.set(ylabel=f"{study.score_name} with {study.reference_name()}", title=plots.label(study.focus))
     plots.model_legend(figure, list(palette))
     return figure
 

@@ -37,7 +37,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import ipywidgets
@@ -48,6 +48,8 @@ import torch
 
 import relalign as ra
 from relalign.errors import InputError
+from relalign.measurements import BUILT_IN_MEASUREMENTS
+from relalign.models import PAPER_MODELS, Config, build
 from relalign.relative import METHODS, PAPER_METHOD, Method, Scorer, alignment, embed
 from relalign.study import Study, plots
 from relalign.study.latents import Latents
@@ -67,7 +69,8 @@ print(study)
 # trained again.
 #
 # The `reference` stands for the true system: `"state"` is a window's last state, `"delay:8"` its last eight, and
-# `"future"` the $H$ states that follow it. It is embedded like any latent.
+# `"future"` the $H$ states that follow it. It is embedded like any latent. The `metric` and the `measurement` are
+# explained [further down](#What-is-read-from-a-model).
 
 # %% tags=["definition"]
 from torch import Tensor
@@ -89,7 +92,7 @@ def similarity(z: Tensor, a: Tensor) -> Tensor:  # (N, k), (m, k) -> (N, m)
     return unit(z) @ unit(a).T
 
 
-method = define.method(normalize, choose_anchors, similarity, reference="state")
+method = define.method(normalize, choose_anchors, similarity, reference="state", metric="cosine", measurement="latent")
 
 # %% [markdown]
 # The alignment of two models is the cosine between their two descriptions of a window, averaged over windows:
@@ -104,7 +107,7 @@ plots.source(embed, alignment)
 #
 # Space `square` holds the four corners of a square, and the first two are the anchors. Neighbouring corners have
 # cosine 0 and opposite ones $-1$. Space `line` keeps only the first coordinate, so its cosines are $\pm 1$.
-# `ra.relative_embedding` and `ra.alignment_score` always use the paper's method.
+# `ra.relative_embedding` and `ra.alignment_score` use the paper's method, and not the definition cell's.
 
 # %%
 square = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]])
@@ -125,7 +128,8 @@ assert np.isclose(score, 1 / np.sqrt(2))
 # ## What the score ignores, and what it does not
 #
 # Each row compares a cloud with a changed copy of itself. A score of 1 means that the change is invisible. The
-# second column follows the definition cell.
+# method `centred` subtracts each feature's mean but does not divide by its standard deviation. The last column follows
+# the definition cell.
 
 
 # %%
@@ -133,11 +137,13 @@ def changed_clouds(N: int = 1000) -> dict[str, Sequence[np.ndarray]]:
     rng = np.random.default_rng(0)
     cloud = rng.normal(size=(N, 2))
     flat_cloud = cloud * [10, 1]
+    faint_noise = 0.01 * np.random.default_rng(1).normal(size=(N, 2))
     turn = np.array([[1, -1], [1, 1]]) / np.sqrt(2)
     return {
         "features shifted and rescaled": (cloud, cloud * [5, 0.1] + 3),
         "features swapped and negated": (cloud, -cloud[:, [1, 0]]),
         "a constant feature added": (cloud, np.column_stack([cloud, np.ones(N)])),
+        "two faint features of noise added": (cloud, np.column_stack([cloud, faint_noise])),
         "a round cloud turned by 45°": (cloud, cloud @ turn),
         "a 10:1 cloud turned by 45°": (flat_cloud, flat_cloud @ turn),
         "an unrelated cloud": (cloud, rng.normal(size=(N, 2))),
@@ -151,17 +157,98 @@ def try_out(**methods: Method) -> pd.DataFrame:
     for change, (z1, z2) in changed_clouds().items():
         anchors = draw_anchors(len(z1), 80)
         for name, method in methods.items():
-            scores.loc[change, name] = float(ra.score(torch.tensor(z1), torch.tensor(z2), anchors, method))
+            scores.loc[change, name] = ra.alignment_score(z1, z2, anchors, method=method)
     return scores.round(2)
 
 
-try_out(paper=PAPER_METHOD, defined=method)
+try_out(paper=PAPER_METHOD, centred=METHODS["centred"], defined=method)
 
 # %% [markdown]
-# For the paper's method, two rows are warnings. Cosines ignore rotations, but the z-scoring before them does not:
-# turning a flat cloud changes its score. And two slowly drifting series score well without having anything in common,
-# because each is similar to itself at nearby times. `ra.compare` ([notebook 11](your_work/11_your_latents.ipynb)) has a
-# whitening option for the first and a valid null for the second.
+# For the paper's method, three rows are warnings. Z-scoring inflates a faint feature until it counts like any other. It
+# also makes the score depend on the axes, so that turning a flat cloud changes it. `centred` has neither fault, but it
+# sees the units of the features. And by both methods two slowly drifting series score well without having anything in
+# common, because each is similar to itself at nearby times. `ra.compare`
+# ([notebook 11](your_work/11_your_latents.ipynb)) has a valid null for that.
+#
+# ## What is read from a model
+#
+# The paper reads the latent $z$. But a model can stretch or bend its latent, and undo that in the next layer, without
+# changing any forecast $\hat{x}$. Three other *measurements* see less of such a change:
+#
+# | measurement | a window's row | it ignores |
+# |---|---|---|
+# | `latent` | $z$ | |
+# | `pullback` | $(z - \bar{z}) \, G^{1/2}$ | an invertible linear map of $z$ |
+# | `sensitivity` | $\partial (v \cdot \hat{x}) / \partial \text{window}$ | any invertible map of $z$ |
+# | `forecast` | $\hat{x}$ | any invertible map of $z$ |
+#
+# $G$ is the mean of $J^\top J$ over the windows, with the decoder's Jacobian $J = \partial \hat{x} / \partial z$. So in
+# the pull-back, a step in the latent is as long as the change that it makes to the forecast. $v$ is one random
+# direction, the same for all models. The features of each of the three share one unit, so they are only centred.
+#
+# A small case: an MLP with random weights, and two disguises of it. All three make the same forecasts.
+
+
+# %%
+class Disguised(torch.nn.Module):
+    """The same forecaster, whose encoder ends in a map that its decoder undoes."""
+
+    def __init__(self, model: torch.nn.Module, change: Callable, undo: Callable) -> None:
+        super().__init__()
+        self.model = model
+        self.change = change
+        self.undo = undo
+
+    def encode(self, past: Tensor) -> Tensor:
+        return self.change(self.model.encode(past))
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.model.decode(self.undo(z))
+
+    def forward(self, past: Tensor) -> Tensor:
+        return self.decode(self.encode(past))
+
+
+def score_disguises(N: int = 300, k: int = 8) -> pd.DataFrame:
+    """The alignment of an MLP with each of its disguises, under each measurement."""
+    generator = torch.Generator().manual_seed(0)
+    past = torch.randn(N, 4, 3, generator=generator)
+    model = build("mlp", PAPER_MODELS["mlp"], Config(d=3, L=4, H=5, k=k), seed=0).double().eval()
+    mean, std = ra.measure(model, past).mean(0), ra.measure(model, past).std(0)
+    A = torch.randn(k, k, generator=generator).double()
+    disguises = {
+        "mixed by a matrix": Disguised(model, lambda z: z @ A, lambda z: z @ A.inverse()),
+        "bent by sinh": Disguised(model, lambda z: (2 * (z - mean) / std).sinh(), lambda z: z.asinh() * std / 2 + mean),
+    }
+
+    scores = pd.DataFrame()
+    for measurement in BUILT_IN_MEASUREMENTS:
+        original = ra.measure(model, past, measurement)
+        for name, disguise in disguises.items():
+            spaces = (original, ra.measure(disguise, past, measurement))
+            scores.loc[name, measurement] = ra.alignment_score(
+                *spaces, anchors=range(40), method=Method(measurement=measurement)
+            )
+    return scores
+
+
+with_disguises = score_disguises()
+assert np.isclose(with_disguises.pullback["mixed by a matrix"], 1)
+assert np.allclose(with_disguises[["sensitivity", "forecast"]], 1)
+with_disguises.round(2)
+
+# %% [markdown]
+# By its latent, the MLP differs from itself in either disguise. The pull-back sees through the linear one, and the last
+# two measurements through both. The price is that they say less about the latent: any two accurate models have the same
+# `forecast`.
+#
+# The pull-back needs a method `decode`, so a study that has a model without one refuses it. The ESN has all four. Its
+# read-out is zero before it is fitted, so then the last three are constant, and their cosine with anything is 0.
+#
+# To score the study by one, name it as `measurement` in the definition cell, or give `-p measurement pullback`. The
+# stored weights are read again, and nothing is trained. Likewise `metric="cka"` replaces $\alpha_{\cos}$ by one of
+# [the other metrics](../docs/statistics.md). [Your own](../docs/changing.md#metrics-and-measurements) are added by
+# `ra.add_metric` and `ra.add_measurement`, in the same cell.
 #
 # ## Two trained models
 #
@@ -171,6 +258,11 @@ try_out(paper=PAPER_METHOD, defined=method)
 
 
 # %%
+def embedded_by(method_name: str) -> Method:
+    """That way to embed, with the study's metric and measurement."""
+    return replace(METHODS[method_name], metric=study.method.metric, measurement=study.method.measurement)
+
+
 def named_spaces(latents: Latents) -> dict[str, np.ndarray]:
     """Every run's (N, k) latents, and two spaces that need no model."""
     spaces = {f"{plots.label(model)}, seed {seed}": z for (model, seed), z in latents.trained.items()}
@@ -184,7 +276,7 @@ def draw_pair(latents: Latents, names: Sequence[str], m: int, method_name: str) 
     if not set(names) <= set(spaces):
         raise InputError(f"this study lacks {names[0]} or {names[1]}; run the cell again")
     z1, z2 = (spaces[name] for name in names)
-    scorer = Scorer(replace(METHODS[method_name], reference="state"), latents.past, latents.future, m)
+    scorer = Scorer(replace(embedded_by(method_name), reference="state"), latents.past, latents.future, m)
     both_relative = np.vstack([scorer.embed(z1), scorer.embed(z2)])  # (2 N, m)
     planes = [plots.principal_plane(z1), plots.principal_plane(z2), *np.split(plots.principal_plane(both_relative), 2)]
     titles = [f"{kind}: {name}" for kind in ("absolute", "relative") for name in names]
@@ -195,7 +287,7 @@ def draw_pair(latents: Latents, names: Sequence[str], m: int, method_name: str) 
     for ax, plane, title in zip(axes, planes, titles, strict=True):
         plots.cloud(ax, plane, latents.state[:, 0], scorer.anchors.numpy())
         ax.set_title(title, fontsize=9)
-    figure.suptitle(f"{plots.label(study.focus)}: alignment {scorer(z1, z2):.3f} with {m} anchors (circled)")
+    figure.suptitle(f"{plots.label(study.focus)}: {study.score_name} {scorer(z1, z2):.3f}; {m} anchors, circled")
     plots.note(figure, "drawn by " + ("the definition cell" if method_name == "default" else method_name))
     return figure
 
@@ -240,7 +332,7 @@ def score_references(latents: Latents, names: Sequence[str], method: Method) -> 
     return pd.DataFrame(scores)
 
 
-score_references(study.latents(study.focus), usual_pair(), METHODS[study.settings.method]).round(3)
+score_references(study.latents(study.focus), usual_pair(), embedded_by(study.settings.method)).round(3)
 
 # %% [markdown]
 # In JupyterLab, run the next cell to choose the two spaces and the number of anchors. Try a single anchor, and two

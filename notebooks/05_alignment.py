@@ -47,8 +47,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from relalign.measurements import IN_ONE_UNIT
 from relalign.models import family
-from relalign.relative import alignment, view, zscore
+from relalign.relative import zscore
 from relalign.study import Study, plots
 from relalign.study.latents import Latents
 
@@ -62,8 +63,8 @@ print(study)
 #
 # $$\alpha_{\cos} = \frac{1}{N} \sum_{j=1}^{N} \sum_{i=1}^{m} \hat{r}^{(1)}_{ji} \, \hat{r}^{(2)}_{ji} ,$$
 #
-# so one matrix product scores all pairs. `study.scorer` applies the study's method to one system's windows.
-# A run is never paired with itself.
+# so one matrix product scores all pairs. `study.scorer` applies the study's method to one system's windows; if that has
+# another metric or measurement, so has every score below. A run is never paired with itself.
 
 
 # %%
@@ -79,7 +80,7 @@ in_focus = study.latents(study.focus)
 first_pairs = score_pairs(in_focus).head(3)
 for pair in first_pairs.itertuples():
     one_by_one = study.scorer(in_focus)(in_focus.trained[pair.a, pair.seed_a], in_focus.trained[pair.b, pair.seed_b])
-    assert np.isclose(pair.score, one_by_one)
+    assert np.isclose(pair.score, one_by_one, equal_nan=True)
 first_pairs.round(3)
 
 # %% [markdown]
@@ -125,9 +126,10 @@ def draw_heatmap(alignment: pd.DataFrame) -> plt.Figure:
     matrix = rows.pivot(index="a", columns="b", values="score").reindex(index=models, columns=models)
 
     figure, ax = plt.subplots(figsize=(6.6, 5.2))
-    cells = plots.heatmap(ax, matrix, numbers=True, vmin=min([0.9, *rows.score]), vmax=1)
-    figure.colorbar(cells, label="alignment")
+    cells = plots.heatmap(ax, matrix, numbers=True, norm=plots.score_scale(rows.score))
+    figure.colorbar(cells, label=study.score_name)
     ax.set_title(plots.label(study.focus))
+    plots.note(figure, "diagonal: between seeds")
     return figure
 
 
@@ -149,16 +151,25 @@ means.reindex(index=scores.system.unique(), columns=["same model", "same family"
 # ## One picture for all models
 #
 # Figure 1 follows three test trajectories through every model, first as absolute latents and then as relative
-# embeddings. Features are z-scored, and all models get the same overall size. Absolute latents share no basis, so each
-# is shown in its own principal axes. Relative embeddings share the anchors, so one set of axes serves them all.
+# embeddings. Features are z-scored unless they share a unit, and all models get the same overall size. Absolute latents
+# share no basis, so each is shown in its own principal axes. Relative embeddings share the anchors, so one set of axes
+# serves them all.
 
 # %% tags=["result"]
 COMPONENTS = ["c1", "c2", "c3"]
 
 
-def on_common_axes(spaces: list[np.ndarray]) -> np.ndarray:
+def at_common_size(z: np.ndarray, in_one_unit: bool) -> np.ndarray:
+    """Centred points whose mean squared length is 1. Features that share a unit keep their relative sizes."""
+    if in_one_unit:
+        centred = z - z.mean(axis=0, dtype=float)
+        return centred / (np.sqrt(centred.var(axis=0).sum()) or 1)
+    return zscore(torch.tensor(z).double()).numpy() / np.sqrt(z.shape[1])
+
+
+def on_common_axes(spaces: list[np.ndarray], in_one_unit: bool = False) -> np.ndarray:
     """Spaces (N, k) of one width -> (spaces, N, 3), on the first three principal axes of them all."""
-    scaled = [zscore(torch.tensor(z).double()).numpy() / np.sqrt(z.shape[1]) for z in spaces]
+    scaled = [at_common_size(z, in_one_unit) for z in spaces]
     points = np.vstack(scaled)
     points = np.pad(points, ((0, 0), (0, max(0, 3 - points.shape[1]))))  # a space may have under three features
     _, axes = np.linalg.eigh(points.T @ points)  # from the least variance to the most
@@ -167,7 +178,7 @@ def on_common_axes(spaces: list[np.ndarray]) -> np.ndarray:
 
 def project(latents: Latents) -> pd.DataFrame:
     """The coordinates of each model's first seed along the paths, or without paths, of three trajectories' windows."""
-    spaces = {model: z for (model, seed), z in latents.trained.items() if seed == 0}
+    spaces = {model: z for (model, seed), z in latents.trained.items() if seed == 0 and np.isfinite(z).all()}
     if latents.paths:
         # The paths go after the evaluation windows, among which the anchors are.
         spaces = {model: np.vstack([z, *latents.paths[model, 0]]) for model, z in spaces.items()}
@@ -183,7 +194,7 @@ def project(latents: Latents) -> pd.DataFrame:
         return pd.DataFrame(columns=columns)
     scorer = study.scorer(latents)
     coordinates = {
-        "absolute": [on_common_axes([z])[0] for z in spaces.values()],
+        "absolute": [on_common_axes([z], study.method.measurement in IN_ONE_UNIT)[0] for z in spaces.values()],
         "relative": on_common_axes([scorer.embed(z).numpy() for z in spaces.values()]),
     }
     tables = []
@@ -230,15 +241,15 @@ study.show(draw_paths)
 # ## Your turn: another metric
 #
 # `"top1"` asks only whether two models pick the same nearest anchor, and `"rank"` whether they put the anchors
-# in the same order. Here is each model's alignment with the reference under all three.
+# in the same order. `"cka"` uses no anchors. Here is each model's alignment with the reference under all four. To score
+# the whole study by one of them, set `changes = {"metric": "cka"}` in the first cell, with your `profile`.
 
 # %%
 in_focus = study.latents(study.focus)
-scorer = study.scorer(in_focus)
-relative = {model: scorer.embed(z) for (model, seed), z in in_focus.trained.items() if seed == 0}
+first_seed = {model: z for (model, seed), z in in_focus.trained.items() if seed == 0}
 
 by_metric = {}
-for metric in ("cosine", "rank", "top1"):
-    truth = view(scorer.truth, metric)
-    by_metric[metric] = {model: float(alignment(view(r, metric), truth)) for model, r in relative.items()}
+for metric in ("cosine", "rank", "top1", "cka"):
+    scorer = study.scorer(in_focus, metric=metric)
+    by_metric[metric] = {model: scorer(z) for model, z in first_seed.items()}
 pd.DataFrame(by_metric).round(2)

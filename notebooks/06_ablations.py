@@ -54,7 +54,7 @@ from relalign.study import Study, plots
 from relalign.study.claims import anchor_embedder
 from relalign.study.latents import Latents
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, by_cosine=True)  # whatever the study's metric
 print(study)
 
 # %% [markdown]
@@ -98,7 +98,7 @@ def standardised(scorer: Scorer, z: np.ndarray, anchors: np.ndarray) -> Tensor: 
         return zscore(scorer.embed(z[:N], anchors))
 
     # The further windows must not change the z-scoring of the first N. Another normalisation has to see all the rows.
-    if scorer.method.normalize is PAPER_METHOD.normalize:
+    if scorer.method.normalizer is PAPER_METHOD.normalize:
         is_constant = np.ptp(z[:N], axis=0) == 0
         scale = np.where(is_constant, np.inf, z[:N].std(axis=0, dtype=float))
         z = (z - z[:N].mean(axis=0, dtype=float)) / scale

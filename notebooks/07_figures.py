@@ -55,7 +55,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
-from matplotlib.colors import FuncNorm
+from matplotlib.colors import FuncNorm, Normalize
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.lines import Line2D
@@ -163,7 +163,8 @@ def embedding_keys(points: pd.DataFrame, colours: Mapping[str, str]) -> list[Lin
 # %% [markdown]
 # Row 4 has the alignment of every two models, with the families outlined. A diagonal compares seeds of one model. Many
 # scores lie above 0.9, so colour is linear in $\sqrt{1 - \text{alignment}}$. That spreads them out, and still leaves
-# about a third of the colours for scores from 0.5 to 0.8. The heatmaps of a figure share one scale.
+# about a third of the colours for scores from 0.5 to 0.8. The heatmaps of a figure share one scale. For another metric
+# than the cosine, it is linear.
 
 
 # %% tags=["figure"]
@@ -172,8 +173,10 @@ def alignment_matrix(scores: pd.DataFrame, models: Sequence[str], column: str = 
     return scores.pivot(index="a", columns="b", values=column).reindex(index=models, columns=models)
 
 
-def alignment_scale(scores: pd.Series) -> FuncNorm:
+def alignment_scale(scores: pd.Series, metric: str = "cosine") -> Normalize:
     """The colour scale from the lowest of the scores to 1."""
+    if metric != "cosine":
+        return plots.score_scale(scores)
 
     def to_colour(alignment: np.ndarray) -> np.ndarray:
         return -np.sqrt(np.maximum(1 - alignment, 0))
@@ -184,7 +187,7 @@ def alignment_scale(scores: pd.Series) -> FuncNorm:
     return FuncNorm((to_colour, from_colour), vmin=min([0.9, *scores.dropna()]), vmax=1)
 
 
-def alignment_panel(ax: Axes, matrix: pd.DataFrame, scale: FuncNorm, numbers: bool = False) -> QuadMesh:
+def alignment_panel(ax: Axes, matrix: pd.DataFrame, scale: Normalize, numbers: bool = False) -> QuadMesh:
     cells = plots.heatmap(ax, matrix, numbers, norm=scale)
     corner = 0
     for _, members in groupby(matrix.index, family):
@@ -194,11 +197,15 @@ def alignment_panel(ax: Axes, matrix: pd.DataFrame, scale: FuncNorm, numbers: bo
     return cells
 
 
-def alignment_colour_bar(cells: QuadMesh) -> None:
+def alignment_colour_bar(cells: QuadMesh, name: str) -> None:
     """The colour bar, to the right of a heatmap."""
-    ticks = [tick for tick in (-0.5, 0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1) if tick >= cells.norm.vmin]
+    ticks = None
+    label = textwrap.fill(name, 20)
+    if isinstance(cells.norm, FuncNorm):
+        ticks = [tick for tick in (-0.5, 0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1) if tick >= cells.norm.vmin]
+        label += "\n(nonlinear scale)"
     place = cells.axes.inset_axes((1.05, 0, 0.05, 1))
-    cells.figure.colorbar(cells, cax=place, ticks=ticks, format="%g", label="alignment\n(nonlinear scale)")
+    cells.figure.colorbar(cells, cax=place, ticks=ticks, format="%g", label=label)
 
 
 # %% [markdown]
@@ -220,7 +227,7 @@ def draw_alignment(
 
     figure = plt.figure(figsize=(max(6, 1.6 * len(systems) + 1.8), 8.4))
     grid = figure.add_gridspec(4, len(systems))
-    scale = alignment_scale(alignment.score[alignment.system.isin(systems)])
+    scale = alignment_scale(alignment.score[alignment.system.isin(systems)], study.method.metric)
     for column, system in enumerate(systems):
         panels = [trajectory_panel(figure, grid[0, column], of_system(trajectories, system))]
         panels[0].set_title(plots.label(system))
@@ -237,7 +244,7 @@ def draw_alignment(
             for ax, name in zip(panels, ROW_NAMES, strict=True):
                 ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
 
-    alignment_colour_bar(cells)
+    alignment_colour_bar(cells, study.score_name)
     plots.model_legend(figure, [], embedding_keys(embeddings, colours), title="rows 2 and 3, seed 0")
     return figure
 
@@ -300,12 +307,13 @@ def esn_apart(table: pd.DataFrame, column: str) -> tuple[list[float], list[float
 
 
 # %% [markdown]
-# In (a) each line is one seed, from the untrained network (an open circle) to the epoch that was kept.
+# In (a) each line is one seed, from the untrained network (an open circle) to the epoch that was kept. A
+# measurement other than the latent is known only at those two ends, which a dotted line joins.
 
 
 # %% tags=["figure"]
 def alignment_label(system: str) -> str:
-    return textwrap.fill(f"alignment with {study.reference_name(system)}", 36)
+    return textwrap.fill(f"{study.score_name} with {study.reference_name(system)}", 36)
 
 
 def kept_epochs(runs: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
@@ -453,7 +461,8 @@ def forecaster_row(row: SubFigure, trajectory: np.ndarray, L: int, H: int) -> No
 
 # %% [markdown]
 # The clouds below it are the latents of the two models whose alignment is the median of all pairs. Grey lines join a
-# few windows in one model to the same windows in the other.
+# few windows in one model to the same windows in the other. This figure and the next are about the paper's cosine, and
+# show that whatever the study's metric.
 
 
 # %% tags=["figure"]
@@ -463,7 +472,8 @@ def median_pair(latents: Latents) -> dict[str, np.ndarray]:
     if len(spaces) < 2:
         spaces["true state"] = latents.state
         spaces["raw window"] = latents.past.reshape(len(latents.past), -1)
-    scores = pd.DataFrame(study.scorer(latents).matrix(spaces.values()), index=list(spaces), columns=list(spaces))
+    scorer = study.scorer(latents, metric="cosine")
+    scores = pd.DataFrame(scorer.matrix(spaces.values()), index=list(spaces), columns=list(spaces))
     pairs = sorted(combinations(spaces, 2), key=lambda pair: scores.loc[pair])
     return {name: spaces[name] for name in pairs[len(pairs) // 2]}
 
@@ -519,7 +529,7 @@ def draw_overview(runs: pd.DataFrame, latents: Mapping[str, Latents]) -> Figure:
     return figure
 
 
-study.figure("fig3_overview", draw_overview)
+study.figure("fig3_overview", draw_overview, by_cosine=True)
 
 # %% [markdown]
 # ## Figure 4: the number of anchors
@@ -572,7 +582,7 @@ def draw_anchor_curves(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Fig
     return figure
 
 
-study.figure("fig4_anchors", draw_anchor_curves)
+study.figure("fig4_anchors", draw_anchor_curves, by_cosine=True)
 
 # %% [markdown]
 # ## Figure 5: training on the other systems
@@ -593,6 +603,8 @@ def mean_path(epochs: pd.DataFrame) -> pd.DataFrame:
 def family_panel(ax: Axes, runs: pd.DataFrame, history: pd.DataFrame) -> None:
     """A path for each family on one system."""
     epochs = kept_epochs(runs, history)
+    if study.method.measurement != "latent":  # each run has only its two ends, so average those
+        epochs = epochs.assign(epoch=epochs.epoch.clip(upper=1))
     paths = []
     for model in first_of_each_family(runs.model):
         path = mean_path(epochs[epochs.model.map(family) == family(model)])
@@ -660,7 +672,8 @@ def draw_sweep(runs: pd.DataFrame, sweep: pd.DataFrame) -> Figure:
     for ax, system in zip(axes, systems, strict=True):
         sweep_panel(ax, sweep, system, areas)
         candidates = of_system(sweep, system)
-        stretch_near_one(ax, candidates.alignment_true[~candidates.diverged])
+        if study.method.metric == "cosine":  # another metric has a range of its own
+            stretch_near_one(ax, candidates.alignment_true[~candidates.diverged])
         title = plots.label(system)
         if candidates.diverged.any():
             title += f" ({candidates.diverged.sum()} diverged)"
@@ -733,7 +746,7 @@ def draw_alignment_map(runs: pd.DataFrame, alignment: pd.DataFrame, system: str)
     columns = {"trained": "score"}
     if scores.untrained.notna().any():
         columns["untrained"] = "untrained"
-    scale = alignment_scale(pd.concat([scores.score, scores.untrained]))
+    scale = alignment_scale(pd.concat([scores.score, scores.untrained]), study.method.metric)
 
     figure, axes = plt.subplots(1, len(columns), figsize=(2.2 + 4.4 * len(columns), 5.6), squeeze=False)
     for ax, (state, column) in zip(axes.flat, columns.items(), strict=True):
@@ -741,7 +754,7 @@ def draw_alignment_map(runs: pd.DataFrame, alignment: pd.DataFrame, system: str)
         cells = alignment_panel(ax, matrix, scale, numbers=True)
         ax.set_title(f"{plots.label(system)}, {state}")
         ax.label_outer()
-    alignment_colour_bar(cells)
+    alignment_colour_bar(cells, study.score_name)
     plots.note(figure, "diagonal: between seeds")
     return figure
 
@@ -762,8 +775,8 @@ else:
 def draw_before_and_after(runs: pd.DataFrame) -> Figure:
     figure, ax = plt.subplots(figsize=(6, 4.6))
     scatter_models(ax, runs[~runs.diverged], "alignment_untrained", "alignment_true", s=18)
-    ax.axline((1, 1), slope=1, color="0.5", linewidth=0.8)
-    ax.set(xlabel="alignment before training", ylabel="alignment after training")
+    ax.axline((runs.alignment_true.max(),) * 2, slope=1, color="0.5", linewidth=0.8)
+    ax.set(xlabel=f"{study.score_name} before training", ylabel=f"{study.score_name} after training")
     plots.model_legend(figure, runs.model.unique(), ncols=4)
     return figure
 

@@ -12,7 +12,7 @@ import uuid
 from contextlib import contextmanager
 from unittest import mock
 
-from relalign import models, relative, training
+from relalign import measurements, metrics, models, relative, training
 from relalign._runtime import definition_cells, notebooks
 from relalign._runtime.results.recipe import is_definition
 from relalign.study import define
@@ -23,7 +23,7 @@ TAGS = ("parameters", "setup", "definition", "result", "figure")
 
 def registries():
     tables = [models.MODELS, models.SEARCHES, models.FAMILIES, training.LOSSES, relative.METHODS, registry.SYSTEMS]
-    return [*tables, vars(define.current)]
+    return [*tables, metrics.METRICS, measurements.MEASUREMENTS, vars(define.current)]
 
 
 class Kernel:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from relalign.grid import load, pretrained
+    from relalign.measurements import add_measurement, measure
     from relalign.metrics import add_metric
     from relalign.models import add_model, make_model
     from relalign.relative import add_method, alignment_score, relative_embedding, score
@@ -19,11 +20,13 @@ if TYPE_CHECKING:
     from relalign.training import add_loss
 
 __all__ = [
-    "add_flow", "add_loss", "add_map", "add_method", "add_metric", "add_model", "alignment_score", "compare",
-    "layers", "load", "load_system", "make_model", "pretrained", "read", "relative_embedding", "score", "train",
+    "add_flow", "add_loss", "add_map", "add_measurement", "add_method", "add_metric", "add_model", "alignment_score",
+    "compare", "layers", "load", "load_system", "make_model", "measure", "pretrained", "read", "relative_embedding",
+    "score", "train",
 ]  # fmt: skip
 _HOMES = {
     "grid": ("load", "pretrained"),
+    "measurements": ("add_measurement", "measure"),
     "metrics": ("add_metric",),
     "models": ("add_model", "make_model"),
     "relative": ("add_method", "alignment_score", "relative_embedding", "score"),
@@ -41,7 +44,7 @@ def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"relalign.{home}"), name)
-    if name in ("errors", "grid", "metrics", "models", "study", "training"):
+    if name in ("errors", "grid", "measurements", "metrics", "models", "study", "training"):
         return import_module(f"relalign.{name}")
     raise AttributeError(f"module 'relalign' has no attribute {name!r}")
 

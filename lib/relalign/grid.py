@@ -6,7 +6,7 @@ Shapes: N evaluation windows or B of the user's, L past and H future steps, d ch
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from relalign._runtime.fast import fast_model
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.tensors import Tensors
 from relalign.errors import InputError, check_count, stoppable
+from relalign.measurements import measure
 from relalign.models.base import Model
 from relalign.relative import METHODS, Method, Scorer
 from relalign.systems import Dataset, Windows, in_batches, sample_windows
@@ -55,7 +56,7 @@ def train(
         scheduler: the address of a Dask cluster, to train there instead.
         checkpoint_seconds: how often progress is saved.
         label: names the progress bar.
-        method: how the runs are scored. By default, the method that notebook 04 defines.
+        method: how the runs are scored. By default, by the cosine of their latents, embedded as notebook 04 defines.
 
     Returns:
         One run for each job, in the same order.
@@ -71,7 +72,8 @@ def train(
     method = method or METHODS["default"]
 
     def score(job: Job, state: Tensors) -> np.ndarray:
-        return Run(job, state, method).alignments
+        """For the run's file, which holds latents. So a costly metric or measurement never holds up the training."""
+        return Run(job, state, replace(method, metric="cosine", measurement="latent")).alignments
 
     with stoppable(label), progress_bar(label, len(jobs)) as bar:
         # Refuse a job that could not be trained or scored, before any other takes time.
@@ -93,7 +95,7 @@ class Run:
     Args:
         job: what was trained.
         state: the history, the best weights and the kept latents, as tensors by name.
-        method: how the run is scored.
+        method: how the run is scored. If its measurement is not the latent, `latents` and `untrained` hold that.
         key: its name in a store.
 
     Example:
@@ -175,16 +177,28 @@ class Run:
     @property
     def latents(self) -> Tensor:
         """(N, k): the latents of the evaluation windows."""
-        return self.state["latents"]
+        return self._measured["latents"]
 
     @property
     def untrained(self) -> Tensor:
         """(N, k): the latents of the evaluation windows before training."""
-        return self.state["untrained"]
+        return self._measured["untrained"]
+
+    def measure(self, measurement: str, *, untrained: bool = False) -> Tensor:
+        """(N, k): any measurement on the evaluation windows, perhaps before training. `ra.measure` takes others."""
+        past = _evaluation_windows(self.job).past
+        with stoppable("measuring"), one_thread():
+            return _measure(self.job, None if untrained else self.state, past, measurement)
+
+    @cached_property
+    def _measured(self) -> Tensors:
+        if self.method.measurement == "latent":  # which a loaded run has too, though it has no windows
+            return self.state
+        return with_measurement(self.job, self.state, self.scorer.past, self.method.measurement)
 
     def latents_at(self, epoch: int) -> Tensor:
         """(N, k): the latents after an epoch. A run keeps about a dozen epochs, with its first, best and last."""
-        by_epoch = checkpoints.kept_latents(self.state)
+        by_epoch = checkpoints.kept_latents(self._measured)
         if epoch not in by_epoch:
             choices = ", ".join(map(str, by_epoch))
             raise InputError(f"this run kept no latents of epoch {epoch}; choose from {choices}")
@@ -202,7 +216,7 @@ class Run:
         if "alignment" in self.state:
             return self.state["alignment"].numpy()
         with one_thread():
-            return score_epochs(self.state, self.scorer)
+            return score_epochs(self._measured, self.scorer)
 
     # Using its model
 
@@ -284,6 +298,60 @@ def pretrained(system: str, model: str) -> Run:
     return Run(job, state, key=key)
 
 
+def with_measurement(job: Job, state: Tensors, past: Tensor, measurement: str) -> Tensors:
+    """A run's history, with a measurement in place of its latents.
+
+    Weights exist for two epochs: the best are stored, and the seed gives the initial ones. So only those are measured.
+
+    Args:
+        job: what was trained.
+        state: the run's `state`.
+        past: (N, L, d), its evaluation windows.
+        measurement: a name.
+
+    Returns:
+        A state that `score_epochs` takes.
+
+    Example:
+        >>> import relalign as ra
+        >>> run = ra.train("mlp", "hopf", L=8, H=4, max_epochs=1, windows=100)
+        >>> with_measurement(run.job, run.state, run.scorer.past, "forecast")["latents"].shape
+        torch.Size([100, 8])
+    """
+    with stoppable("measuring"), one_thread():
+        trained = _measure(job, state, past, measurement)
+        untrained = _measure(job, None, past, measurement)
+    return {"history": state["history"], "latents": trained, "untrained": untrained}
+
+
+def check_scorable(jobs: list[Job], scorer: Scorer) -> None:
+    """Try a scorer's metric and measurement, so that one that fails is refused before any costly work.
+
+    Args:
+        jobs: their untrained models are measured, once for each name.
+        scorer: a method on the evaluation windows that they share.
+
+    Example:
+        >>> import relalign as ra
+        >>> run = ra.train("esn", "hopf", L=8, H=4, k=16, windows=100, metric="cka", measurement="pullback")
+        >>> check_scorable([run.job], run.scorer)
+    """
+    if scorer.method.metric != "cosine":
+        scorer(scorer.past)
+    if scorer.method.measurement != "latent":
+        for job in {job.model: job for job in jobs}.values():
+            _measure(job, None, scorer.past[:32], scorer.method.measurement)
+
+
+def _measure(job: Job, state: Tensors | None, past: Tensor, measurement: str) -> Tensor:
+    """Of the best weights in a state, or without one, of the initial weights. In float32, like all kept latents."""
+    model = job.untrained_model().eval() if state is None else checkpoints.best_model(job, state)
+    try:
+        return measure(model, past, measurement).float()
+    except InputError as error:
+        raise InputError(f"{job.model}: {error}") from error
+
+
 def score_epochs(state: Tensors, scorer: Scorer) -> np.ndarray:
     """Score the latents that a run has kept.
 
@@ -341,10 +409,12 @@ def _check_has_data(job: Job) -> None:
 
 
 def _check_method(method: Method, jobs: list[Job]) -> None:
-    """Making a scorer refuses a method that cannot score a job's windows, such as a delay longer than L."""
-    one_job_per_shape = {(job.data, job.config.L, job.config.H): job for job in jobs}
-    for job in one_job_per_shape.values():
-        _scorer_for(job, method)
+    """Refuse a method that cannot score a job's windows or its model, such as a delay longer than L."""
+    jobs_by_shape: dict[tuple, list[Job]] = {}
+    for job in jobs:
+        jobs_by_shape.setdefault((job.data, job.config.L, job.config.H), []).append(job)
+    for alike in jobs_by_shape.values():
+        check_scorable(alike, _scorer_for(alike[0], method))
 
 
 def _scorer_for(job: Job, method: Method) -> Scorer:

@@ -277,7 +277,7 @@ DEFAULT_METRICS = ("cosine", "rank", "top1", "cka", "rsa", "procrustes")  # thos
 
 
 def add_metric(name: str, function: Metric) -> None:
-    """Add a metric of your own, which `ra.compare` then scores with an interval and a p-value.
+    """Add a metric of your own. `ra.compare` gives it an interval and a p-value, and `-p metric` scores a study by it.
 
     The function is tried at once on made-up spaces of 200 rows, with 24 and 32 features.
 
@@ -299,7 +299,7 @@ def add_metric(name: str, function: Metric) -> None:
                   metric  score  p_value
         0  first_feature    1.0     0.01
     """
-    check_new_name("metric", name, BUILT_IN_METRICS)
+    check_new_name("metric", name, ("default", *BUILT_IN_METRICS))
     if not callable(function):
         raise InputError(f"the metric {name} is a {type(function).__name__}; give a function of two arrays")
 

@@ -11,8 +11,9 @@ descriptions, r_i and r'_i:
 
     alpha = (1 / N) sum_i cos(r_i, r'_i)                                       `alignment`
 
-Every table and figure of the study goes through these two functions. A `Method` holds the choices in them that a user
-may replace, and a `Scorer` applies a method to one set of windows.
+A `Method` holds the choices that a user may replace: those inside these two functions, what is read from a model in
+place of its latent (`measurements.py`), and another metric in place of alpha (`metrics.py`). A `Scorer` applies a
+method to one set of windows, and every table and figure of the study goes through one.
 
 Shapes: N samples, k features, m anchors. A window has L past and H future steps of d channels.
 """
@@ -20,6 +21,7 @@ Shapes: N samples, k features, m anchors. A window has L past and H future steps
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -29,11 +31,14 @@ from torch import Tensor
 from relalign._runtime.relative_checks import as_anchors, as_latents, check_chosen_anchors, check_embedding
 from relalign._runtime.seeds import seeded
 from relalign.errors import InputError, blame, check_choice, check_new_name
+from relalign.measurements import IN_ONE_UNIT, MEASUREMENTS
 from relalign.systems import draw_anchors
 
 Array = Tensor | np.ndarray
 Rows = Array | Sequence[int]  # row indices
 Reference = str | Callable[[Tensor, Tensor], Tensor]  # a name, or a function of the past and future windows
+
+ANCHORED_METRICS = ("cosine", "rank", "top1")  # those that compare relative embeddings
 
 
 # The paper's three choices. Notebook 04 restates them in its definition cell, where they can be edited.
@@ -51,15 +56,35 @@ def similarity(z: Tensor, a: Tensor) -> Tensor:  # (N, k), (m, k) -> (N, m)
     return unit(z) @ unit(a).T
 
 
+def centre(z: Tensor) -> Tensor:
+    """Give each column mean 0. Unlike z-scoring, this leaves a faint feature faint, and commutes with a rotation.
+
+    Args:
+        z: (N, k) samples.
+
+    Returns:
+        The same shape. A constant column becomes 0.
+
+    Example:
+        >>> centre(torch.tensor([[1.0, 7], [5, 7]])).tolist()
+        [[-2.0, 0.0], [2.0, 0.0]]
+    """
+    z = z - z[:1]  # makes a constant column exactly 0, whatever the rounding of its mean
+    return z - z.mean(0)
+
+
 @dataclass(frozen=True)
 class Method:
-    """The choices that define a relative embedding. The defaults are the paper's.
+    """The choices that define the score between two models. The defaults are the paper's.
 
     Args:
         normalize: maps (N, k) latents to (N, k).
         anchors: maps the (N, L, d) windows and a number m to m row indices.
         similarity: maps (N, k) latents and the anchors' (m, k) latents to (N, m).
         reference: what stands for the true system; see `reference`.
+        metric: the name of one in `metrics.py`. All but "cosine", "rank" and "top1" compare the two spaces as they
+            are: without anchors, and normalised only if `normalize` is not the paper's.
+        measurement: the name of what is read from a model, from `measurements.py`.
 
     Example:
         >>> by_distance = Method(similarity=lambda z, a: -torch.cdist(z, a))
@@ -71,6 +96,15 @@ class Method:
     anchors: Callable[[Tensor, int], Rows] = choose_anchors
     similarity: Callable[[Tensor, Tensor], Tensor] = similarity
     reference: Reference = "state"
+    metric: str = "cosine"
+    measurement: str = "latent"
+
+    @property
+    def normalizer(self) -> Callable[[Tensor], Tensor]:
+        """What `embed` applies. Where all features share one unit, centring takes the place of the paper's z-score."""
+        if self.normalize is normalize and self.measurement in IN_ONE_UNIT:
+            return centre
+        return self.normalize
 
     def delayed(self, delays: int) -> "Method":
         """This method for data whose state is a run of `delays` samples, as in a recording of one channel."""
@@ -80,7 +114,8 @@ class Method:
 
 
 PAPER_METHOD = Method()
-METHODS = {"default": PAPER_METHOD, "cosine": PAPER_METHOD}  # notebook 04 sets the default, and `add_method` adds more
+# The ways to embed, by name. Notebook 04 sets the default, and `add_method` adds more.
+METHODS = {"default": PAPER_METHOD, "cosine": PAPER_METHOD, "centred": Method(normalize=centre)}
 
 
 # The two equations
@@ -103,7 +138,7 @@ def embed(z: Tensor, anchors: Rows | slice, method: Method = PAPER_METHOD, stand
         >>> embed(square, [0]).flatten().round().int().tolist()
         [1, 0, -1, 0]
     """
-    z = torch.as_tensor(method.normalize(z))
+    z = torch.as_tensor(method.normalizer(z))
     r = torch.as_tensor(method.similarity(z, z[anchors]))
     return zscore(r) if standardize else r
 
@@ -213,6 +248,8 @@ def view(r: Tensor, metric: str) -> Tensor:
     """
     if metric not in ("rank", "top1"):
         return r
+    if not r.isfinite().all():  # the embedding of a run as it diverges has no order
+        return torch.full_like(r, torch.nan)
     m = r.shape[-1]
     r = r.round(decimals=12)  # so that rounding errors do not break ties
     if metric == "top1":
@@ -221,6 +258,45 @@ def view(r: Tensor, metric: str) -> Tensor:
     anchors_below = torch.searchsorted(ordered, r)
     anchors_above = m - torch.searchsorted(ordered, r, right=True)
     return (anchors_below - anchors_above).to(r)  # twice the centred rank, which tied anchors share
+
+
+# Another metric, or another measurement
+
+
+def check_score(metric: str, measurement: str) -> None:
+    """Refuse a metric or a measurement by which windows cannot be scored.
+
+    Args:
+        metric: a name.
+        measurement: a name.
+
+    Example:
+        >>> check_score("cka", "hidden")
+        Traceback (most recent call last):
+        relalign.errors.InputError: unknown measurement 'hidden'; choose from latent, pullback, sensitivity, forecast
+    """
+    from relalign.metrics import METRICS  # that module builds on this one
+
+    if metric == "dsa":
+        raise InputError("dsa needs rows at even steps in time, and a study's windows are not; give it to ra.compare")
+    check_choice("metric", metric, [name for name in METRICS if name != "dsa"])
+    check_choice("measurement", measurement, MEASUREMENTS)
+
+
+def _score_without_anchors(z1: Array, z2: Array, method: Method) -> float:
+    """The method's metric between two spaces. NaN if one is constant, or is that of a run as it diverges."""
+    from relalign.metrics import METRICS, call_metric  # that module builds on this one
+
+    spaces = []
+    for space in (z1, z2):
+        z = settled(torch.as_tensor(space).detach().flatten(1)).to(torch.float64, copy=True)
+        if not z.isfinite().all() or (z == z[0]).all():
+            return np.nan
+        if method.normalize is not normalize:
+            with blame("the method", "normalize(z) keeps the N rows"), seeded(0):
+                z = torch.as_tensor(method.normalize(z))
+        spaces.append(z.numpy())
+    return call_metric(method.metric, METRICS[method.metric], *spaces)
 
 
 # Scoring against the true system
@@ -267,7 +343,7 @@ class Scorer:
     The parts of the method may be a user's. So they run with seeded generators, and their results are checked.
 
     Args:
-        method: how to embed.
+        method: how to embed, and the metric. The spaces that it is given must be those of its measurement.
         past: (N, L, d) windows.
         future: the (N, H, d) states that follow them, or None if the method's reference does not need them.
         anchors: their number, or their row indices if they are already chosen.
@@ -285,6 +361,9 @@ class Scorer:
     """
 
     def __init__(self, method: Method, past: Array, future: Array | None, anchors: int | Rows) -> None:
+        check_score(
+            method.metric, "latent"
+        )  # it reads no model, so it can score a measurement that is not defined here
         self.method = method
         self.past = torch.as_tensor(past)
         if isinstance(anchors, int | np.integer):
@@ -298,18 +377,28 @@ class Scorer:
         self.truth = self.embed(self.true)
 
     def __call__(self, z1: Array, z2: Array | None = None) -> float:
-        """The alignment of two latent spaces, or of one with the true system."""
+        """The alignment of two latent spaces, or of one with the true system, by the method's metric."""
+        metric = self.method.metric
+        if metric not in ANCHORED_METRICS:
+            return _score_without_anchors(z1, self.true if z2 is None else z2, self.method)
         r1 = self.embed(z1)
         r2 = self.truth if z2 is None else self.embed(z2)
-        return float(alignment(r1, r2))
+        return float(alignment(view(r1, metric), view(r2, metric)))
 
     def matrix(self, spaces: Iterable[Array]) -> np.ndarray:
         """The (n, n) alignments between every two of n latent spaces."""
-        embeddings = [self.embed(z) for z in spaces]
-        if not embeddings:
-            return np.empty((0, 0))
-        stack = torch.stack(embeddings)
-        return alignment(stack, stack).numpy()
+        spaces = list(spaces)
+        scores = np.empty((len(spaces), len(spaces)))
+        if spaces and self.method.metric in ANCHORED_METRICS:
+            stack = torch.stack([view(self.embed(z), self.method.metric) for z in spaces])
+            return alignment(stack, stack).numpy()
+
+        from relalign.metrics import BUILT_IN_METRICS  # that module builds on this one
+
+        is_symmetric = self.method.metric in BUILT_IN_METRICS  # a user's metric may not be
+        for i, j in product(range(len(spaces)), repeat=2):
+            scores[i, j] = scores[j, i] if is_symmetric and j < i else self(spaces[i], spaces[j])
+        return scores
 
     def embed(self, z: Array, anchors: Rows | None = None, standardize: bool = False) -> Tensor:
         """The (N, m) relative embedding of (N, ...) latents, by the scorer's anchors unless others are given."""
@@ -361,36 +450,53 @@ def relative_embedding(z: Tensor | ArrayLike, anchors: Rows, *, standardize: boo
 
 
 def alignment_score(
-    z1: Tensor | ArrayLike, z2: Tensor | ArrayLike, anchors: Rows, *, metric: str = "cosine", standardize: bool = False
+    z1: Tensor | ArrayLike,
+    z2: Tensor | ArrayLike,
+    anchors: Rows,
+    *,
+    method: str | Method = PAPER_METHOD,
+    metric: str | None = None,
+    standardize: bool = False,
 ) -> float:
-    """The paper's alpha_cos: the mean, over all N samples, of the cosine between two relative embeddings.
+    """The score between two spaces. By default the paper's: the mean cosine between their two relative embeddings.
 
     Args:
         z1: (N, k1) latents.
         z2: (N, k2) latents of the same samples, in the same order.
         anchors: m row indices.
-        metric: "rank" replaces the outer cosine by Spearman's correlation, and "top1" by agreement on the nearest
-            anchor.
+        method: a `Method`, or the name of one, such as "centred".
+        metric: in place of the method's. "rank" replaces the outer cosine by Spearman's correlation, and "top1" by
+            agreement on the nearest anchor. Any other, such as "cka" or an added one, does not use the anchors.
         standardize: also z-score each anchor's column, as in the paper's Appendix C.
 
     Returns:
-        The score, which is 1 for spaces that differ only in the units, order or signs of their features.
+        The score. The paper's is 1 for spaces that differ only in the units, order or signs of their features.
 
     Example:
         >>> square = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]])
         >>> round(alignment_score(square, square[:, :1], anchors=[0, 1]), 4)  # the rows meet at 45 degrees
         0.7071
     """
-    check_choice("metric", metric, ("cosine", "rank", "top1"))
+    if not isinstance(method, Method):
+        check_choice("method", method, METHODS)
+        method = METHODS[method]
+    if metric is not None:
+        method = replace(method, metric=metric)
+    check_score(method.metric, method.measurement)
     latents1 = settled(as_latents(z1, "z1")).detach().cpu().double()
     latents2 = settled(as_latents(z2, "z2")).detach().cpu().double()
     if len(latents1) != len(latents2):
         raise InputError(f"z1 has {len(latents1)} rows and z2 has {len(latents2)}; give both one row for each sample")
     rows = as_anchors(anchors, len(latents1))
 
-    r1 = embed(latents1, rows, PAPER_METHOD, standardize)
-    r2 = embed(latents2, rows, PAPER_METHOD, standardize)
-    return float(alignment(view(r1, metric), view(r2, metric)))
+    if method.metric not in ANCHORED_METRICS:
+        if standardize:
+            raise InputError(f"standardize acts on anchors, and {method.metric} uses none; leave it out")
+        return _score_without_anchors(latents1, latents2, method)
+    with blame("the method"), seeded(0):
+        r1 = embed(latents1.clone(), rows, method, standardize)  # a user's `normalize` may work in place
+        r2 = embed(latents2.clone(), rows, method, standardize)
+    return float(alignment(view(r1, method.metric), view(r2, method.metric)))
 
 
 def score(z1: Tensor, z2: Tensor, anchors: Rows | None = None, method: Method = PAPER_METHOD) -> Tensor:
@@ -413,6 +519,8 @@ def score(z1: Tensor, z2: Tensor, anchors: Rows | None = None, method: Method = 
     """
     if not isinstance(method, Method):
         raise InputError(f"method is {method!r}; give what add_method returned, so that it travels with the loss")
+    if method.metric != "cosine":
+        raise InputError(f"the metric {method.metric} has no gradient; give a method whose metric is the cosine")
     rows = slice(None) if anchors is None else anchors
     r1 = embed(z1.flatten(1), rows, method)
     r2 = embed(z2.flatten(1), rows, method)
@@ -442,7 +550,7 @@ def add_method(
         >>> METHODS["dot"] is method
         True
     """
-    check_new_name("method", name, ("default", "cosine"))
+    check_new_name("method", name, ("default", "cosine", "centred"))
     METHODS[name] = make_method(similarity=similarity, anchors=anchors, normalize=normalize)
     return METHODS[name]
 

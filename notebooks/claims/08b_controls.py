@@ -174,8 +174,8 @@ def draw_controls(controls: pd.DataFrame) -> plt.Figure:
     systems = list(controls.system.unique())
     models = list(controls.model.unique())
     titles = {
-        "alignment_true": f"alignment with\n{textwrap.fill(study.reference_name(), 24)}",
-        "alignment_others": "alignment with\nother models",
+        "alignment_true": f"{study.score_name} with\n{textwrap.fill(study.reference_name(), 24)}",
+        "alignment_others": f"{study.score_name} with\nother models",
         "unexplained": "probe: 1 − R²",
         "test_mse": "test MSE",
     }

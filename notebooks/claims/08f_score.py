@@ -21,7 +21,7 @@
 #     name: 08f_score
 #     needs:
 #     - runs
-#     - latents
+#     - sweep
 # ---
 
 # %% [markdown]
@@ -42,7 +42,7 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -66,7 +66,7 @@ from relalign.study.latents import Latents
 from relalign.study.reporting import say
 from relalign.systems import Dataset, in_batches, sample_windows
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, by_cosine=True, of_latents=True)  # whatever the study's metric and measurement
 print(study)
 
 # %% [markdown]
@@ -181,12 +181,16 @@ mlp_folds[["alignment", "whitened"]].round(2)
 
 
 # %% tags=["result"]
-def make_folds(latents: Mapping[str, Latents], runs: pd.DataFrame, sweep: pd.DataFrame) -> pd.DataFrame:
-    scorer = study.scorer(latents[study.focus])
+def stored_runs(runs: pd.DataFrame, sweep: pd.DataFrame) -> list[Run]:
+    """The final runs on the system in focus. They come from the store, so nothing is trained."""
+    return study.train(final_jobs(study, runs, sweep, study.focus), "main study")
+
+
+def make_folds(runs: pd.DataFrame, sweep: pd.DataFrame) -> pd.DataFrame:
     rows = []
-    for run in study.train(final_jobs(study, runs, sweep, study.focus), "main study"):  # they come from the store
+    for run in stored_runs(runs, sweep):
         if not run.diverged:
-            table = fold_table(run, scorer, run.job.data)
+            table = fold_table(run, run.scorer, run.job.data)
             rows += table.assign(model=run.job.model, seed=run.job.seed).to_dict("records")
     columns = ["fold", "alignment", "whitened", "forecast_change", "model", "seed"]
     return pd.DataFrame(rows, columns=columns).assign(system=study.focus)
@@ -215,8 +219,8 @@ def score_spaces(spaces: list[np.ndarray], scorer: Scorer) -> dict[str, float]:
     }
 
 
-def make_score_controls(latents: Mapping[str, Latents]) -> pd.DataFrame:
-    in_focus = latents[study.focus]
+def make_score_controls(runs: pd.DataFrame, sweep: pd.DataFrame) -> pd.DataFrame:
+    in_focus = Latents.of(stored_runs(runs, sweep))  # the table `latents` may hold another measurement
     scorer = study.scorer(in_focus)
     flat_windows = in_focus.past.reshape(len(in_focus.past), -1)  # (N, L d)
     projection_shape = (flat_windows.shape[1], study.settings.width)
@@ -247,7 +251,7 @@ FOLD_MARKERS = {"away": "<", "bent": "s", "toward": ">", "none": "o"}
 
 def draw_folds(subfigure: SubFigure, folds: pd.DataFrame) -> None:
     models = list(folds.model.unique())
-    titles = {"alignment": "(a) the study's score", "whitened": "(b) whitened"}
+    titles = {"alignment": "(a) the alignment", "whitened": "(b) whitened"}
     axes = subfigure.subplots(1, 2, sharey=True)
     for ax, (column, title) in zip(axes, titles.items(), strict=True):
         for y, model in enumerate(models):

@@ -57,7 +57,7 @@ from relalign.study.reporting import blank_diverged, diverged_note, say
 from relalign.study.variant_plots import draw_means
 from relalign.systems import Dataset, Windows, sample_windows
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, by_cosine=True, of_latents=True)  # whatever the study's metric and measurement
 print(study)
 
 # %% [markdown]

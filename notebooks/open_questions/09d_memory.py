@@ -62,7 +62,7 @@ from relalign.study import Study, plots, variant_plots, variants
 from relalign.study.reporting import blank_diverged, diverged_note, say
 from relalign.systems import Windows, sample_windows
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, by_cosine=True, of_latents=True)  # whatever the study's metric and measurement
 print(study)
 
 # %% [markdown]

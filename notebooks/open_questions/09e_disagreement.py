@@ -55,7 +55,7 @@ from relalign.study.reporting import diverged_note, say
 from relalign.study.variant_plots import draw_means, name_ticks, panels_by_system
 from relalign.systems import Windows, sample_windows
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, by_cosine=True)  # whatever the study's metric
 print(study)
 
 # %% [markdown]

@@ -68,7 +68,7 @@ from relalign.study.reporting import diverged_note, say
 from relalign.systems import Windows, in_batches, sample_windows
 from relalign.training import Job
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, by_cosine=True, of_latents=True)  # whatever the study's metric and measurement
 print(study)
 
 # %% [markdown]

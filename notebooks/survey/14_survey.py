@@ -460,7 +460,7 @@ def draw_before_and_after(ax: plt.Axes, means: pd.DataFrame) -> None:
     before = means.alignment_models_untrained
     after = means.alignment_models
     ax.scatter(before, after, s=18, color=FLOW_COLOUR, alpha=0.7, linewidth=0)
-    limits = (np.nanmin([0.9, *before, *after]) - 0.03, 1)
+    limits = (np.nanmin([0.9, *before, *after]) - 0.03, np.nanmax([1, *before, *after]))
     ax.plot(limits, limits, color="0.3", lw=0.6)
     ax.text(0.03, 0.97, "above the line: training\nbrings the models closer", va="top", transform=ax.transAxes)
     ax.set(xlim=limits, ylim=limits, xlabel="before training", ylabel="after training")

@@ -68,7 +68,7 @@ from relalign.study.survey import (
 from relalign.systems import Dataset
 from relalign.training import Job, through_latent
 
-study = Study(profile, out, changes)
+study = Study(profile, out, changes, by_cosine=True, of_latents=True)  # whatever the study's metric and measurement
 print(study.title)
 
 # %% [markdown]

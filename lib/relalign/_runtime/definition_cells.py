@@ -35,6 +35,7 @@ class Definitions:
     added_models: list[str] = field(default_factory=list)  # by add_model
     search: Search | None = None
     optimization: dict[str, object] = field(default_factory=dict)  # the optimiser, weight decay and schedule
+    score: dict[str, str] = field(default_factory=dict)  # the names of the metric and the measurement
     claims: dict[str, object] = field(default_factory=dict)
 
     # A cell has a name such as "definition cell 1 of 03_training".

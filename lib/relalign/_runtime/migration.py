@@ -31,6 +31,10 @@ def upgrade_record(stored: dict | None, root: Path) -> dict:
         stored = _record_from_format_1(stored or {}, root)
     if stored["format"] == 2:
         stored = _record_from_format_2(stored)
+    for basis in stored["bases"].values():
+        if "metric" not in basis["scoring"]:  # it could only be scored by the cosine of its latents
+            basis["scoring"] |= {"metric": "default", "measurement": "default"}
+            basis["labels"] |= {"metric": "cosine", "measurement": "latent"}
     return stored
 
 

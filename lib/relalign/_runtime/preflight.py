@@ -9,7 +9,7 @@ from relalign._runtime.estimate import estimate
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.results import basis
 from relalign.errors import InputError
-from relalign.grid import Run
+from relalign.grid import Run, check_scorable
 from relalign.models import MODELS
 from relalign.relative import METHODS, Method
 from relalign.study import define
@@ -30,7 +30,8 @@ def check_study(settings: Settings, changes: Mapping[str, object], method: Metho
     for jobs_of_system in jobs:
         _check_enough_windows(jobs_of_system[0], settings)
         check_jobs(jobs_of_system)
-        _ = Run(jobs_of_system[0], {}, method).scorer  # refuses a method that cannot score these windows
+        scorer = Run(jobs_of_system[0], {}, method).scorer  # refuses a method that cannot score these windows
+        check_scorable(jobs_of_system, scorer)
         if jobs_of_system[0].data.note:
             lines.append(jobs_of_system[0].data.note)
     _check_settings_apply(settings, jobs[-1])

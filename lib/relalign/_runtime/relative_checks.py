@@ -1,4 +1,4 @@
-"""The checks of what a user hands to `relative.py`, kept here so that its mathematics reads without interruption."""
+"""The checks of what a user hands to `relative.py` and `measurements.py`, kept apart from their mathematics."""
 
 from collections.abc import Sequence
 
@@ -34,6 +34,28 @@ def as_anchors(anchors: Tensor | np.ndarray | Sequence[int], N: int) -> Tensor:
     if rows.min() < 0 or rows.max() >= N:
         raise InputError(f"anchors run from {rows.min()} to {rows.max()}; choose rows from 0 to {N - 1}")
     return torch.from_numpy(rows.astype(np.int64))
+
+
+def as_windows(past: Tensor | ArrayLike, model: object) -> Tensor:
+    """A copy of a user's (N, L, d) windows, in the precision of the model's parameters, or else in float32."""
+    windows = torch.as_tensor(past)
+    if windows.ndim != 3 or len(windows) == 0:
+        raise InputError(f"past has shape {tuple(windows.shape)}; give (N, L, d): windows, steps and channels")
+    parameters = model.parameters() if isinstance(model, torch.nn.Module) else iter(())
+    precision = next(parameters, torch.zeros(())).dtype
+    return windows.detach().to(precision, copy=True)
+
+
+def as_measured(values: object, N: int, name: str) -> Tensor:
+    """What a measurement returned for N windows, as an (N, k) tensor of float32 or float64."""
+    if not isinstance(values, Tensor | np.ndarray):
+        raise InputError(f"the measurement {name} returns a {type(values).__name__}; return one (N, k) tensor")
+    z = torch.as_tensor(values).detach()
+    if z.shape[:1] != (N,) or z.numel() == 0 or z.is_complex():
+        problem = f"the measurement {name} returns {z.dtype} of shape {tuple(z.shape)} for {N} windows"
+        raise InputError(f"{problem}; return a row of real numbers for each window")
+    z = z.reshape(N, -1)
+    return z if z.dtype == torch.float64 else z.float()
 
 
 def check_chosen_anchors(rows: np.ndarray, m: int, advice: str) -> None:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from relalign._runtime.engine.devices import choose_device
 from relalign.errors import InputError, check_choice
 from relalign.models import SOLVERS
+from relalign.relative import Method
 from relalign.study import define
 from relalign.study.settings import OPTIMIZATION, PROFILES, Settings, check_changes
 from relalign.systems import Dataset
 from relalign.systems.registry import CHAOTIC, PAPER_SYSTEMS, PENDULUM, SYSTEMS
+from relalign.toolkit.one_model import choose_method
 from relalign.toolkit.sources import load_source, source_name, split_list, split_options
 from relalign.training import Job
 
@@ -44,6 +46,13 @@ def changed_optimization(settings: Settings) -> dict[str, object]:
         if name != "lr" and value == getattr(Job, name):  # any rate that is given replaces the sweep's
             del values[name]
     return values
+
+
+def resolve_method(settings: Settings) -> Method:
+    """The study's method: each part as the settings name it, or else as notebook 04 defines it."""
+    named = {"metric": settings.metric, "measurement": settings.measurement}
+    score = define.current.score | {part: name for part, name in named.items() if name != "default"}
+    return choose_method(settings.method, settings.reference, **score)
 
 
 def as_names(value: object) -> tuple[str, ...]:

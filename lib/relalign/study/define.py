@@ -6,6 +6,7 @@ A cell tagged `definition` is run by every notebook as it starts, so an edit to 
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import torch
 
@@ -14,7 +15,7 @@ from relalign._runtime.definition_cells import Search, current
 from relalign._runtime.fingerprint import fingerprint
 from relalign.errors import InputError, check_choice, check_new_name
 from relalign.models import FAMILIES, MODELS, PAPER_MODELS, Builder
-from relalign.relative import METHODS, PAPER_METHOD, Method, make_method
+from relalign.relative import METHODS, PAPER_METHOD, Method, check_score, make_method
 from relalign.systems.registry import find_system
 from relalign.toolkit.sources import check_system_name, is_system, split_options
 from relalign.training import LOSSES, OPTIMIZERS, SCHEDULES, Loss, OptimizerFunction, Schedule, mse
@@ -103,6 +104,8 @@ def method(
     anchors: Callable | None = None,
     similarity: Callable | None = None,
     reference: str | Callable = "state",
+    metric: str = "cosine",
+    measurement: str = "latent",
 ) -> Method:
     """Set how the study compares latent spaces. A part that is None stays the paper's.
 
@@ -111,19 +114,26 @@ def method(
         anchors: maps the (N, L, d) windows and a number m to m row indices.
         similarity: maps (N, k) latents and (m, k) anchors to (N, m).
         reference: what stands for the true system: "state", "delay:N", "future", or a function of (past, future).
+        metric: "cosine", "rank", "top1", "cka", "rsa", "procrustes", "knn", or a name given to `ra.add_metric`.
+        measurement: "latent", "pullback", "sensitivity", "forecast", or a name given to `ra.add_measurement`.
 
     Returns:
-        The method, which `ra.score` also takes.
+        The method, which `ra.alignment_score` and `ra.score` also take.
 
     Example:
         >>> method(reference="delay:8").reference
         'delay:8'
     """
+    for kind, name in {"metric": metric, "measurement": measurement}.items():
+        if callable(name):
+            raise InputError(f"the {kind} is a function; name it first with ra.add_{kind}, and give that name")
+    check_score(metric, measurement)
     parts = {"normalize": normalize, "anchors": anchors, "similarity": similarity, "reference": reference}
     edited = {name: part for name, part in parts.items() if not _restates(part, getattr(PAPER_METHOD, name))}
     METHODS["default"] = make_method(**edited)
+    current.score = {"metric": metric, "measurement": measurement}
     _note_the_cell("method")
-    return METHODS["default"]
+    return replace(METHODS["default"], metric=metric, measurement=measurement)
 
 
 def claims(table: Mapping[str, object]) -> None:
@@ -145,7 +155,7 @@ def load(plugins: Iterable[str] = ()) -> None:
     """Run the saved definition cells, then some plugins. `Study` does this itself; a script needs it for `ra.load`.
 
     Args:
-        plugins: paths of Python files that add systems, models, losses or methods.
+        plugins: paths of Python files that add systems, models, losses, methods, metrics or measurements.
 
     Example:
         >>> load()

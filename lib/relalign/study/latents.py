@@ -5,10 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from relalign.errors import InputError
 from relalign.grid import Run
-from relalign.systems import sample_windows
+from relalign.measurements import measure
+from relalign.models.base import Model
+from relalign.systems import Dataset, sample_windows
 
 FORMAT = 2  # of the file
 ByRun = dict[tuple[str, int], np.ndarray]  # an array for each (model, seed)
@@ -19,7 +23,7 @@ class Latents:
     """The N evaluation windows of one system, and each run's latents of them.
 
     The windows are z-scored, as the models see them. `study.latents("lorenz").trained["gru", 0]` is the (N, k) array
-    of the GRU with seed 0.
+    of the GRU with seed 0. In a study with another measurement than the latent, every run's array holds that.
     """
 
     past: np.ndarray  # (N, L, d) the windows
@@ -62,6 +66,25 @@ class Latents:
                 latents.trained[name] = run.latents.numpy()
                 latents.errors[name] = run.window_errors()
         return latents
+
+    def add_other_windows(self, name: str, model: Model, data: Dataset, measurement: str, further: bool) -> None:
+        """Measure the trained model of seed 0 along the paths, and if asked, on the further windows."""
+        paths = _windows_along_paths(data, L=self.past.shape[1])
+        along_paths = measure(model, paths.flatten(0, 1), measurement, around=self.past)
+        self.paths[name, 0] = along_paths.unflatten(0, paths.shape[:2]).float().numpy()
+
+        windows = self._further_windows(data) if further else torch.empty(0)
+        if len(windows):
+            self.further[name, 0] = measure(model, windows, measurement, around=self.past).float().numpy()
+
+    def _further_windows(self, data: Dataset) -> Tensor:
+        """(N or fewer, L, d): test windows that are not among the evaluation windows."""
+        N, L, _ = self.past.shape
+        H = 0 if self.future is None else self.future.shape[1]
+        twice_as_many = sample_windows(data.test, L, H, 2 * N)
+        T = data.test.shape[1]
+        is_evaluated = np.isin(twice_as_many.trial * T + twice_as_many.time, self.trial * T + self.time)
+        return twice_as_many.past[torch.from_numpy(~is_evaluated)]
 
     def on(self, rows: np.ndarray, anchors: np.ndarray) -> "Latents":
         """The same for some of the windows, with `anchors` as indices into those."""
@@ -128,3 +151,15 @@ class Latents:
         if version > FORMAT:
             raise InputError(f"these latents have format {version}; upgrade relalign to read them")
         return cls(**fields)
+
+
+def _windows_along_paths(data: Dataset, L: int, count: int = 3, points: int = 100) -> Tensor:
+    """(count, points, L, d): the last windows of the test trajectories that move most."""
+    lengths = data.test.isfinite().all(-1).sum(1)  # the trials of a recording may differ in length
+    trajectories = data.test[lengths >= lengths.median(), : int(lengths.median())]
+    moves_slowly = (trajectories[:, 3:] - trajectories[:, :-3]).square().mean() < 0.2
+    stride = 3 if moves_slowly else 1
+
+    windows = trajectories.unfold(1, L, stride)[:, -points:].transpose(2, 3)
+    movement = windows[:, :, -1].var(1).sum(1)
+    return windows[movement.argsort(descending=True, stable=True)[:count]]

@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import Collection
-from matplotlib.colors import to_hex
+from matplotlib.colors import Normalize, to_hex
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
@@ -225,6 +225,25 @@ def heatmap(ax: Axes, table: pd.DataFrame, numbers: bool = False, aspect: str = 
     ax.set(xlabel="", ylabel="", facecolor="0.92")
     ax.tick_params(length=0)
     return ax.collections[-1]
+
+
+def score_scale(scores: Iterable[float]) -> Normalize:
+    """A linear colour scale from the lowest score to 1, or over all the scores if a metric has another range.
+
+    Args:
+        scores: those that are drawn. NaN is left out.
+
+    Returns:
+        What `heatmap` takes as `norm`.
+
+    Example:
+        >>> [(scale.vmin, scale.vmax) for scale in map(score_scale, [[0.5, 0.8], [-7, -3], [2, 40]])]
+        [(0.5, 1.0), (-7.0, -3.0), (2.0, 40.0)]
+    """
+    finite = [score for score in scores if math.isfinite(score)]
+    if all(abs(score) <= 1 + 1e-6 for score in finite):
+        return Normalize(min([0.9, *finite]), 1)
+    return Normalize(min(finite), max(finite))
 
 
 def principal_plane(points: np.ndarray) -> np.ndarray:

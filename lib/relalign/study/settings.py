@@ -33,9 +33,11 @@ class Settings:
     optimizer: str | None = None  # these three replace what notebook 03 defines
     weight_decay: float | None = None
     schedule: str | None = None
-    method: str = "default"  # as notebook 04 defines it; or "cosine", or a name given to add_method
+    method: str = "default"  # as notebook 04 defines it; or "cosine", "centred", or a name given to add_method
+    metric: str = "default"  # as notebook 04 defines it; or "cosine", "cka", ..., or a name given to add_metric
+    measurement: str = "default"  # likewise; or "latent", "pullback", "sensitivity", "forecast", or an added one
     reference: str = "default"  # as notebook 04 defines it; or "state", "delay:N" or "future"
-    plugins: tuple[str, ...] = ()  # Python files that add systems, models, losses or methods
+    plugins: tuple[str, ...] = ()  # Python files that add systems, models, losses, methods, metrics or measurements
     flows: tuple[str, ...] = ("1/1",)  # of the survey: names in the dysts catalogue, or shares of it
     device: str = "auto"
     workers: int = 0  # 0 is one per core, or per GPU
@@ -46,7 +48,7 @@ class Settings:
 MACHINE = ("device", "workers", "scheduler", "checkpoint_seconds")  # where and how it runs, not what
 GRID = ("systems", "models", "flows", "seeds", "plugins")  # which runs there are, not how each is trained
 OPTIMIZATION = ("lr", "optimizer", "weight_decay", "schedule")  # they reach the models that train by gradient
-SCORING = ("method", "reference", "anchors")  # a change of these trains nothing
+SCORING = ("method", "metric", "measurement", "reference", "anchors")  # a change of these trains nothing
 
 PAPER_PROFILE = Settings()
 QUICK_PROFILE = replace(

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -12,9 +13,8 @@ from matplotlib.figure import Figure
 
 from relalign import grid
 from relalign._runtime import notebooks, preflight
-from relalign._runtime.engine import store
 from relalign._runtime.resolve import as_names, changed_optimization
-from relalign._runtime.results import basis, captions, opening, recipe
+from relalign._runtime.results import captions, opening, recipe, rescore
 from relalign._runtime.results.folder import RUNS
 from relalign._runtime.results.stored import Request
 from relalign.errors import InputError, check_choice
@@ -44,6 +44,9 @@ class Study:
         changes: settings that differ from the profile, such as {"seeds": 3}. After training, `systems`, `models` and
             `seeds` choose among those that were trained.
         fresh: whether to start from the profile. Otherwise the study goes on with the settings of its folder.
+        by_cosine: for a notebook whose question is about the paper's metric. `method`, and so whatever the notebook
+            scores or trains, then has that one, and its figures say so. The study's tables and latents stay as made.
+        of_latents: the same for the paper's measurement.
 
     Example:
         >>> study = Study()
@@ -60,19 +63,25 @@ class Study:
         changes: Mapping[str, object] | None = None,
         *,
         fresh: bool = False,
+        by_cosine: bool = False,
+        of_latents: bool = False,
     ) -> None:
         self._results = opening.open_results(profile, out, dict(changes or {}), fresh)
         self._kernel = opening.KernelState(self._results.follows_cells)
         self._saved_definitions = preflight.definition_hashes()
         self._making: Request | None = None  # while a function of `result` or `figure` runs
         opening.remark_on(self._results)
+        if by_cosine:
+            opening.use_the_papers(self._results, "metric")
+        if of_latents:
+            opening.use_the_papers(self._results, "measurement")
         plots.use_style(self.settings.models)
 
     def __repr__(self) -> str:
         settings = self.settings
         counts = {"system": len(settings.systems), "model": len(settings.models), "seed": settings.seeds}
         size = " x ".join(captions.counted(count, noun) for noun, count in counts.items())
-        return f"{self.title}: {size}, {' · '.join(basis.describe(self._results.basis()))}"
+        return f"{self.title}: {size}, {' · '.join(captions.describe(self._results.basis(), self._results.own_score))}"
 
     # What the study is
 
@@ -114,13 +123,24 @@ class Study:
 
     @property
     def method(self) -> Method:
-        """How it compares latent spaces: by notebook 04's definition, or by `-p method`."""
-        return self._results.method
+        """How it compares latent spaces: by notebook 04's definition, or by `-p method`, `metric` and `measurement`."""
+        score: dict = dict(self._results.own_score)
+        return replace(self._results.method, **score)
 
-    def scorer(self, latents: Latents) -> Scorer:
-        """The study's method on the windows of one system: `scorer(z1, z2)`, or `scorer(z)` for the true system."""
+    @property
+    def score_name(self) -> str:
+        """Its score, in words for an axis: "alignment", with the metric and the measurement if not the paper's."""
+        labels = self._results.basis()["labels"] | dict(self._results.own_score)
+        return captions.score_name(labels["metric"], labels["measurement"])
+
+    def scorer(self, latents: Latents, **parts: Any) -> Scorer:
+        """The study's method on the windows of one system: `scorer(z1, z2)`, or `scorer(z)` for the true system.
+
+        `parts` replace fields of the method, as in `study.scorer(latents, metric="cka")`.
+        """
         self._results.check_scores_agree()
-        return Scorer(self.method.delayed(latents.delays), latents.past, latents.future, latents.anchors)
+        method = replace(self.method, **parts)
+        return Scorer(method.delayed(latents.delays), latents.past, latents.future, latents.anchors)
 
     def reference_name(self, system: str | None = None) -> str:
         """What stands for the true system, in words for an axis. By default, on the system in focus."""
@@ -187,12 +207,9 @@ class Study:
         machine = {name: getattr(self.settings, name) for name in MACHINE}
         return grid.train(jobs, self._results.folder.root / "store", label=label, method=self.method, **machine)
 
-    def stored_latents(self, run: str) -> np.ndarray:
-        """(N, k): the latents of a run in the study's store, named as in the column `run` of its tables."""
-        state = store.load(self._results.folder.root / "store", run)
-        if state is None:
-            raise InputError(f"the store of {self._results.folder.root} lacks the run {run}; run notebook 03 again")
-        return state["latents"].numpy()
+    def stored_latents(self, run: str, past: np.ndarray) -> np.ndarray:
+        """(N, k): the study's measurement of a stored run, named as in the column `run`, on its evaluation windows."""
+        return rescore.stored_latents(self._results.folder, run, past, self.method.measurement)
 
     def check(self) -> str:
         """Refuse what would fail later. Returns what was read from recordings, and what the training will cost."""
@@ -251,7 +268,15 @@ class Study:
             self._making = None
         return results[0] if isinstance(name, str) else results
 
-    def figure(self, name: str, draw: Callable[..., Figure], *, with_settings: bool = True, **options: object) -> None:
+    def figure(
+        self,
+        name: str,
+        draw: Callable[..., Figure],
+        *,
+        with_settings: bool = True,
+        by_cosine: bool = False,
+        **options: object,
+    ) -> None:
         """Draw a figure from tables of the study, say in its corner what they were made from, and save it.
 
         If a table is missing or out of date, it says so in one line, and the notebook goes on to its next figure.
@@ -260,6 +285,7 @@ class Study:
             name: of the PNG and the PDF, which a study with a folder writes into figures/.
             draw: a function that returns the figure, and takes tables as for `result`. The corner describes the first.
             with_settings: False for a figure that does not depend on the study's settings.
+            by_cosine: True for a figure that shows the paper's metric whatever the study's, so that its corner says so.
             **options: values for other arguments of `draw`.
 
         Example:
@@ -274,14 +300,15 @@ class Study:
         except InputError as refusal:
             print(f"{name} {notebooks.NOT_DRAWN} {refusal}", file=sys.stderr)
             return
-        plots.stamp(figure, *captions.for_figure(self._results, inputs, record, with_settings))
+        own_score = dict(self._results.own_score) | ({"metric": "cosine"} if by_cosine else {})
+        plots.stamp(figure, *captions.for_figure(self._results, inputs, record, with_settings, own_score))
         self._results.save_figure(request, lambda: plots.render(figure), record)
 
     def show(self, draw: Callable[..., Figure], **options: object) -> None:
         """Like `figure`, for a picture that is only looked at. Its corner names the study, and nothing is saved."""
         request = self._request([draw.__name__], draw, options)
         figure, _ = self._draw(request, self._results.folder.record())
-        plots.stamp(figure, captions.for_study(self._results))
+        plots.stamp(figure, captions.for_study(self._results, self._results.own_score))
 
     def _draw(self, request: Request, record: dict) -> tuple[Figure, dict]:
         inputs = {name: self._results.read(name, record) for name in request.inputs}

@@ -14,7 +14,7 @@ from relalign._runtime.engine.options import check_options, check_search
 from relalign.errors import InputError, check_choice, enough_memory, stoppable
 from relalign.grid import Run
 from relalign.models import MODELS, OPTIONS, SEARCHES, Config, configure, own_defaults
-from relalign.relative import METHODS, Method, reference
+from relalign.relative import METHODS, Method, check_score, reference
 from relalign.systems import Dataset, window_starts
 from relalign.toolkit.recordings import load_recording
 from relalign.toolkit.sources import load_source
@@ -25,7 +25,7 @@ TRAINING = (
     "lr", "batch", "steps_per_epoch", "max_epochs", "patience", "windows", "anchors", "loss", "optimizer",
     "weight_decay", "schedule",
 )  # fmt: skip
-OTHER = ("method", "reference", "device")
+OTHER = ("method", "reference", "metric", "measurement", "device")
 
 # No one penalty serves the ESN: clean data need a small one, with which its forecast of noisy data blows up.
 RIDGES = (Config.ridge, 1e-5, 1e-3, 1e-1, 10.0)
@@ -50,7 +50,8 @@ def train(model: str, data: object, *, seed: int = 0, **options: Any) -> Run:
         seed: sets the initial weights, the order of the batches, and every random draw in training.
         options: those of `make_model` (L, H, k, width, ...) and an added model's own; those of a `Job` (lr, batch,
             steps_per_epoch, max_epochs, patience, windows, loss, optimizer, weight_decay, schedule); device; and
-            anchors, method and reference, which only score the run. An option that the model would ignore is refused.
+            anchors, method, reference, metric and measurement, which only score the run. An option that the model
+            would ignore is refused.
 
     Returns:
         The finished run.
@@ -65,7 +66,8 @@ def train(model: str, data: object, *, seed: int = 0, **options: Any) -> Run:
         check_choice("option", name, [*OPTIONS, *own_defaults(model), *TRAINING, *OTHER])
 
     with stoppable(model):
-        method = choose_method(options.pop("method", "default"), options.pop("reference", "default"))
+        score = {name: options.pop(name) for name in ("metric", "measurement") if name in options}
+        method = choose_method(options.pop("method", "default"), options.pop("reference", "default"), **score)
         device = choose_device(options.pop("device", "auto"))
         job = make_job(_as_dataset(data, model, options), model, seed, **options)
         if "anchors" not in options:
@@ -119,15 +121,16 @@ def make_job(data: Dataset, model: str, seed: int, **options: Any) -> Job:
     return Job(data, model, configure(model, data.d, **model_options), seed, **job_options)
 
 
-def choose_method(method: str | Method, kind: str | Callable) -> Method:
+def choose_method(method: str | Method, kind: str | Callable, **score: Any) -> Method:
     """Combine a method with a reference. For both, "default" means what notebook 04 defines.
 
     Args:
         method: a method, or its name.
         kind: what stands for the true system: "state", "delay:N", "future", or a function of (past, future).
+        **score: the names of a `metric` and a `measurement`, to replace the method's own.
 
     Returns:
-        The method, with that reference.
+        The method, with those choices.
 
     Example:
         >>> choose_method("default", "future").reference
@@ -136,6 +139,8 @@ def choose_method(method: str | Method, kind: str | Callable) -> Method:
     if not isinstance(method, Method):
         check_choice("method", method, METHODS)
         method = METHODS[method]
+    method = replace(method, **score)
+    check_score(method.metric, method.measurement)
     if kind == "default":
         return replace(method, reference=METHODS["default"].reference)
     return replace(method, reference=kind)

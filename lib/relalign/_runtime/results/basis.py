@@ -4,27 +4,28 @@
 |---|---|---|
 | settings | the profile, L, the length of training, ... | the result is refused |
 | definitions | a hash of each system, model, search space and the loss | the result is refused |
-| scoring | the method, the reference and the number of anchors | the runs are scored again |
+| scoring | the method, metric, measurement, reference and number of anchors | the runs are scored again |
 | grid | which systems, models and seeds were run | a subset is read, and what is lacking is refused |
 | lib | a hash of lib's code for data, models, training and scoring | it is shown as it was made, and never mixed |
 | labels | the same in words, for the corner of a figure | |
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from pathlib import Path
 
 from relalign import relative
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.migration import UNKNOWN
-from relalign._runtime.resolve import changed_optimization
+from relalign._runtime.resolve import changed_optimization, resolve_method
+from relalign.measurements import BUILT_IN_MEASUREMENTS, IN_ONE_UNIT, MEASUREMENTS
+from relalign.metrics import BUILT_IN_METRICS, METRICS
 from relalign.models import BUILT_IN, MODELS, PAPER_MODELS
 from relalign.study import define
 from relalign.study.search import search_space
 from relalign.study.settings import GRID, MACHINE, OPTIMIZATION, PAPER_PROFILE, SCORING, Settings
 from relalign.systems import registry
-from relalign.toolkit.one_model import choose_method
 from relalign.toolkit.readers import split_source
 from relalign.toolkit.sources import is_system, split_options
 from relalign.training import LOSSES, TrainingState, mse, training_loop
@@ -70,6 +71,8 @@ def registries() -> dict[str, object]:
         "families": models.FAMILIES,
         "losses": LOSSES,
         "methods": relative.METHODS,
+        "metrics": METRICS,
+        "measurements": MEASUREMENTS,
     }
 
 
@@ -120,10 +123,23 @@ def describe(basis: dict) -> list[str]:
     phrases += [f"{name}: {settings[name]}" for name in OPTIMIZATION if settings.get(name, DEFAULT) != DEFAULT]
     if labels["edited"]:
         phrases.append(f"edited: {', '.join(labels['edited'])}")
-    phrases.append(f"method: {labels['method']}, {basis['scoring']['anchors']} anchors")
+    phrases += _describe_score(labels, basis["scoring"]["anchors"])
     if labels["reference"] != "state":
         phrases.append(f"reference: {labels['reference']}")
     return phrases
+
+
+def _describe_score(labels: dict, anchor_count: int) -> list[str]:
+    phrases = []
+    if labels["measurement"] != "latent":
+        is_centred = labels["measurement"] in IN_ONE_UNIT and labels["method"] == "cosine"
+        phrases.append(f"measurement: {labels['measurement']}" + (", centred" if is_centred else ""))
+    embedding = f"{labels['method']}, {anchor_count} anchors"
+    if labels["metric"] not in relative.ANCHORED_METRICS:
+        return [*phrases, f"metric: {labels['metric']}, without anchors", f"relative embeddings: {embedding}"]
+    if labels["metric"] != "cosine":
+        phrases.append(f"metric: {labels['metric']}")
+    return [*phrases, f"method: {embedding}"]
 
 
 def _differ(old: object, new: object) -> bool:
@@ -191,7 +207,7 @@ def _file_checksum(file: Path, modified: int, size: int) -> str:
 
 def _scoring(settings: Settings) -> tuple[dict, dict]:
     """The part `scoring` of a basis, and its labels."""
-    method = choose_method(settings.method, settings.reference)
+    method = resolve_method(settings)
     parts = {name: getattr(method, name) for name in ("normalize", "anchors", "similarity")}
     edited_parts = {name: part for name, part in parts.items() if part is not getattr(relative.PAPER_METHOD, name)}
     method_hash = _users_code(parts) if edited_parts else DEFAULT
@@ -209,7 +225,17 @@ def _scoring(settings: Settings) -> tuple[dict, dict]:
     else:
         reference, reference_label = _users_code(method.reference), "edited"
     scoring = {"method": method_hash, "reference": reference, "anchors": settings.anchors}
-    return scoring, {"method": method_label, "reference": reference_label}
+    scoring["metric"] = _named_function(method.metric, "cosine", METRICS, BUILT_IN_METRICS)
+    scoring["measurement"] = _named_function(method.measurement, "latent", MEASUREMENTS, BUILT_IN_MEASUREMENTS)
+    labels = {"method": method_label, "reference": reference_label}
+    return scoring, labels | {"metric": method.metric, "measurement": method.measurement}
+
+
+def _named_function(name: str, papers: str, functions: Mapping[str, Callable], built_in: Collection[str]) -> str:
+    """A metric or a measurement, by its name and its code. So an edit to it, or an upgrade of ours, scores again."""
+    if name == papers:
+        return DEFAULT
+    return f"{name} #{fingerprint(functions[name], through_lib=name in built_in)[:16]}"
 
 
 def _part_label(role: str, function: object) -> str:

@@ -11,18 +11,22 @@ from relalign.study.controls import caveats
 
 
 def for_figure(
-    results: StoredResults, inputs: Mapping[str, Result], record: dict, with_settings: bool
+    results: StoredResults,
+    inputs: Mapping[str, Result],
+    record: dict,
+    with_settings: bool,
+    own_score: Mapping[str, str],
 ) -> tuple[list[str], list[str]]:
     """The phrases for the corner, which describe the first input, and any warnings about the study's recordings."""
     if not inputs:
-        return for_study(results) if with_settings else [], []
+        return for_study(results, own_score) if with_settings else [], []
     name, first = next(iter(inputs.items()))
     made, phrases = results.basis_and_notes(name, record)
     if not with_settings:
         return phrases, []
 
     table = first if isinstance(first, pd.DataFrame) else pd.DataFrame()
-    phrases += basis.describe(_with_its_own_size(made, table))
+    phrases += describe(_with_its_own_size(made, table), own_score)
     seeds = table.seed.nunique() if "seed" in table else results.wanted_grid().get("seeds", made["grid"]["seeds"])
     phrases.append(counted(seeds, "seed"))
     if name == "runs" and table.diverged.any():
@@ -35,13 +39,24 @@ def for_figure(
     return phrases, warnings
 
 
-def for_study(results: StoredResults) -> list[str]:
+def for_study(results: StoredResults, own_score: Mapping[str, str]) -> list[str]:
     origin = "published study" if results.folder.published else f"your study in {results.folder.root.name}/"
-    return [origin, *basis.describe(results.basis())]
+    return [origin, *describe(results.basis(), own_score)]
+
+
+def describe(made: dict, own_score: Mapping[str, str]) -> list[str]:
+    """A basis in a few phrases, with the metric or measurement that is used in place of the study's, if any."""
+    return basis.describe(made | {"labels": made["labels"] | dict(own_score)})
 
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def score_name(metric: str, measurement: str) -> str:
+    """Such as "alignment", "alignment (cka)" or "alignment (cka of pullback)"."""
+    choices = [name for name, papers in [(metric, "cosine"), (measurement, "latent")] if name != papers]
+    return f"alignment ({' of '.join(choices)})" if choices else "alignment"
 
 
 def reference_name(reference: str, runs: pd.DataFrame | None, system: str) -> str:

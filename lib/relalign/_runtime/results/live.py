@@ -11,7 +11,7 @@ import pandas as pd
 from relalign._runtime import notebooks
 from relalign._runtime.engine.workers import one_thread
 from relalign._runtime.notices import say_once
-from relalign._runtime.resolve import Datasets
+from relalign._runtime.resolve import Datasets, resolve_method
 from relalign._runtime.results import basis, machine, recipe, rescore
 from relalign._runtime.results.folder import (
     RUNS,
@@ -32,7 +32,7 @@ from relalign.relative import Method
 from relalign.study import define
 from relalign.study.latents import Latents
 from relalign.study.settings import MACHINE, check_changes
-from relalign.toolkit.one_model import check_reference, choose_method
+from relalign.toolkit.one_model import check_reference
 from relalign.toolkit.readers import split_source
 from relalign.toolkit.sources import is_system, split_options
 
@@ -70,7 +70,7 @@ class LiveResults(StoredResults):
 
     @property
     def method(self) -> Method:
-        return choose_method(self.settings.method, self.settings.reference)
+        return resolve_method(self.settings)
 
     def bring_scores_up_to_date(self) -> None:
         """Score the runs again if the method, or lib's code for it, has changed since they were scored."""
@@ -84,7 +84,7 @@ class LiveResults(StoredResults):
             return
         check_reference(self.method, self.settings)
         try:
-            rescore.rescore(self.folder, self.method, today, self._head())
+            rescore.rescore(self.folder, self.method, today, self._head(), self.data)
         except InputError as obstacle:
             self.why_not_rescored = str(obstacle)
         else:
@@ -149,7 +149,8 @@ class LiveResults(StoredResults):
             raise InputError(f"{self.folder.path(file)} was made with {' and '.join(changes[:3])}; {fix}")
 
         changes = basis.scoring_changes(made, today)
-        if changes and with_scoring:
+        has_other_latents = made["scoring"]["measurement"] != today["scoring"]["measurement"]
+        if changes and (with_scoring or has_other_latents):
             fix = f"{notebooks.advice_to_make(file)} again"
             if is_from_the_sweep:
                 fix = self.why_not_rescored or "save the definitions, and run this notebook again from its start"

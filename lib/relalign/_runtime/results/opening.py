@@ -12,6 +12,7 @@ from relalign._runtime.results.live import LiveResults
 from relalign._runtime.results.stored import StoredResults
 from relalign.errors import InputError
 from relalign.models import FAMILIES
+from relalign.relative import PAPER_METHOD
 from relalign.study import define
 
 PARAMETERS = ("profile", "out", "changes")  # the variables of a notebook's first cell
@@ -54,6 +55,15 @@ def remark_on(results: StoredResults) -> None:
             _say(f"You also have a study of your own, in runs/{record_path.parent.name}. Set `profile` to see it.")
     if _definitions_are_edited(results):
         _say('The published study does not follow your edited definitions. Set profile = "quick" for one that does.')
+
+
+def use_the_papers(results: StoredResults, part: str) -> None:
+    """For a notebook that only makes sense with the paper's "metric", or its "measurement"."""
+    papers = getattr(PAPER_METHOD, part)
+    studys = results.basis()["labels"][part]
+    results.own_score = {**results.own_score, part: papers}
+    if studys != papers:
+        _say(f"This notebook is about the {papers}, and uses that as its {part} in place of the study's {studys}.")
 
 
 class KernelState:

@@ -44,6 +44,7 @@ class StoredResults:
     """Nothing is computed again, and nothing is compared with today's notebooks. Only figures are written."""
 
     follows_cells = False
+    own_score: Mapping[str, str] = {}  # a metric and a measurement that this notebook uses in place of the study's
 
     def __init__(self, folder: Folder, figures_to: Folder | None, changes: dict) -> None:
         self.folder = folder
@@ -90,10 +91,12 @@ class StoredResults:
     @property
     def method(self) -> Method:
         """The method that the study was scored by, as far as it is still defined."""
-        scoring = self.basis()["scoring"]
-        if scoring["method"] == basis.DEFAULT and self.basis()["labels"]["reference"] != "edited":
-            return replace(PAPER_METHOD, reference=scoring["reference"])
-        return choose_method(self.settings.method, self.settings.reference)
+        scoring, labels = self.basis()["scoring"], self.basis()["labels"]
+        if scoring["method"] == basis.DEFAULT and labels["reference"] != "edited":
+            method = replace(PAPER_METHOD, reference=scoring["reference"])
+        else:
+            method = choose_method(self.settings.method, self.settings.reference)
+        return replace(method, metric=labels["metric"], measurement=labels["measurement"])
 
     def check_scores_agree(self) -> None:
         """Refuse to score the study's latents by a method that would not give the scores in its tables."""
@@ -126,7 +129,7 @@ class StoredResults:
     def latents(self, system: str, record: dict | None = None) -> Latents:
         record = record or self.folder.record()
         file = latents_file(system)
-        self.check(file, record, with_scoring=False)  # latents do not depend on the method
+        self.check(file, record, with_scoring=False)  # of the method, latents depend only on the measurement
         latents = Latents.from_bytes(self.folder.read(file, record))
         return latents.of_runs(self.settings.models, self.settings.seeds)
 

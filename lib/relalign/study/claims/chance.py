@@ -1,28 +1,29 @@
 """A method's chance level: what it scores between unrelated spaces. It sets the scale of every rule on alignment."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from relalign.relative import PAPER_METHOD, Method, Scorer
+from relalign.relative import ANCHORED_METRICS, PAPER_METHOD, Method, Scorer
 
 
 def embeds_like_the_paper(method: Method) -> bool:
-    """Whether a method takes cosines of z-scored latents, whatever its anchors and its reference.
+    """Whether a method scores by the cosine, on cosines of z-scored latents, whatever its anchors and its reference.
 
     Args:
         method: any method.
 
     Returns:
-        True if its normalisation and its similarity are the paper's.
+        True if its normalisation, similarity, metric and measurement are the paper's.
 
     Example:
         >>> embeds_like_the_paper(Method(reference="future"))
         True
     """
-    return method.normalize is PAPER_METHOD.normalize and method.similarity is PAPER_METHOD.similarity
+    return replace(method, anchors=PAPER_METHOD.anchors, reference="state") == PAPER_METHOD
 
 
 def chance_level(scorer: Scorer, spaces: Sequence[np.ndarray | Tensor]) -> float:
@@ -37,7 +38,8 @@ def chance_level(scorer: Scorer, spaces: Sequence[np.ndarray | Tensor]) -> float
 
     Returns:
         The mean over all pairs of spaces, or NaN without a latent. For the paper's method it is taken to be 0, since
-        the rules are written for that method.
+        the rules are written for that method. It is NaN too for a metric that does not give 1 for a space with
+        itself, since the rules have no meaning on its scale.
 
     Example:
         >>> import torch
@@ -48,6 +50,8 @@ def chance_level(scorer: Scorer, spaces: Sequence[np.ndarray | Tensor]) -> float
     """
     if embeds_like_the_paper(scorer.method):
         return 0.0
+    if scorer.method.metric not in ANCHORED_METRICS and not abs(scorer(scorer.true) - 1) < 0.01:
+        return np.nan
     # Shuffle before embedding: an anchor resembles itself in any space, and that too is part of chance.
     rng = np.random.default_rng(0)
     shuffled = [z[rng.permutation(len(z))] for z in (scorer.true, *spaces)]
