@@ -98,6 +98,15 @@ def test_the_example_of_one_model_runs(tmp_path, monkeypatch):
     assert names["future"].shape == (5, 200, 3) and names["latents"].shape == (5, 32)
 
 
+@pytest.mark.slow
+def test_the_two_ways_to_score_a_measurement_run_and_agree():
+    page = (ROOT / "docs" / "changing.md").read_text(encoding="utf-8")
+    *steps, by_function, by_scorer = page.split("```python")[-1].split("```")[0].strip().splitlines()
+    names = {}
+    exec("\n".join(steps), names)
+    assert eval(by_function, names) == pytest.approx(eval(by_scorer, names))
+
+
 def prose(page):
     """A page without its blocks of code, where a line may look like a heading or a link."""
     return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
