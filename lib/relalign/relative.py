@@ -550,7 +550,7 @@ def add_method(
         >>> METHODS["dot"] is method
         True
     """
-    check_new_name("method", name, ("default", "cosine", "centred"))
+    check_new_name("method", name, ("default", "cosine"))
     METHODS[name] = make_method(similarity=similarity, anchors=anchors, normalize=normalize)
     return METHODS[name]
 
