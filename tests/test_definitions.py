@@ -202,8 +202,8 @@ def test_added_models_stand_apart_unless_they_join_a_family():
         ("04", "unit(z) @ unit(a).T", "unit(a) @ unit(z).T", r"the method gives \(7, 100\), not \(100, 7\)"),
         ("04", "unit(z) @ unit(a).T", "(z @ a.T).log()", "NaN or infinity"),
         ("04", "return draw_anchors(len(past), m)", "return past[:m]", "returns m row indices"),
-        ("04", 'reference="state")', 'reference="delay:9")', "choose from 1 to L = 8"),
-        ("04", 'reference="state")', 'reference="truth")', "unknown reference 'truth'"),
+        ("04", 'reference="state",', 'reference="delay:9",', "choose from 1 to L = 8"),
+        ("04", 'reference="state",', 'reference="truth",', "unknown reference 'truth'"),
     ],
 )
 def test_a_bad_definition_is_one_line_before_any_training(lab, number, old, new, message):

@@ -240,6 +240,8 @@ def forcing_rows(twins: list[Run], latents: Latents, scorer: Scorer) -> list[dic
 
 # %%
 def esn_rows(system: str, jobs: list[Job], latents: Latents, scorer: Scorer) -> list[dict]:
+    if study.method.measurement != "latent":  # both readings are latents
+        return []
     rows = []
     for job in jobs:
         esn = job.untrained_model()  # fitting leaves the reservoir as it was built
@@ -276,7 +278,7 @@ def make_protocol(
     for system, final in all_systems(study, latents, runs, history, sweep).items():
         scorer = study.scorer(final.latents)
         system_rows = []
-        if system == study.focus:
+        if system == study.focus and study.method.measurement == "latent":  # a forced twin has no `decode`
             twins = []
             for job in final_jobs(study, runs, sweep, system, ["transformer"]):
                 twins += [free_twin(job), forced_twin(job)]  # as a rule the free twin is a final run, and is stored
