@@ -452,8 +452,11 @@ CLAIMS_ON_MODELS = {name: claim for name, claim in define.current.claims.items()
 def train_conditions(jobs: list[Job]) -> dict[str, list[Run]]:
     """The finished runs of each condition."""
     _, _, delays = str(study.method.reference).partition("delay:")  # a window must hold the reference
+    by_name = conditions(jobs, shortest_window=int(delays or 2))
+    if study.method.measurement != "latent":  # a forced twin has no `decode`
+        del by_name["teacher forcing"]
     trained = {}
-    for name, changed_jobs in conditions(jobs, shortest_window=int(delays or 2)).items():
+    for name, changed_jobs in by_name.items():
         trained[name] = study.train(changed_jobs, name)
     if any(stopped_early(run) for run in trained["the study"]):
         trained["no early stopping"] = study.train(without_early_stopping(trained["the study"]), "no early stopping")
