@@ -10,6 +10,7 @@ import torch
 
 import relalign as ra
 from relalign._runtime.engine import store
+from relalign.ablation import with_options
 from relalign.grid import train
 from relalign.models import Config
 from relalign.relative import PAPER_METHOD, Method, Scorer
@@ -117,7 +118,7 @@ def test_the_forced_twin_starts_like_the_free_one_and_is_stored(notebook, tmp_pa
     data = make_dataset("walks", *np.random.default_rng(0).normal(size=(3, 2, 40, 2)).cumsum(2), dt=1)
     sizes = {"batch": 8, "steps_per_epoch": 3, "max_epochs": 2, "windows": 20, "anchors": 5}
     job = Job(data, "transformer", Config(d=2, L=4, H=3, k=8, width=8), **sizes)
-    twins = [notebook("08c").free_twin(job), notebook("08c").forced_twin(job)]
+    twins = [with_options(job, notebook("08c").twin(job, forced)) for forced in (False, True)]
     free, forced = train(twins, tmp_path)
     torch.testing.assert_close(forced.untrained, free.untrained)
     assert forced.state["step"] == 6 and not forced.diverged and forced.key != free.key
@@ -157,9 +158,12 @@ def test_without_early_stopping_only_the_runs_that_were_cut_short_change(noteboo
     data = make_dataset("noise", *np.random.default_rng(0).normal(size=(3, 2, 40, 2)), dt=1)
     sizes = {"batch": 8, "steps_per_epoch": 3, "windows": 20, "anchors": 5}
     impatient = Job(data, "mlp", Config(d=2, L=4, H=3, k=8, width=8), lr=0.3, max_epochs=30, patience=1, **sizes)
-    complete = replace(impatient, max_epochs=1)
-    jobs = notebook("08c").without_early_stopping(train([impatient, complete]))
-    assert jobs[0].patience == 30 and jobs[1] is complete
+    complete = replace(impatient, seed=1, patience=30)
+    runs = pd.DataFrame([run.summary() for run in train([impatient, complete])])
+    stopped = notebook("08c").stopped_early(runs, max_epochs=30)
+    options = notebook("08c").conditions(impatient, stopped)["no early stopping"]
+    assert options(impatient) == {"patience": 30} and options(complete) == {}
+    assert "no early stopping" not in notebook("08c").conditions(impatient, stopped=set())
 
 
 def test_agreement_is_within_a_seed_and_steadiness_between_seeds(notebook):

@@ -1,6 +1,7 @@
 """The experiments of notebooks 09 to 09f, on small cases whose answers are known."""
 
 from dataclasses import replace
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,14 +10,17 @@ import pytest
 import torch
 
 from relalign._runtime.engine.keys import job_keys
+from relalign.ablation.planning import plan
+from relalign.ablation.running import train_and_score
 from relalign.grid import train
 from relalign.models import Config
 from relalign.relative import PAPER_METHOD, Scorer, alignment
 from relalign.stats import interval_text, verdict
-from relalign.study import variants
+from relalign.study import probing
+from relalign.study.controls import with_controls
+from relalign.study.panels import draw_means
 from relalign.study.reporting import blank_diverged, report_sweep
-from relalign.study.variant_plots import draw_means
-from relalign.systems import make_dataset, sample_windows
+from relalign.systems import make_dataset, sample_windows, with_splits
 from relalign.training import Job
 
 RBF = replace(
@@ -41,14 +45,18 @@ def esn_job(data):
     return Job(data, "esn", Config(data.d, L=8, H=4, k=16, ridge=1e-4), windows=100, anchors=10)
 
 
+def behind(sensor, jobs, method=PAPER_METHOD, train=train):
+    """The jobs trained on what a sensor shows, as an ablation with one condition."""
+    return train_and_score(plan(jobs, {"sensor": [sensor]}, method), train)
+
+
 def test_zero_noise_is_the_main_run(notebook, waves):
     add_noise = notebook("09").add_noise
     jobs = [esn_job(waves), esn_job(add_noise(waves, 0)), esn_job(add_noise(waves, 0.01))]
     main, silent, noisy = job_keys(jobs, "cpu")
     assert main == silent != noisy
     [reference] = train(jobs[:1])
-    runs = train(jobs[1:2])
-    scores = variants.score_runs(runs, waves).iloc[0]
+    scores = behind(partial(add_noise, sigma=0), jobs[:1]).runs.iloc[0]
     for name in ("test_mse", "alignment_true", "alignment_untrained"):
         assert scores[name] == pytest.approx(reference.summary()[name], rel=1e-3)
 
@@ -59,30 +67,30 @@ def test_noisy_runs_are_scored_against_the_clean_state(notebook, waves):
         added = getattr(noisy, split) - getattr(waves, split)
         assert torch.equal(added.isnan(), getattr(waves, split).isnan())
         assert added[added.isfinite()].std() == pytest.approx(0.5, rel=0.15)
-    [run] = train([esn_job(noisy)])
+    ablation = behind(partial(notebook("09").add_noise, sigma=0.5), [esn_job(waves)])
+    [run] = ablation.cells[0].runs
     seen, clean = (sample_windows(data.test, 8, 4, 100) for data in (noisy, waves))
     expected = float((run.model()(seen.past) - clean.future).square().mean())
-    assert variants.score_runs([run], waves).test_mse[0] == pytest.approx(expected, rel=1e-3)
+    scores = with_controls(ablation).iloc[0]
+    assert scores.test_mse == pytest.approx(expected, rel=1e-3)
+    assert scores.persistence_mse == pytest.approx(float((seen.past[:, -1:] - clean.future).square().mean()))
     assert expected < run.summary()["test_mse"] - 0.1
 
 
-def test_lengths_share_their_targets_and_must_fit(notebook, waves, capsys):
+def test_lengths_must_fit(notebook, waves, capsys):
     nb = notebook("09")
     assert nb.lengths_that_fit(waves, (5, 40, 85, 200), H=4, anchors=10, method=PAPER_METHOD) == [5, 40]
     assert capsys.readouterr().out.count("is left out") == 2
     looks_back_8 = replace(PAPER_METHOD, reference="delay:8")
     assert nb.lengths_that_fit(waves, (5, 40), H=4, anchors=10, method=looks_back_8) == [40]
-    short, long = (sample_windows(nb.crop(waves, 40 - L).test, L, 4, 50) for L in (5, 40))
-    assert torch.equal(short.future, long.future)
-    assert torch.equal(short.past, long.past[:, -5:])
 
 
 def test_delays_recover_a_hidden_channel_unless_it_is_independent(notebook, waves):
     nb = notebook("09b")
     job = esn_job(waves)
-    assert nb.best_delay_recovery(variants.probe_windows(waves, job), PAPER_METHOD, 10)["ridge_r2"] > 0.99
-    noise = notebook("09").add_noise(variants.with_splits(waves, lambda x: 0 * x), 1)
-    assert nb.best_delay_recovery(variants.probe_windows(noise, job), PAPER_METHOD, 10)["ridge_r2"] < 0.1
+    assert nb.best_delay_recovery(probing.probe_windows(waves, job), PAPER_METHOD, 10)["ridge_r2"] > 0.99
+    noise = notebook("09").add_noise(with_splits(waves, lambda x: 0 * x), 1)
+    assert nb.best_delay_recovery(probing.probe_windows(noise, job), PAPER_METHOD, 10)["ridge_r2"] < 0.1
 
 
 @pytest.mark.parametrize("lag", [0, 3, 11])
@@ -105,7 +113,7 @@ def test_diverged_runs_keep_their_rows(notebook, waves):
     job = esn_job(waves)
     runs = train([replace(job, seed=seed) for seed in range(3)])
     runs[0].state["history"][-1, 1] = torch.nan
-    table = blank_diverged(variants.score_runs(runs, waves))
+    table = blank_diverged(behind(None, [run.job for run in runs], train=lambda jobs: runs).runs)
     assert list(table.diverged) == list(table.test_mse.isna()) == [True, False, False]
     assert list(notebook("09e").disagreement_tables(runs)[0].with_error.isna()) == [True, False, False]
 
@@ -173,12 +181,12 @@ def test_a_whole_model_is_scored_by_the_method_of_its_run(notebook, waves):
         return train([replace(job, model="whole", builder=Whole), job], method=RBF)
 
     runs = both(waves)
-    noisy = both(notebook("09").add_noise(waves, 0.1))
+    noisy = behind(partial(notebook("09").add_noise, sigma=0.1), [run.job for run in runs], RBF)
     test = sample_windows(waves.test, 8, 4, 100)
     scorer = Scorer(RBF, test.past, test.future, 10)
     expected = scorer(test.past[:, -3:])
     assert expected != pytest.approx(Scorer(PAPER_METHOD, test.past, test.future, 10)(test.past[:, -3:]))
-    assert variants.score_runs(noisy, waves).alignment_true[0] == pytest.approx(scorer(noisy[0].latents))
+    assert noisy.runs.alignment_true[0] == pytest.approx(scorer(noisy.cells[0].runs[0].latents))
 
     nb = notebook("09b")
     assert nb.score_partial(both(nb.observe_first(waves)), runs)[0]["alignment_full"] == pytest.approx(expected)

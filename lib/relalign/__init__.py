@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from relalign.ablation import ablate
     from relalign.grid import load, pretrained
     from relalign.metrics import add_metric
     from relalign.models import add_model, make_model
@@ -19,10 +20,12 @@ if TYPE_CHECKING:
     from relalign.training import add_loss
 
 __all__ = [
+    "ablate",
     "add_flow", "add_loss", "add_map", "add_method", "add_metric", "add_model", "alignment_score", "compare",
     "layers", "load", "load_system", "make_model", "pretrained", "read", "relative_embedding", "score", "train",
 ]  # fmt: skip
 _HOMES = {
+    "ablation": ("ablate",),
     "grid": ("load", "pretrained"),
     "metrics": ("add_metric",),
     "models": ("add_model", "make_model"),

@@ -53,8 +53,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
 import textwrap
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 import matplotlib.pyplot as plt
@@ -67,6 +66,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 import relalign as ra
+from relalign.ablation import with_options
 from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, Config, build, family
 from relalign.relative import PAPER_METHOD, Scorer
@@ -153,12 +153,11 @@ def forced_mse(model: Forced, past: Tensor, future: Tensor) -> Tensor:
     return mse_loss(model.forced(past, future), future)
 
 
-def free_twin(job: Job) -> Job:
-    return replace(job, builder=PAPER_MODELS[job.model], loss="mse")
-
-
-def forced_twin(job: Job) -> Job:
-    return replace(job, builder=partial(Forced, name=job.model), loss=forced_mse, error=forced_mse)
+def twin(job: Job, forced: bool) -> dict:
+    """The options that make a job its forced twin, or its free one."""
+    if forced:
+        return {"builder": partial(Forced, name=job.model), "loss": forced_mse, "error": forced_mse}
+    return {"builder": PAPER_MODELS[job.model], "loss": "mse"}
 
 
 def free_mse(run: Run) -> float:
@@ -175,7 +174,8 @@ def free_mse(run: Run) -> float:
 lorenz = ra.load_system("lorenz")
 small_config = Config(d=3, L=8, H=20, k=16, width=16)
 small_job = Job(lorenz, "transformer", small_config, batch=16, max_epochs=2, windows=200)
-[small_run] = train([forced_twin(small_job)], label="one small model", method=PAPER_METHOD)
+small_twin = with_options(small_job, twin(small_job, forced=True))
+[small_run] = train([small_twin], label="one small model", method=PAPER_METHOD)
 assert 2 * small_run.summary()["test_mse"] < free_mse(small_run)
 
 # %% [markdown]
@@ -276,11 +276,10 @@ def make_protocol(
     for system, final in all_systems(study, latents, runs, history, sweep).items():
         scorer = study.scorer(final.latents)
         system_rows = []
-        if system == study.focus:
-            twins = []
-            for job in final_jobs(study, runs, sweep, system, ["transformer"]):
-                twins += [free_twin(job), forced_twin(job)]  # as a rule the free twin is a final run, and is stored
-            system_rows += forcing_rows(study.train(twins, "teacher forcing"), final.latents, scorer)
+        jobs = final_jobs(study, runs, sweep, system, ["transformer"]) if system == study.focus else []
+        if jobs:  # as a rule the free twin is a final run, and is stored
+            for cell in study.ablate(jobs, {"forced": [False, True]}, twin, "teacher forcing").cells:
+                system_rows += forcing_rows(cell.runs, final.latents, scorer)
         system_rows += esn_rows(system, final_jobs(study, runs, sweep, system, ["esn"]), final.latents, scorer)
         if system in SWINGS:
             system_rows += pendulum_rows(SWINGS[system], final, scorer)
@@ -405,7 +404,7 @@ report(title, shown[shown.condition == "chaotic"], shown[shown.condition == "as 
 # | condition | what changes |
 # |---|---|
 # | teacher forcing | the three transformers are given the true previous state, in training and when tested |
-# | a short window | $L$ falls to two ninths: from 144 to 32 in the `paper` profile |
+# | a short window | $L$ falls to two ninths: from 144 to 32 in the `paper` profile, with the same targets |
 # | short training | an eighth of the epochs, with the schedule of the rate shortened to match |
 # | no early stopping | runs that the study stopped early, if there are any, go on to the end of their schedule |
 #
@@ -414,30 +413,34 @@ report(title, shown[shown.condition == "chaotic"], shown[shown.condition == "as 
 
 
 # %%
-def conditions(jobs: list[Job], shortest_window: int = 2) -> dict[str, list[Job]]:
-    """The study's jobs under each condition but the last, which needs the finished runs."""
-    L = max(shortest_window, round(jobs[0].config.L * 2 / 9))
-    epochs = max(1, jobs[0].max_epochs // 8)
-    return {
-        "the study": jobs,
-        "teacher forcing": [forced_twin(job) if job.model in FORCIBLE else job for job in jobs],
-        f"L = {L}": [replace(job, config=replace(job.config, L=L)) for job in jobs],
-        f"{epochs * jobs[0].steps_per_epoch} steps": [replace(job, max_epochs=epochs) for job in jobs],
+def conditions(usual: Job, stopped: Collection[tuple[str, int]], shortest_window: int = 2) -> dict[str, Callable]:
+    """For each condition, a function from a job to the options that change. `stopped` holds models and seeds."""
+    L = max(shortest_window, round(usual.config.L * 2 / 9))
+    epochs = max(1, usual.max_epochs // 8)
+
+    def to_the_end(job: Job) -> dict:  # a run that got there stays as it is, so that it comes from the store
+        return {"patience": job.max_epochs} if (job.model, job.seed) in stopped else {}
+
+    options = {
+        "the study": lambda job: {},
+        "teacher forcing": lambda job: twin(job, forced=True) if job.model in FORCIBLE else {},
+        f"L = {L}": lambda job: {"L": L},
+        f"{epochs * usual.steps_per_epoch} steps": lambda job: {"max_epochs": epochs},
     }
+    if stopped:
+        options["no early stopping"] = to_the_end
+    return options
 
 
-def stopped_early(run: Run) -> bool:
-    return run.job.model != "esn" and run.summary()["epochs"] < run.job.max_epochs
-
-
-def without_early_stopping(runs: list[Run]) -> list[Job]:
-    """The jobs of these runs. Those that ran to the end stay as they are, so that they come from the store."""
-    return [replace(run.job, patience=run.job.max_epochs) if stopped_early(run) else run.job for run in runs]
+def stopped_early(runs: pd.DataFrame, max_epochs: int) -> set[tuple[str, int]]:
+    """The model and the seed of each run that was cut short."""
+    cut_short = runs[(runs.model != "esn") & (runs.epochs < max_epochs)]
+    return set(zip(cut_short.model, cut_short.seed, strict=True))
 
 
 example = Job(lorenz, "transformer", Config(d=3, L=144), max_epochs=64, steps_per_epoch=64)
-for name, [job] in conditions([example]).items():
-    print(f"{name}: L = {job.config.L}, {job.max_epochs} epochs, {'forced' if job.error else 'free'}")
+for name, options in conditions(example, stopped={("transformer", 0)}).items():
+    print(f"{name}: sets {', '.join(options(example)) or 'nothing'}")
 
 # %% [markdown]
 # The claims on the method itself are left out, and so is the one that needs a sweep. With one system to judge,
@@ -447,15 +450,13 @@ for name, [job] in conditions([example]).items():
 CLAIMS_ON_MODELS = {name: claim for name, claim in define.current.claims.items() if not claim.of_the_method}
 
 
-def train_conditions(jobs: list[Job]) -> dict[str, list[Run]]:
+def train_conditions(jobs: list[Job], runs: pd.DataFrame) -> dict[str, list[Run]]:
     """The finished runs of each condition."""
     _, _, delays = str(study.method.reference).partition("delay:")  # a window must hold the reference
-    trained = {}
-    for name, changed_jobs in conditions(jobs, shortest_window=int(delays or 2)).items():
-        trained[name] = study.train(changed_jobs, name)
-    if any(stopped_early(run) for run in trained["the study"]):
-        trained["no early stopping"] = study.train(without_early_stopping(trained["the study"]), "no early stopping")
-    return trained
+    stopped = stopped_early(runs[runs.system == study.focus], study.settings.max_epochs)
+    by_name = conditions(jobs[0], stopped, shortest_window=int(delays or 2))
+    ablation = study.ablate(jobs, {"change": by_name}, lambda job, change: change(job), "conditions")
+    return {cell.labels["change"]: cell.runs for cell in ablation.cells}
 
 
 def make_differences(
@@ -464,7 +465,7 @@ def make_differences(
     """Under each condition: every part of the claims, the parts that decide them, and the runs."""
     no_sweep = sweep[:0]
     all_parts, all_verdicts, all_runs = [], [], []
-    for name, trained in train_conditions(final_jobs(study, runs, sweep, study.focus)).items():
+    for name, trained in train_conditions(final_jobs(study, runs, sweep, study.focus), runs).items():
         summaries = pd.DataFrame([run.summary() for run in trained])
         history = pd.concat(run.history.assign(model=run.job.model, seed=run.job.seed) for run in trained)
         evidence = weigh(CLAIMS_ON_MODELS, Latents.of(trained), study.method, summaries, history, no_sweep, halves)
@@ -549,9 +550,14 @@ for steps in sorted({1, max(1, L // 4), L}):
     print(f"the last {steps} of {L} steps: alignment with {study.reference_name()} {score:.2f}")
 
 # %% [markdown]
-# A condition is a list of jobs. Add this one to `conditions`, and run with a profile, to see which verdicts a tenth of
-# the learning rate turns.
+# A condition is a function from a job to its options. Add this one to `conditions`, and run with a profile, to see
+# which verdicts a tenth of the learning rate turns. [Notebook 15](../your_work/15_ablation.ipynb) measures what it does
+# to the errors and alignments themselves.
+
 
 # %%
-slower = [replace(job, lr=job.lr / 10) for job in [example]]
-print(f"the rate falls from {example.lr:g} to {slower[0].lr:g}")
+def slower(job: Job) -> dict:
+    return {"lr": job.lr / 10}
+
+
+print(f"the rate falls from {example.lr:g} to {with_options(example, slower(example)).lr:g}")

@@ -44,7 +44,7 @@ models = None  # which of its models; None means those in `changes`, or else one
 # %% tags=["setup"]
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -53,17 +53,14 @@ import torch
 from torch import Tensor
 
 import relalign as ra
+from relalign.ablation.planning import trim
 from relalign.errors import InputError
-from relalign.grid import train
-from relalign.models import PAPER_MODELS, Config
 from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.study import Study, plots
-from relalign.study.controls import persistence_mse
+from relalign.study.controls import persistence_mse, with_controls
+from relalign.study.panels import draw_scores, panels_by_system
 from relalign.study.reporting import diverged_note, report_sweep
-from relalign.study.variant_plots import draw_scores, panels_by_system
-from relalign.study.variants import score_runs, train_tuned, with_splits
-from relalign.systems import Dataset, draw_anchors, sample_windows
-from relalign.training import Job
+from relalign.systems import Dataset, draw_anchors, sample_windows, with_splits
 
 study = Study(profile, out, changes)
 print(study)
@@ -114,8 +111,9 @@ assert abs(added_error - 0.25) < 0.02
 # %% [markdown]
 # ## Every level of noise
 #
-# A run forecasts from noisy windows, and `score_runs` scores it against the clean ones by the study's method. It also
-# scores five controls: the untrained model, the model's other seeds, the raw window, persistence and a linear forecast.
+# This is an [ablation](../your_work/15_ablation.ipynb) of the `sensor`, the function through which a model sees its
+# data. A run forecasts from noisy windows, and is scored against the clean ones by the study's method. There are five
+# controls: the untrained model, the model's other seeds, the raw window, persistence and a linear forecast.
 #
 # Every run takes the hyperparameters that [notebook 03](../03_training.ipynb) chose on clean windows. So this asks how
 # a tuned model copes, not how well it could do if it were tuned again.
@@ -125,15 +123,10 @@ assert abs(added_error - 0.25) < 0.02
 def make_noise(
     sweep: pd.DataFrame, systems: object = None, models: object = None, levels: Sequence[float] = NOISE
 ) -> pd.DataFrame:
-    systems, models = study.subset(systems, models)
-    conditions = list(product(systems, levels))
-    cases = [(add_noise(study.data[system], sigma), study.settings.L) for system, sigma in conditions]
-    runs_by_case = train_tuned(study, sweep, cases, models, "noise")
-
-    tables = []
-    for (system, sigma), runs in zip(conditions, runs_by_case, strict=True):
-        tables.append(score_runs(runs, clean=study.data[system]).assign(noise=sigma))
-    return pd.concat(tables)
+    jobs = study.tuned_jobs(sweep, *study.subset(systems, models))
+    sensors = {sigma: partial(add_noise, sigma=sigma) for sigma in levels}
+    ablation = study.ablate(jobs, {"noise": levels}, lambda job, noise: {"sensor": sensors[noise]}, "noise")
+    return with_controls(ablation)
 
 
 noise = study.result("noise", make_noise, systems=systems, models=models, smoke={"levels": (0, 0.3)})
@@ -200,17 +193,12 @@ report_sweep(noise, "noise")
 # %%
 LENGTHS = (5, 10, 15, 32, 64, 96, 144, 192)
 
-
-def crop(data: Dataset, steps: int) -> Dataset:
-    """Drop the first steps of every trajectory."""
-    return with_splits(data, lambda x: x[:, steps:].clone())
-
-
 # %% [markdown]
-# The shortest window should then be the end of the longest, with the same future.
+# An ablation of $L$ does that by itself, with `trim`. The shortest window should then be the end of the longest, with
+# the same future.
 
 # %%
-short = sample_windows(crop(lorenz, 192 - 5).test, L=5, H=50)
+short = sample_windows(trim(lorenz, first=192 - 5, last=0).test, L=5, H=50)
 long = sample_windows(lorenz.test, L=192, H=50)
 assert torch.equal(short.future, long.future)
 assert torch.equal(short.past, long.past[:, -5:])
@@ -252,16 +240,12 @@ def make_input_length(
 ) -> pd.DataFrame:
     systems, models = study.subset(systems, models)
     settings = study.settings
-    cases = []
-    for system in systems:
-        data = study.data[system]
-        fitting = lengths_that_fit(data, lengths, settings.H, settings.anchors, study.method) or [settings.L]
-        cases += [(crop(data, max(fitting) - L), L) for L in fitting]
-    runs_by_case = train_tuned(study, sweep, cases, models, "input length")
-
     tables = []
-    for (cropped, L), runs in zip(cases, runs_by_case, strict=True):
-        tables.append(score_runs(runs, clean=cropped).assign(L=L))
+    for system in systems:
+        fitting = lengths_that_fit(study.data[system], lengths, settings.H, settings.anchors, study.method)
+        jobs = study.tuned_jobs(sweep, [system], models)
+        ablation = study.ablate(jobs, {"L": fitting or [settings.L]}, label="input length")
+        tables.append(with_controls(ablation))
     return pd.concat(tables)
 
 
@@ -292,15 +276,14 @@ report_sweep(input_length, "L")
 #
 # ## Your turn: another sensor
 #
-# A variant of the data is any function of its splits. This sensor rounds to whole standard deviations. Its model is
-# scored against the exact state, like the noisy ones. Try a sensor that saturates, or one that drifts.
+# A sensor is any function of the data's splits. This one rounds to whole standard deviations. Its model is scored
+# against the exact state, like the noisy ones. Try a sensor that saturates, or one that drifts.
 
 # %%
-coarse_lorenz = with_splits(lorenz, torch.round)
-job = Job(coarse_lorenz, "mlp", Config(d=3, L=32, H=20), max_epochs=2, builder=PAPER_MODELS["mlp"], loss="mse")
-coarse_runs = train([job], label="coarse sensor", method=PAPER_METHOD)
-coarse_scores = score_runs(coarse_runs, clean=lorenz).iloc[0]
-assert coarse_scores.test_mse < coarse_scores.persistence_mse / 2
+sensors = {"exact": None, "coarse": lambda data: with_splits(data, torch.round)}
+coarse = ra.ablate(lorenz, "mlp", {"sensor": sensors}, seeds=1, L=32, H=20, max_epochs=2, loss="mse")
+exact_scores, coarse_scores = with_controls(coarse).itertuples()
+assert exact_scores.test_mse < coarse_scores.test_mse < coarse_scores.persistence_mse / 2
 
 # %% [markdown]
 # ## Your turn: another reference

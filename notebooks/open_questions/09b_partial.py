@@ -48,14 +48,24 @@ import torch
 from torch import Tensor
 
 import relalign as ra
+from relalign.ablation import with_options
 from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
-from relalign.study import Study, plots, variant_plots, variants
+from relalign.study import Study, plots, probing
 from relalign.study.controls import linear_mse, persistence_mse
+from relalign.study.panels import (
+    BASELINE_KEYS,
+    LINEAR_FORECAST,
+    PERSISTENCE,
+    RAW_WINDOW,
+    RAW_WINDOW_KEY,
+    draw_means,
+    name_ticks,
+    panels_by_system,
+)
 from relalign.study.reporting import blank_diverged, diverged_note, say
-from relalign.study.variant_plots import draw_means
-from relalign.systems import Dataset, Windows, sample_windows
+from relalign.systems import Dataset, Windows, sample_windows, with_splits
 
 study = Study(profile, out, changes)
 print(study)
@@ -71,7 +81,7 @@ print(study)
 # %%
 def observe_first(data: Dataset) -> Dataset:
     """The same data without any channel but the first."""
-    first_channel = variants.with_splits(data, lambda x: x[..., :1].clone())
+    first_channel = with_splits(data, lambda x: x[..., :1].clone())
     scaling = {name: torch.as_tensor(getattr(data, name)).reshape(-1)[:1] for name in ("mean", "std", "remainder")}
     return replace(first_channel, **scaling)
 
@@ -171,8 +181,8 @@ def score_twin(twin: Run, splits: list[Windows]) -> dict[str, float]:
     if twin.diverged:
         return dict.fromkeys([*RECOVERY, "test_mse"], np.nan)
     test = splits[-1]
-    latents = variants.probe_latents(twin.model().encode, splits, twin.latents)
-    errors = variants.squared_errors(twin, test.past, test.future)  # (N, d)
+    latents = probing.probe_latents(twin.model().encode, splits, twin.latents)
+    errors = probing.squared_errors(twin, test.past, test.future)  # (N, d)
     return recovery(latents, [windows.state for windows in splits], twin.scorer) | {"test_mse": errors[:, 0].mean()}
 
 
@@ -190,8 +200,8 @@ def score_partial(runs: list[Run], twins: list[Run]) -> list[dict]:
     """A row for each run on the first channel of one system."""
     job = runs[0].job
     scorer = twins[0].scorer  # whose reference has all channels
-    observed = variants.probe_windows(job.data, job)
-    full = variants.probe_windows(twins[0].job.data, job)
+    observed = probing.probe_windows(job.data, job)
+    full = probing.probe_windows(twins[0].job.data, job)
     states = [windows.state for windows in full]
 
     errors_to_beat = {
@@ -200,13 +210,13 @@ def score_partial(runs: list[Run], twins: list[Run]) -> list[dict]:
     }
     delay_scores = best_delay_recovery(full, scorer.method, job.anchors)
     window_scores = recovery([windows.past.flatten(1) for windows in observed], states, scorer)
-    between_seeds = variants.alignment_between_seeds(runs, scorer)
+    between_seeds = probing.alignment_between_seeds(runs, scorer)
 
     rows = []
     for run, twin in zip(runs, twins, strict=True):
-        trained = variants.probe_latents(run.model().encode, observed, run.latents)
-        untrained = variants.probe_latents(run.job.untrained_model().eval().encode, observed, run.untrained)
-        row = variants.identify(run) | errors_to_beat
+        trained = probing.probe_latents(run.model().encode, observed, run.latents)
+        untrained = probing.probe_latents(run.job.untrained_model().eval().encode, observed, run.untrained)
+        row = probing.identify(run) | errors_to_beat
         row |= {"test_mse": run.summary()["test_mse"], "alignment_seeds": between_seeds[run]}
         row |= with_suffix(delay_scores, "delay")
         row |= with_suffix(window_scores, "window")
@@ -220,19 +230,19 @@ def score_partial(runs: list[Run], twins: list[Run]) -> list[dict]:
 # %% tags=["result"]
 def make_partial(sweep: pd.DataFrame, systems: object = None, models: object = None) -> pd.DataFrame:
     systems, models = study.subset(systems, models)
-    L = study.settings.L
-    datasets = []
+    first_channels = {}
     for system in systems:
         if study.data[system].d == 1:
             print(f"{system} is left out: it has one channel, so there is nothing to hide")
         else:
-            datasets.append(study.data[system])
-    if not datasets:
+            first_channels[system] = observe_first(study.data[system])
+    if not first_channels:
         return pd.DataFrame(columns=["system", "model", "seed", "diverged"])
 
-    twins_by_system = variants.train_tuned(study, sweep, [(data, L) for data in datasets], models, "main study")
-    cases = [(observe_first(data), L) for data in datasets]
-    runs_by_system = variants.train_tuned(study, sweep, cases, models, "partial")
+    twin_jobs = study.tuned_jobs(sweep, list(first_channels), models)
+    jobs = [with_options(job, {"data": first_channels[job.data.name]}) for job in twin_jobs]
+    twins_by_system = probing.by_system(study.train(twin_jobs, "main study"))
+    runs_by_system = probing.by_system(study.train(jobs, "partial"))
     rows = []
     for runs, twins in zip(runs_by_system, twins_by_system, strict=True):
         rows += score_partial(runs, twins)
@@ -260,22 +270,22 @@ def draw_recovery(ax: plt.Axes, runs: pd.DataFrame, measure: str) -> None:
         if measure == "alignment":
             ax.plot(x, model_runs.alignment_seeds.mean(), color=plots.colour(model), **BETWEEN_SEEDS)
     ax.axhline(runs[f"{measure}_delay"].iloc[0], **DELAYS)
-    ax.axhline(runs[f"{measure}_window"].iloc[0], **variant_plots.RAW_WINDOW)
+    ax.axhline(runs[f"{measure}_window"].iloc[0], **RAW_WINDOW)
 
 
 def draw_errors(ax: plt.Axes, runs: pd.DataFrame) -> None:
     for x, (model, model_runs) in enumerate(blank_diverged(runs).groupby("model", sort=False)):
         draw_means(ax, x, model_runs.test_mse, model, log=True, **FIRST_CHANNEL)
         draw_means(ax, x + 0.25, model_runs.test_mse_full, model, log=True, **ALL_CHANNELS)
-    ax.axhline(runs.persistence_mse.iloc[0], **variant_plots.PERSISTENCE)
-    ax.axhline(runs.linear_mse.iloc[0], **variant_plots.LINEAR_FORECAST)
+    ax.axhline(runs.persistence_mse.iloc[0], **PERSISTENCE)
+    ax.axhline(runs.linear_mse.iloc[0], **LINEAR_FORECAST)
     ax.set(yscale="log", ylabel="test MSE of the first channel")
 
 
 # %% tags=["figure"]
 def draw_partial(partial: pd.DataFrame) -> plt.Figure:
     titles = ["Alignment", "Ridge probe", "Neighbour probe", "Forecast error"]
-    figure, panels = variant_plots.panels_by_system(partial, titles, 4, (2.35, 3.3))
+    figure, panels = panels_by_system(partial, titles, 4, (2.35, 3.3))
     if partial.empty:
         figure.text(0.5, 0.5, "No system here has a channel to hide.", ha="center")
         return figure
@@ -289,7 +299,7 @@ def draw_partial(partial: pd.DataFrame) -> plt.Figure:
         alignment_ax.set_ylabel(f"alignment with {study.reference_name(system)}")
         plt.setp([ridge_ax, neighbour_ax], ylabel="R² on the hidden channels")
         for ax in panels[system]:
-            variant_plots.name_ticks(ax, runs.model.unique())
+            name_ticks(ax, runs.model.unique())
 
     keys = [
         plots.key("sees the first channel", **FIRST_CHANNEL),
@@ -298,7 +308,7 @@ def draw_partial(partial: pd.DataFrame) -> plt.Figure:
         plots.key("between seeds", **BETWEEN_SEEDS),
         plots.key("delay embedding", **DELAYS),
     ]
-    plots.model_legend(figure, [], [*keys, variant_plots.RAW_WINDOW_KEY, *variant_plots.BASELINE_KEYS], ncols=4)
+    plots.model_legend(figure, [], [*keys, RAW_WINDOW_KEY, *BASELINE_KEYS], ncols=4)
     plots.note(figure, diverged_note(partial))
     return figure
 

@@ -58,7 +58,8 @@ from relalign.grid import Run
 from relalign.models import family
 from relalign.relative import PAPER_METHOD, Scorer, alignment, embed, zscore
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
-from relalign.study import Study, plots, variant_plots, variants
+from relalign.study import Study, plots, probing
+from relalign.study.panels import RAW_WINDOW, RAW_WINDOW_KEY, panels_by_system
 from relalign.study.reporting import blank_diverged, diverged_note, say
 from relalign.systems import Windows, sample_windows
 
@@ -153,7 +154,7 @@ def measure_memory(run: Run, splits: list[Windows]) -> Memory:
     some_windows = pasts[0][::stride]  # about 128 training windows, which keeps the backward pass small
     model = run.model()
     return Memory(
-        P=probe_lags(variants.probe_latents(model.encode, splits, run.latents), pasts),
+        P=probe_lags(probing.probe_latents(model.encode, splits, run.latents), pasts),
         S=sensitivity(model.encode, some_windows),
         S_untrained=sensitivity(run.job.untrained_model().eval().encode, some_windows),
     )
@@ -167,7 +168,7 @@ def measure_memory(run: Run, splits: list[Windows]) -> Memory:
 # %%
 def tabulate_runs(memories: dict[Run, Memory], scorer: Scorer) -> pd.DataFrame:
     lags = np.arange(scorer.past.shape[1])
-    between_seeds = variants.alignment_between_seeds(list(memories), scorer)
+    between_seeds = probing.alignment_between_seeds(list(memories), scorer)
     window_alignment = scorer(scorer.past)
     rows = []
     for run, (P, S, S_untrained) in memories.items():
@@ -182,7 +183,7 @@ def tabulate_runs(memories: dict[Run, Memory], scorer: Scorer) -> pd.DataFrame:
             "alignment_window": window_alignment,
             "alignment_seeds": between_seeds[run],
         }
-        rows.append(variants.identify(run) | scores)
+        rows.append(probing.identify(run) | scores)
     return pd.DataFrame(rows)
 
 
@@ -193,7 +194,7 @@ def tabulate_lags(memories: dict[Run, Memory], splits: list[Windows]) -> pd.Data
     tables = []
     for run, (P, S, _) in memories.items():
         curves = {"lag": lags, "probe": P[lags], "sensitivity": S[lags], "probe_state": P_of_state[lags]}
-        tables.append(pd.DataFrame(variants.identify(run) | curves))
+        tables.append(pd.DataFrame(probing.identify(run) | curves))
     return pd.concat(tables)
 
 
@@ -224,15 +225,15 @@ def memory_tables(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataF
     """The three tables for the runs on one system."""
     job = runs[0].job
     scorer = runs[0].scorer
-    splits = variants.probe_windows(job.data, job)
+    splits = probing.probe_windows(job.data, job)
     memories = {run: measure_memory(run, splits) for run in runs}
     return tabulate_runs(memories, scorer), tabulate_lags(memories, splits), tabulate_pairs(memories, scorer)
 
 
 def make_memory(sweep: pd.DataFrame, systems: object = None, models: object = None) -> list[pd.DataFrame]:
     systems, models = study.subset(systems, study.settings.models if models is None else models)
-    cases = [(study.data[system], study.settings.L) for system in systems]
-    tables_by_system = [memory_tables(runs) for runs in variants.train_tuned(study, sweep, cases, models, "main study")]
+    final_runs = study.train(study.tuned_jobs(sweep, systems, models), "main study")
+    tables_by_system = [memory_tables(runs) for runs in probing.by_system(final_runs)]
     by_run, by_lag, by_pair = zip(*tables_by_system, strict=True)
     return [pd.concat(by_run), pd.concat(by_lag), pd.concat(by_pair)]
 
@@ -264,14 +265,14 @@ def draw_against_stand_ins(ax: plt.Axes, runs: pd.DataFrame) -> None:
         style = {"color": plots.colour(model), "marker": plots.marker(model), "ls": "", "ms": 4}
         ax.plot(model_runs.stand_in, model_runs.alignment_true, **style)
         ax.plot(model_runs.stand_in_untrained, model_runs.alignment_untrained, mfc="none", mew=0.6, **style)
-    ax.axhline(runs.alignment_window.iloc[0], **variant_plots.RAW_WINDOW)
+    ax.axhline(runs.alignment_window.iloc[0], **RAW_WINDOW)
     ax.axline((1, 1), slope=1, color="0.3", lw=0.8)
 
 
 # %% tags=["figure"]
 def draw_memory(memory: pd.DataFrame, memory_lags: pd.DataFrame) -> plt.Figure:
     titles = ["What a probe recovers", "What the encoder responds to", "Does that predict the alignment?"]
-    figure, panels = variant_plots.panels_by_system(memory, titles, 3, (3.1, 3.4))
+    figure, panels = panels_by_system(memory, titles, 3, (3.1, 3.4))
     for system, runs in memory.groupby("system", sort=False):
         probe_ax, sensitivity_ax, scatter_ax = panels[system]
         curves = memory_lags[memory_lags.system == system]
@@ -289,7 +290,7 @@ def draw_memory(memory: pd.DataFrame, memory_lags: pd.DataFrame) -> plt.Figure:
         scatter_ax.set(xlabel="alignment of its stand-in", ylabel=f"alignment with {study.reference_name(system)}")
 
     keys = [plots.key("from the last state", "--"), plots.key("untrained", marker="o", mfc="none", mew=0.6)]
-    plots.model_legend(figure, memory.model.unique(), [*keys, variant_plots.RAW_WINDOW_KEY], ncols=5)
+    plots.model_legend(figure, memory.model.unique(), [*keys, RAW_WINDOW_KEY], ncols=5)
     failures = f"the probe fails (mean R² below 0) in {len(failed_probes(memory))}"
     plots.note(figure, f"medians and quartiles over seeds · {diverged_note(memory)}, and {failures}")
     return figure
@@ -312,7 +313,7 @@ def pair_matrix(pairs: pd.DataFrame, column: str, models: Sequence[str]) -> pd.D
 
 def draw_memory_heatmap(memory: pd.DataFrame, memory_pairs: pd.DataFrame) -> plt.Figure:
     titles = ["Measured", "Memory stand-ins", "Each pair and seed"]
-    figure, panels = variant_plots.panels_by_system(memory, titles, 3, (3.2, 3.4))
+    figure, panels = panels_by_system(memory, titles, 3, (3.2, 3.4))
     for system, runs in memory.groupby("system", sort=False):
         measured_ax, predicted_ax, scatter_ax = panels[system]
         pairs = memory_pairs[memory_pairs.system == system]

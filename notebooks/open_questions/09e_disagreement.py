@@ -50,9 +50,9 @@ import relalign as ra
 from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Scorer, alignment
 from relalign.stats import interval_text, verdict
-from relalign.study import Study, plots, variants
+from relalign.study import Study, plots, probing
+from relalign.study.panels import draw_means, name_ticks, panels_by_system
 from relalign.study.reporting import diverged_note, say
-from relalign.study.variant_plots import draw_means, name_ticks, panels_by_system
 from relalign.systems import Windows, sample_windows
 
 study = Study(profile, out, changes)
@@ -114,7 +114,7 @@ def measure_windows(runs: list[Run], test: Windows) -> dict[Run, pd.DataFrame]:
         columns = {
             "disagreement": disagreement_of(trained[run], [trained[peer] for peer in peers]),
             "untrained": disagreement_of(untrained[run], [untrained[peer] for peer in peers]),
-            "error": variants.squared_errors(run, test.past, test.future).mean(1),
+            "error": probing.squared_errors(run, test.past, test.future).mean(1),
             "persistence": persistence_error,
             "time": test.time.numpy(),
         }
@@ -142,7 +142,7 @@ def tabulate_runs(runs: list[Run], measured: dict[Run, pd.DataFrame]) -> pd.Data
         if run in measured:
             matrix = measured[run].corr("spearman")
             correlations = {name: matrix.loc[a, b] for name, (a, b) in CORRELATIONS.items()}
-        rows.append(variants.identify(run) | correlations)
+        rows.append(probing.identify(run) | correlations)
     return pd.DataFrame(rows)
 
 
@@ -169,8 +169,8 @@ def disagreement_tables(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def make_disagreement(sweep: pd.DataFrame, systems: object = None, models: object = None) -> list[pd.DataFrame]:
     systems, models = study.subset(systems, models)
-    cases = [(study.data[system], study.settings.L) for system in systems]
-    runs_by_system = variants.train_tuned(study, sweep, cases, models, "main study")
+    final_runs = study.train(study.tuned_jobs(sweep, systems, models), "main study")
+    runs_by_system = probing.by_system(final_runs)
     tables_by_system = [disagreement_tables(runs) for runs in runs_by_system]
     by_run, by_window = zip(*tables_by_system, strict=True)
     return [pd.concat(by_run), pd.concat(by_window)]

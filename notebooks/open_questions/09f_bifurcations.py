@@ -43,15 +43,11 @@ import numpy as np
 import pandas as pd
 
 import relalign as ra
-from relalign.grid import Run, train
-from relalign.models import PAPER_MODELS, Config
-from relalign.relative import PAPER_METHOD
 from relalign.study import Study, plots
+from relalign.study.controls import with_controls
+from relalign.study.panels import draw_scores
 from relalign.study.reporting import blank_diverged, diverged_note, report_sweep, say
-from relalign.study.variant_plots import draw_scores
-from relalign.study.variants import score_runs
 from relalign.systems import Dataset, equations
-from relalign.training import Job
 
 study = Study(profile, out, changes)
 print(study)
@@ -109,28 +105,17 @@ for ax, data, when in zip(axes, (early, late), ("from the start", "after ten tim
 
 
 # %% tags=["result"]
-def train_at_each_rho(rhos: Sequence[float], models: list[str]) -> dict[float, list[Run]]:
+def make_bifurcations(models: object = None, rhos: Sequence[float] = RHOS) -> pd.DataFrame:
+    _, models = study.subset(models=models)
     settings = study.settings
     T = max(500, 2 * (settings.L + settings.H))
     epochs = max(1, settings.max_epochs // 2)
     datasets = {rho: lorenz_at(rho, T) for rho in rhos}
-    jobs = []
-    for data, model, seed in product(datasets.values(), models, range(settings.seeds)):
-        jobs.append(study.job(data, model, seed, max_epochs=epochs))
-    runs = study.train(jobs, "bifurcations")
 
-    runs_by_rho = {}
-    for rho, data in datasets.items():
-        runs_by_rho[rho] = [run for run in runs if run.job.data is data]
-    return runs_by_rho
-
-
-def make_bifurcations(models: object = None, rhos: Sequence[float] = RHOS) -> pd.DataFrame:
-    _, models = study.subset(models=models)
-    tables = []
-    for rho, runs in train_at_each_rho(rhos, models).items():
-        tables.append(score_runs(runs, clean=runs[0].job.data).assign(rho=rho))
-    return pd.concat(tables)
+    models_and_seeds = product(models, range(settings.seeds))
+    jobs = [study.job(datasets[rhos[0]], model, seed, max_epochs=epochs) for model, seed in models_and_seeds]
+    ablation = study.ablate(jobs, {"rho": rhos}, lambda job, rho: {"data": datasets[rho]}, "bifurcations")
+    return with_controls(ablation)
 
 
 bifurcations = study.result("bifurcations", make_bifurcations, models=models, smoke={"rhos": (0.5, 28, 160)})
@@ -215,13 +200,8 @@ report_sweep(bifurcations, "rho", start=two_highest[0])
 
 # %%
 growth_rates = (3.2, 3.5, 3.6, 3.8, 3.99)
-config = Config(d=1, L=8, H=10, k=50)
-jobs = []
-for r in growth_rates:
-    logistic_map = ra.load_system("logistic_map", r=r, T=100)
-    jobs.append(Job(logistic_map, "esn", config, windows=300, builder=PAPER_MODELS["esn"], loss="mse"))
-runs = train(jobs, method=PAPER_METHOD)
+logistic = ra.ablate("logistic_map(T=100)", "esn", {"r": growth_rates}, seeds=1, L=8, H=10, k=50, windows=300)
 
-errors = pd.Series([run.summary()["test_mse"] for run in runs], index=growth_rates)
+errors = logistic.runs.set_index("r").test_mse
 errors.plot(marker="o", logy=True, xlabel="r", ylabel="test MSE", figsize=(5, 2.2))
 assert errors[3.2] < errors[3.99] / 10

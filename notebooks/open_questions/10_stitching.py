@@ -62,8 +62,9 @@ from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, Builder, Config
 from relalign.relative import alignment, unit
 from relalign.stats import PENALTIES, Ridge, interval_text, ridge_predict, verdict
-from relalign.study import Study, plots, variant_plots, variants
+from relalign.study import Study, plots, probing
 from relalign.study.controls import linear_mse, persistence_mse
+from relalign.study.panels import BASELINE_KEYS, LINEAR_FORECAST, PERSISTENCE, draw_means, panels_by_system
 from relalign.study.reporting import diverged_note, say
 from relalign.systems import Windows, in_batches, sample_windows
 from relalign.training import Job
@@ -318,7 +319,7 @@ def stitch_all(plain_runs: list[Run], relative_runs: list[Run]) -> pd.DataFrame:
     """A row for each sender, receiver and join. The lists hold the same models and seeds, on one data set."""
     job = plain_runs[0].job
     seed_count = 1 + max(run.job.seed for run in plain_runs)
-    splits = variants.probe_windows(job.data, job)
+    splits = probing.probe_windows(job.data, job)
     test = splits[-1]
     encoded = [encode_all(plain, relative, splits) for plain, relative in zip(plain_runs, relative_runs, strict=True)]
 
@@ -335,9 +336,9 @@ def stitch_all(plain_runs: list[Run], relative_runs: list[Run]) -> pd.DataFrame:
 
 def make_stitching(sweep: pd.DataFrame, systems: object = None, models: object = None) -> pd.DataFrame:
     systems, models = study.subset(systems, models)
-    cases = [(study.data[system], study.settings.L) for system in systems]
+    final_runs = study.train(study.tuned_jobs(sweep, systems, models), "main study")
     tables = []
-    for runs in variants.train_tuned(study, sweep, cases, models, "main study"):
+    for runs in probing.by_system(final_runs):
         plain_runs = [run for run in runs if hasattr(run.model(), "decode")]
         for model in sorted(set(models) - {run.job.model for run in plain_runs}):
             print(f"{model} is left out: it has no method decode, so it cannot be cut at its latent")
@@ -382,8 +383,8 @@ def log_error_by_seed(stitches: pd.DataFrame, against: str | None = None) -> pd.
 
 
 def draw_baselines(ax: plt.Axes, stitches: pd.DataFrame) -> None:
-    ax.axhline(stitches.persistence_mse.iloc[0], **variant_plots.PERSISTENCE)
-    ax.axhline(stitches.linear_mse.iloc[0], **variant_plots.LINEAR_FORECAST)
+    ax.axhline(stitches.persistence_mse.iloc[0], **PERSISTENCE)
+    ax.axhline(stitches.linear_mse.iloc[0], **LINEAR_FORECAST)
 
 
 def draw_summary(ax: plt.Axes, swaps: pd.DataFrame) -> None:
@@ -395,7 +396,7 @@ def draw_summary(ax: plt.Axes, swaps: pd.DataFrame) -> None:
     for (x, join), (pair, shift) in product(enumerate(JOINS), shifts.items()):
         errors = np.exp(log_error_by_seed(swaps[(swaps.method == join) & (swaps.pair == pair)]))
         face = "white" if pair == "across seeds" else "black"
-        variant_plots.draw_means(ax, x + shift, errors, model=None, log=True, mfc=face, ms=5)
+        draw_means(ax, x + shift, errors, model=None, log=True, mfc=face, ms=5)
     draw_baselines(ax, swaps)
     ax.set_xticks(range(len(JOINS)), list(JOINS))
     ax.set(yscale="log", ylabel="test MSE", xlim=(-0.5, len(JOINS) - 0.5))
@@ -469,7 +470,7 @@ def draw_stitching(stitching: pd.DataFrame) -> plt.Figure:
     titles += [f"With {JOINS[join]}" for join in matrix_joins] + [""]
     model_count = stitching.decoder.nunique()
     size = (max(4.2, 1.5 + 0.5 * model_count), max(2.2, 1.1 + 0.28 * model_count))
-    figure, panels = variant_plots.panels_by_system(stitching, titles, 2, size)
+    figure, panels = panels_by_system(stitching, titles, 2, size)
     for system, stitches in stitching.groupby("system", sort=False):
         networks_ax, esn_ax, *matrix_axes, key_ax = panels[system]
         for ax, swaps in zip([networks_ax, esn_ax], swaps_by_group(stitches).values(), strict=True):
@@ -479,7 +480,7 @@ def draw_stitching(stitching: pd.DataFrame) -> plt.Figure:
         draw_colour_key(key_ax, matrix_axes[0], stitches.persistence_mse.iloc[0])
 
     keys = [plots.key("across seeds", marker="o", mfc="white"), plots.key("across models", marker="o")]
-    plots.model_legend(figure, [], [*keys, *variant_plots.BASELINE_KEYS])
+    plots.model_legend(figure, [], [*keys, *BASELINE_KEYS])
     plots.note(figure, f"† {diverged_note(stitching, DIVERGED)}")
     return figure
 
@@ -586,7 +587,7 @@ MAIN_JOINS = ("raw", "relative", "linear")
 
 def draw_stitching_alignment(stitching: pd.DataFrame) -> plt.Figure:
     titles = [f"With {JOINS[join]}" for join in MAIN_JOINS]
-    figure, panels = variant_plots.panels_by_system(stitching, titles, 3, (3.1, 3.1))
+    figure, panels = panels_by_system(stitching, titles, 3, (3.1, 3.1))
     for system, stitches in stitching.groupby("system", sort=False):
         swaps = stitches[(stitches.pair != "itself") & ~stitches.diverged]
         first_ax, *other_axes = panels[system]
@@ -601,7 +602,7 @@ def draw_stitching_alignment(stitching: pd.DataFrame) -> plt.Figure:
             draw_baselines(ax, stitches)
             ax.set_xlabel("alignment of the two encoders")
 
-    keys = [plots.key("across seeds", marker="o", mfc="white"), *variant_plots.BASELINE_KEYS]
+    keys = [plots.key("across seeds", marker="o", mfc="white"), *BASELINE_KEYS]
     plots.model_legend(figure, stitching.decoder.unique(), keys, ncols=7)
     plots.note(figure, f"colour: the receiving model · {diverged_note(stitching, DIVERGED)}; those are not drawn")
     return figure

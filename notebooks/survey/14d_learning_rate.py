@@ -39,7 +39,6 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # the settings that you gave notebook 14, if any
 
 # %% tags=["setup"]
-from dataclasses import replace
 from itertools import product
 
 import matplotlib.pyplot as plt
@@ -56,6 +55,7 @@ from relalign.study.claims import chance_level
 from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import (
     describe_survey,
+    in_groups,
     judge_sign,
     mean_chance,
     mutual_neighbours,
@@ -63,10 +63,8 @@ from relalign.study.survey import (
     some_flows,
     surveyed_data,
     surveyed_jobs,
-    train_by_flow,
 )
-from relalign.systems import Dataset, sample_windows
-from relalign.training import Job
+from relalign.systems import sample_windows
 
 study = Study(profile, out, changes)
 print(study.title)
@@ -105,15 +103,6 @@ def score_rate(runs: list[Run], divisor: int) -> pd.DataFrame:
     return table.assign(divisor=divisor, alignment_chance=chance_level(scorer, trained))
 
 
-def score_rates(runs: list[Run]) -> pd.DataFrame:
-    """The same at every rate. The runs come in the order of `DIVISORS`, equally many for each."""
-    count = len(runs) // len(DIVISORS)
-    tables = []
-    for i, divisor in enumerate(DIVISORS):
-        tables.append(score_rate(runs[i * count : (i + 1) * count], divisor))
-    return pd.concat(tables)
-
-
 # %% [markdown]
 # The flows are those of [notebook 14c](14c_intervention.ipynb), and the first seed is used. The table below gives the
 # learning rates.
@@ -128,11 +117,12 @@ def make_rates(
     first_seeds = survey[survey.lr.notna() & (survey.seed == 0)]
     chosen = some_flows(first_seeds, study.settings.flows, max_flows)
 
-    def make_jobs(data: Dataset) -> list[Job]:
-        jobs = surveyed_jobs(study, chosen, data)
-        return [replace(job, lr=job.lr / divisor) for divisor, job in product(DIVISORS, jobs)]
-
-    return pd.concat(train_by_flow(study, surveyed_data(chosen, survey_flows, min_T), make_jobs, score_rates))
+    tables = []
+    for flows in in_groups(surveyed_data(chosen, survey_flows, min_T)):
+        jobs = [job for data in flows for job in surveyed_jobs(study, chosen, data)]
+        ablation = study.ablate(jobs, {"divisor": DIVISORS}, lambda job, divisor: {"lr": job.lr / divisor}, "rates")
+        tables += [score_rate(cell.runs, cell.labels["divisor"]) for cell in ablation.cells]
+    return pd.concat(tables)
 
 
 rates = study.result("rates", make_rates, smoke={"min_T": 100, "max_flows": 1})

@@ -45,6 +45,7 @@ class Notebook:
     makes: list[str] = field(default_factory=list)  # its results, which no other notebook may replace
     draws: list[str] = field(default_factory=list)  # its figures, likewise
     settings: list[str] | None = None  # if it opens no study, the only settings that the command passes on to it
+    varies: bool = False  # whether it has the parameter `vary`, which `-p vary` sets
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ from relalign.study import define
 from relalign.study.settings import OPTIMIZATION, PROFILES, Settings, check_changes
 from relalign.systems import Dataset
 from relalign.systems.registry import CHAOTIC, PAPER_SYSTEMS, PENDULUM, SYSTEMS
-from relalign.toolkit.sources import load_source, source_name, split_list, split_options
+from relalign.toolkit.sources import is_system, load_source, source_name, split_list, split_options
 from relalign.training import Job
 
 
@@ -81,6 +81,16 @@ class Datasets(Mapping[str, Dataset]):
                 raise InputError(f"two systems are called {name!r}; rename one of the files")
             sources[name] = source
         return sources
+
+    def simulated(self) -> dict[str, tuple[str, dict]]:
+        """For each data set that is no recording: its system, and the options with which `load_system` makes it."""
+        recipes = {}
+        for name, source in self.sources().items():
+            system, written_options = split_options(source)
+            if is_system(system):
+                defined_options = define.options(source) if self.follows_cells else {}
+                recipes[name] = (system, defined_options | written_options)
+        return recipes
 
     def __getitem__(self, name: str) -> Dataset:
         source = self.sources()[name]

@@ -1,8 +1,11 @@
 """Controls for a forecast: the errors of two simple rivals, and warnings about recordings that are hard to judge."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from relalign.ablation import Ablation
 from relalign.stats import ridge_predict
 from relalign.systems import Dataset, Windows, sample_windows
 
@@ -51,6 +54,41 @@ def linear_mse(data: Dataset, L: int, H: int, N: int = 1000) -> float:
     test = sample_windows(data.test, L, H, N)
     forecast = ridge_predict((train.past, train.future), (val.past, val.future), test.past)
     return float(np.square(forecast - test.future.flatten(1).numpy()).mean())
+
+
+def with_controls(ablation: Ablation) -> pd.DataFrame:
+    """An ablation's runs, beside three controls that saw the same data, through the same sensor if there is one.
+
+    Args:
+        ablation: from `study.ablate` or `ra.ablate`.
+
+    Returns:
+        Its table `runs`, with the alignment of the raw window (`alignment_window`), and the errors of persistence and
+        of a linear forecast (`persistence_mse`, `linear_mse`). Like the runs, they are scored against the clean data.
+
+    Example:
+        >>> import relalign as ra
+        >>> ablation = ra.ablate("hopf", "esn", {"L": [4, 8]}, seeds=1, H=4, k=16, windows=100, ridge=1e-4)
+        >>> with_controls(ablation).persistence_mse.nunique()  # both lengths face the same test
+        1
+    """
+    rows = []
+    for cell in ablation.cells:
+        job = cell.jobs[0]
+        L, H = job.config.L, job.config.H
+        train = sample_windows(job.data.train, L, H, LINEAR_TRAINING_WINDOWS)
+        val = sample_windows(job.data.val, L, H, max(2, job.windows // 4))
+        observed = sample_windows(job.data.test, L, H, job.windows)
+        clean = sample_windows(cell.clean.test, L, H, job.windows)
+
+        linear_forecast = ridge_predict((train.past, train.future), (val.past, val.future), observed.past)
+        controls = {
+            "alignment_window": cell.scorer(observed.past),
+            "persistence_mse": persistence_mse(replace(clean, past=observed.past)),
+            "linear_mse": np.square(linear_forecast - clean.future.flatten(1).numpy()).mean(),
+        }
+        rows += [controls] * len(cell.runs)
+    return ablation.runs.join(pd.DataFrame(rows))
 
 
 def outside_share(data: Dataset) -> float:

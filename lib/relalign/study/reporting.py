@@ -64,7 +64,7 @@ def report_sweep(table: pd.DataFrame, setting: str, start: float = -np.inf) -> N
     """Print how each model's error and alignment change over a sweep, and at which levels it beats its controls.
 
     Args:
-        table: the rows of `variants.score_runs` at every level of the sweep.
+        table: the rows of `controls.with_controls` at every level of the sweep.
         setting: the column that holds the level.
         start: the change is reported from the lowest level at or above this, to the highest. A level at which all
             of a model's runs diverged is passed over.

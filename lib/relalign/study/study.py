@@ -13,17 +13,22 @@ from matplotlib.figure import Figure
 from relalign import grid
 from relalign._runtime import notebooks, preflight
 from relalign._runtime.engine import store
+from relalign._runtime.engine.checks import check_jobs
 from relalign._runtime.resolve import as_names, changed_optimization
 from relalign._runtime.results import basis, captions, opening, recipe
 from relalign._runtime.results.folder import RUNS
 from relalign._runtime.results.stored import Request
+from relalign.ablation import Ablation
+from relalign.ablation.conditions import Vary, check_two_or_more
+from relalign.ablation.planning import OptionsOf, plan
+from relalign.ablation.running import train_and_score
 from relalign.errors import InputError, check_choice
 from relalign.grid import Run
 from relalign.models import OPTIONS, SEARCHES, Config
 from relalign.relative import Method, Scorer
 from relalign.study import define, plots
 from relalign.study.latents import Latents
-from relalign.study.search import search_space
+from relalign.study.search import best_choices, search_space
 from relalign.study.settings import MACHINE, OPTIMIZATION, Settings
 from relalign.systems import Dataset
 from relalign.toolkit.one_model import TRAINING, make_job
@@ -186,6 +191,50 @@ class Study:
         preflight.check_definitions_are_as_saved(self._saved_definitions)
         machine = {name: getattr(self.settings, name) for name in MACHINE}
         return grid.train(jobs, self._results.folder.root / "store", label=label, method=self.method, **machine)
+
+    def tuned_jobs(self, sweep: pd.DataFrame, systems: Sequence[str], models: Sequence[str]) -> list[Job]:
+        """The jobs of the final runs: every seed of each model on each system, with what the `sweep` chose for it."""
+        jobs = []
+        for system in systems:
+            for model in models:
+                choices = best_choices(sweep, system, model)
+                jobs += [self.job(self.data[system], model, seed, **choices) for seed in range(self.settings.seeds)]
+        return jobs
+
+    def ablate(
+        self, jobs: Sequence[Job], vary: Vary, options: OptionsOf | None = None, label: str = "ablation"
+    ) -> Ablation:
+        """Train jobs under several conditions, as `ra.ablate` does. A run that the study has stored is reused.
+
+        Args:
+            jobs: the runs without any change, as from `tuned_jobs`.
+            vary: the values of each name, as for `ra.ablate`.
+            options: for conditions whose settings move together, or differ by model. It is called with a job and a
+                keyword for each name in `vary`, which may then be any names, and returns that run's options. These
+                are what `ra.ablate` can vary, or a job's `builder`, `error` or `data`. A model gets what it reads.
+            label: names the progress bar.
+
+        Returns:
+            The ablation.
+
+        Example:
+            >>> study = Study(changes={"seeds": 2})
+            >>> jobs = study.tuned_jobs(study.table("sweep"), ["hopf"], ["esn"])
+            >>> def sized(job, size):
+            ...     return {"k": size, "ridge": 1e-3 / size, "L": 8}
+            >>> study.ablate(jobs, {"size": [16, 32]}, sized).runs["size"].tolist()
+            [16, 16, 32, 32]
+        """
+        cells = plan(jobs, vary, self.method, options, self._results.data.simulated())
+        return train_and_score(cells, lambda planned_jobs: self.train(planned_jobs, label))
+
+    def check_ablation(self, vary: Vary) -> None:
+        """Refuse a `vary` that `ablate` would refuse on the systems and models of `subset`. It needs no sweep."""
+        check_two_or_more(vary)
+        systems, models = self.subset()
+        jobs = [self._first_candidate(self.data[system], model) for system in systems for model in models]
+        for cell in plan(jobs, vary, self.method, None, self._results.data.simulated()):
+            check_jobs(cell.jobs)
 
     def stored_latents(self, run: str) -> np.ndarray:
         """(N, k): the latents of a run in the study's store, named as in the column `run` of its tables."""

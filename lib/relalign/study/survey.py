@@ -190,6 +190,23 @@ def surveyed_jobs(study: Study, survey: pd.DataFrame, data: Dataset, **changes: 
     return jobs
 
 
+def in_groups(datasets: Iterable[Dataset]) -> Iterator[list[Dataset]]:
+    """Take `FLOWS_IN_MEMORY` data sets at a time.
+
+    Args:
+        datasets: one for each flow. Give a generator, so that each is made only when it is needed.
+
+    Returns:
+        The groups, of which the last may be smaller.
+
+    Example:
+        >>> [len(group) for group in in_groups([ra.load_system("hopf", n=1)] * 10)]
+        [8, 2]
+    """
+    waiting = iter(datasets)
+    return iter(lambda: list(islice(waiting, FLOWS_IN_MEMORY)), [])  # until a group is empty
+
+
 def train_by_flow(
     study: Study,
     datasets: Iterable[Dataset],
@@ -215,8 +232,7 @@ def train_by_flow(
         [1]
     """
     scores: list[Scores] = []
-    waiting = iter(datasets)
-    while group := list(islice(waiting, FLOWS_IN_MEMORY)):
+    for group in in_groups(datasets):
         jobs = [job for data in group for job in make_jobs(data)]
         runs = study.train(jobs, label=f"{group[0].name} to {group[-1].name}")
         for data in group:

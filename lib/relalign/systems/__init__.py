@@ -11,7 +11,10 @@
 | catalogue.py | the chaotic flows of the dysts package                                 |
 """
 
-from relalign.systems.dataset import Dataset, make_dataset
+from relalign.systems.dataset import Dataset, make_dataset, with_splits
 from relalign.systems.windows import Windows, draw_anchors, in_batches, sample_windows, window_starts
 
-__all__ = ["Dataset", "Windows", "draw_anchors", "in_batches", "make_dataset", "sample_windows", "window_starts"]
+__all__ = [
+    "Dataset", "Windows", "draw_anchors", "in_batches", "make_dataset", "sample_windows", "window_starts",
+    "with_splits",
+]  # fmt: skip

@@ -1,7 +1,7 @@
 """A data set: trajectories for training, validation and testing. Shapes: n trajectories of T steps and d channels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -106,6 +106,24 @@ def make_dataset(
         dt=dt,
         remainder=torch.tensor(mean) - rounded_mean,
     )
+
+
+def with_splits(data: Dataset, change: Callable[[Tensor], Tensor]) -> Dataset:
+    """A variant of a data set, in which one function has changed the training, validation and test trajectories.
+
+    Args:
+        data: the original.
+        change: takes and returns the z-scored (n, T, d) trajectories of one split.
+
+    Returns:
+        The variant. It keeps the name and the scaling of the original.
+
+    Example:
+        >>> from relalign import load_system
+        >>> with_splits(load_system("hopf"), lambda x: x[:, :40]).test.shape[1]
+        40
+    """
+    return replace(data, train=change(data.train), val=change(data.val), test=change(data.test))
 
 
 def _check_channels_vary(name: str, states: np.ndarray, channels: Sequence[str] | None) -> None:

@@ -1,7 +1,7 @@
 """`ra.train`: one model on one data set, without a study."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -67,7 +67,8 @@ def train(model: str, data: object, *, seed: int = 0, **options: Any) -> Run:
     with stoppable(model):
         method = choose_method(options.pop("method", "default"), options.pop("reference", "default"))
         device = choose_device(options.pop("device", "auto"))
-        job = make_job(_as_dataset(data, model, options), model, seed, **options)
+        lengths = configure(model, 1, **{name: options[name] for name in ("L", "H") if name in options})
+        job = make_job(as_dataset(data, lengths.L, lengths.H), model, seed, **options)
         if "anchors" not in options:
             job = _with_no_more_anchors_than_windows(job)
 
@@ -77,10 +78,7 @@ def train(model: str, data: object, *, seed: int = 0, **options: Any) -> Run:
             check_search(job)
             check_options(job, options)
 
-        candidates = [job]
-        if model == "esn" and "ridge" not in options:
-            candidates = [replace(job, config=replace(job.config, ridge=ridge)) for ridge in RIDGES]
-        runs = grid.train(candidates, device=device, label=model, method=method)
+        runs = grid.train(ridge_candidates(job, options), device=device, label=model, method=method)
         best = min(runs, key=lambda run: run.summary()["val_mse"])
         _check_learnt(best)
     return best
@@ -157,15 +155,45 @@ def check_reference(method: Method, lengths: _WindowLengths) -> None:
         reference(past, future, method.reference)
 
 
-def _as_dataset(data: object, model: str, options: dict[str, Any]) -> Dataset:
-    """How a recording is split depends on the lengths of the windows."""
+def as_dataset(data: object, L: int, H: int) -> Dataset:
+    """Turn whatever `train` takes as its data into a data set.
+
+    Args:
+        data: a data set, a system's name, or a recording.
+        L: the length of a window, which decides how a recording is split.
+        H: the length of the horizon, likewise.
+
+    Returns:
+        The data set.
+
+    Example:
+        >>> as_dataset("hopf(n=2)", L=8, H=4).train.shape
+        torch.Size([2, 500, 2])
+    """
     if isinstance(data, Dataset):
         return data
-    lengths = {name: options[name] for name in ("L", "H") if name in options}
-    config = configure(model, 1, **lengths)
     if isinstance(data, str | os.PathLike):
-        return load_source(os.fspath(data), config.L, config.H)
-    return load_recording(data, config.L, config.H)
+        return load_source(os.fspath(data), L, H)
+    return load_recording(data, L, H)
+
+
+def ridge_candidates(job: Job, chosen: Collection[str]) -> list[Job]:
+    """The jobs among which the validation error decides.
+
+    Args:
+        job: what the user asked for.
+        chosen: the names of the options that the user gave.
+
+    Returns:
+        For an ESN without a `ridge`, a job for each of `RIDGES`. Otherwise the job alone.
+
+    Example:
+        >>> len(ridge_candidates(make_job(as_dataset("hopf", 8, 4), "esn", seed=0), chosen=["k"]))
+        5
+    """
+    if job.model != "esn" or "ridge" in chosen:
+        return [job]
+    return [replace(job, config=replace(job.config, ridge=ridge)) for ridge in RIDGES]
 
 
 def _with_no_more_anchors_than_windows(job: Job) -> Job:

@@ -75,8 +75,10 @@ def parse() -> argparse.Namespace:
 
 
 def check_run(args: argparse.Namespace) -> None:
-    """Adds `changes` and `notebooks` to the flags of `relalign run`."""
-    args.changes = dict(args.p)
+    """Adds `changes`, `vary` and `notebooks` to the flags of `relalign run`."""
+    args.changes = {name: value for name, value in args.p if name != "vary"}
+    varied = [value for name, value in args.p if name == "vary"]  # no setting of the study, so it is not kept
+    args.vary = "; ".join(varied) if varied else None
     if args.scheduler:
         args.changes["scheduler"] = args.scheduler
     check_changes(args.profile or "quick", args.changes)
@@ -84,7 +86,7 @@ def check_run(args: argparse.Namespace) -> None:
 
     uses_finished_results = args.redraw or args.publish_from or args.refresh
     chooses_notebooks_to_run = args.only and not args.refresh
-    if uses_finished_results and (args.changes or args.profile or args.publish or chooses_notebooks_to_run):
+    if uses_finished_results and (args.changes or varied or args.profile or args.publish or chooses_notebooks_to_run):
         raise InputError("--redraw, --refresh and --publish-from use finished results; leave out the flags of a run")
 
 

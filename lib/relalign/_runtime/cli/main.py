@@ -92,7 +92,8 @@ def run_study(args: argparse.Namespace) -> None:
         folder = Folder(args.publish_from)
     else:
         check = publish.check_publishable if args.publish else None
-        folder = runner.run(args.profile, args.out, args.notebooks, args.changes, args.only is not None, check)
+        go_on = args.only is not None
+        folder = runner.run(args.profile, args.out, args.notebooks, args.changes, go_on, check, args.vary)
 
     if args.publish or args.publish_from:
         publish.publish(folder)

@@ -31,9 +31,11 @@ def run(
     changes: dict,
     go_on: bool,
     check: Callable[[str, dict], None] | None = None,
+    vary: str | None = None,
 ) -> Folder:
     """Run some notebooks into a folder. With `go_on`, the settings that the folder has are kept unless changed."""
     _check_changes_are_taken(selected, changes)
+    _check_vary_is_taken(selected, vary)
     root = out or Path("runs", profile or "quick")
     folder = Folder(root.absolute() if Path.cwd().is_relative_to(notebooks.FOLDER) else root)
     check_folder(folder, [f"notebooks/{notebook.path.name}" for notebook in selected])
@@ -45,7 +47,7 @@ def run(
     contents = {notebook.name: notebooks.read(notebook.path) for notebook in selected}  # later edits do not count
 
     with frozen_cells():
-        announcement, settings = elsewhere(look_ahead, profile, folder.root.absolute(), all_changes, trains)
+        announcement, settings = elsewhere(look_ahead, profile, folder.root.absolute(), all_changes, trains, vary)
         if check:
             check(profile, settings)
         needed = _results_needed(selected, folder)
@@ -64,19 +66,23 @@ def run(
                 offered = changes if notebook.needs else all_changes
                 taken = {name: value for name, value in offered.items() if notebook.takes(name)}
                 parameters = {"profile": profile, "out": str(folder.root), "changes": taken}
+                if notebook.varies and vary is not None:
+                    parameters["vary"] = vary
                 not_drawn += execute_into(folder, notebook, contents[notebook.name], parameters)
     if not_drawn:
         raise InputError(f"the other figures are in {folder.root}, but {not_drawn[0]}")
     return folder
 
 
-def look_ahead(profile: str, out: Path, changes: dict, trains: bool) -> tuple[str, dict]:
+def look_ahead(profile: str, out: Path, changes: dict, trains: bool, vary: str | None) -> tuple[str, dict]:
     """Refuse what would fail later. Gives what there is to say before the run, and the settings."""
     from relalign._runtime.engine.workers import connect
     from relalign.study import Study
 
     study = Study(profile, out, changes, fresh=True)
     settings = study.settings
+    if vary is not None:
+        study.check_ablation(vary)
     with connect(settings.device, 1, settings.scheduler):  # refuses a scheduler that does not answer
         return study.check() if trains else "", vars(settings)
 
@@ -192,6 +198,12 @@ def _check_changes_are_taken(selected: list[Notebook], changes: dict) -> None:
         if selected and name not in MACHINE and not any(notebook.takes(name) for notebook in selected):
             numbers = " or ".join(notebook.number for notebook in selected)
             raise InputError(f"notebook {numbers} has no setting {name}; leave out -p {name}")
+
+
+def _check_vary_is_taken(selected: list[Notebook], vary: str | None) -> None:
+    if vary is not None and not any(notebook.varies for notebook in selected):
+        numbers = " or ".join(notebook.number for notebook in notebooks.find().values() if notebook.varies)
+        raise InputError(f"none of these notebooks has the parameter vary; add {numbers} to --only")
 
 
 def _results_needed(selected: list[Notebook], folder: Folder) -> list[str]:

@@ -135,10 +135,10 @@ def _latex_rows(table: pd.DataFrame, has_tests: bool) -> list[str]:
     lines: list[str] = []
     previous_names = None
     for row in table.itertuples():
-        names = [_latex_name(row.a), _latex_name(row.b)]
+        names = [latex_text(row.a), latex_text(row.b)]
         starts_pair = names != previous_names
         cells = names if starts_pair else ["", ""]
-        cells = [*cells, _latex_name(row.metric), f"${row.score:z.3f}$"]
+        cells = [*cells, latex_text(row.metric), f"${row.score:z.3f}$"]
         if has_tests:
             cells += _latex_test(row.low, row.high, row.p_value, row.null)
         line = " & ".join(cells) + r" \\"
@@ -149,7 +149,19 @@ def _latex_rows(table: pd.DataFrame, has_tests: bool) -> list[str]:
     return lines
 
 
-def _latex_name(name: Hashable) -> str:
+def latex_text(name: Hashable) -> str:
+    r"""Escape a user's text, so that LaTeX prints it as it is.
+
+    Args:
+        name: Anything with a `str`.
+
+    Returns:
+        The text for LaTeX.
+
+    Example:
+        >>> print(latex_text("50% of gru_1"))
+        50\% of gru\_1
+    """
     return "".join(LATEX_ESCAPES.get(character, character) for character in printable(str(name)))
 
 

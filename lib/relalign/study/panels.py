@@ -1,4 +1,4 @@
-"""Drawing runs on variants of the data: means over seeds with their intervals, beside the controls."""
+"""Panels that several notebooks share: means over seeds with their intervals, beside the controls."""
 
 from collections.abc import Sequence
 
@@ -126,7 +126,7 @@ def draw_scores(
     Args:
         error_ax: the panel for the test error. A cross along its top marks a diverged run.
         alignment_ax: the panel for the alignment with the reference.
-        runs: the rows of `variants.score_runs` on one system, at every level of the setting.
+        runs: the rows of `controls.with_controls` on one system, at every level of the setting.
         x: the column that holds the level.
         reference: its name, for the axis.
         dodge: the width over which the models are spread around each level, so that their bars do not overlap.
