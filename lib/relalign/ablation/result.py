@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from relalign.ablation.effects import MEASURES, paired_effects, runs_table, score_cell
+from relalign.ablation.effects import MEASURES, Scores, paired_effects, runs_table, score_cell
 from relalign.ablation.planning import Cell
 from relalign.errors import check_choice
 from relalign.toolkit.comparison.tables import MOST_TABULAR_ROWS, latex_text
@@ -62,7 +62,7 @@ class Ablation:
         """Score trained cells. The first of each system is its baseline."""
         tables = []
         effects = []
-        baselines = {}
+        baselines: dict[str, Scores] = {}
         for cell in cells:
             scores = score_cell(cell)
             tables.append(runs_table(cell, scores))

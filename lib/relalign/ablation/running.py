@@ -158,7 +158,7 @@ def _store_in(out: object) -> Path | None:
 
 def _values_of(name: str, all_conditions: list[Condition], options: dict[str, Any], default: int) -> list[int]:
     """The values that a size takes, whether it is varied, fixed or left out."""
-    values = []
+    values: list = []
     for condition in all_conditions:
         settings = options | {key.removeprefix("model."): value for key, value in condition.values.items()}
         values.append(settings.get(name, default))
