@@ -47,17 +47,17 @@ def salted(name, config):
     return PAPER_MODELS[name](config)
 
 
-def trained_pool(salts=8, seeds=30):
-    """Train once. Each draw then takes two of the salts, and some of the seeds."""
+def trained_pool(vary, seeds):
+    """Train once. Each draw then takes two of the conditions, and some of the seeds."""
     for name in ("mlp", "gru"):
         ra.add_model(f"salted_{name}", partial(salted, name), search={"salt": [0]})
     sizes = {"L": 8, "H": 10, "k": 8, "batch": 32, "max_epochs": 2, "windows": 200, "anchors": 20}
-    result = ra.ablate("lorenz", ["salted_mlp", "salted_gru"], {"salt": range(salts)}, seeds=seeds, **sizes)
+    result = ra.ablate("lorenz", ["salted_mlp", "salted_gru"], vary, seeds=seeds, **sizes)
     pool = [score_cell(cell) for cell in result.cells]
 
     def draw(rng, seed_count):
         rows = np.flatnonzero(pool[0].runs.seed.isin(rng.choice(seeds, seed_count, replace=False)))
-        first, later = (pool[salt] for salt in rng.choice(salts, 2, replace=False))
+        first, later = (pool[index] for index in rng.choice(len(pool), 2, replace=False))
         return tuple(Scores(scores.runs.iloc[rows], scores.between[np.ix_(rows, rows)]) for scores in (first, later))
 
     return draw
@@ -76,7 +76,9 @@ if __name__ == "__main__":
     draws = {
         "simulated": simulated,
         "simulated, with outliers and divergence": partial(simulated, spread=1.0, diverging=0.1),
-        "trained": trained_pool(),
+        "trained": trained_pool({"salt": range(8)}, seeds=30),
+        # Other stretches of one attractor. The intervals do not claim to cover this kind of chance.
+        "trained on other data": trained_pool({"warmup": [1000, 1500, 2000, 2500]}, seeds=10),
     }
     shares = {(name, seeds): false_alarms(draw, seeds, 2000) for name, draw in draws.items() for seeds in (2, 3, 5, 10)}
     print((100 * pd.DataFrame(shares).T).round(1).to_string())

@@ -106,9 +106,9 @@ def test_windows_of_any_length_share_their_present_their_batches_and_their_ancho
     assert cells[2].jobs[0].data is data  # the longest windows lose nothing, so a stored run is found
 
 
-def test_a_parameter_of_the_system_is_varied_beside_its_written_options():
+def test_a_parameter_of_the_system_is_varied_beside_its_written_options(capsys):
     result = tiny("esn", {"mu": [0, 1]}, ridge=1e-4)
-    assert set(result.runs.system) == {HOPF}
+    assert set(result.runs.system) == {HOPF} and "no interval covers their luck" in capsys.readouterr().err
     assert torch.equal(result.cells[1].jobs[0].data.test, ra.load_system("hopf", n=3, T=40, mu=1).test)
 
 

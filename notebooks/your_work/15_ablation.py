@@ -117,7 +117,7 @@ assert np.isclose(effect.high - effect.low, 3 * (naive_high - naive_low))
 # equals the tuned setting is the study's own run, and is not trained again. A model that does not read the setting is
 # the same in every condition, as the ESN is under weight decay.
 #
-# The published study has no such table, so this part needs a profile.
+# This part trains only with a profile. Without one it draws the study's last ablation, or says that there is none.
 
 
 # %% tags=["result"]
@@ -152,7 +152,8 @@ study.figure("ablation", draw_ablation)
 #
 # An effect counts if its interval excludes zero. One that includes zero is undecided, which is not the same as no
 # effect: with two or three seeds most are. The intervals cover the chance in training, since all seeds share one data
-# set. Each holds alone, so among twenty effects of nothing, expect one to exclude zero.
+# set. So if you vary a parameter of the system, a small effect may be the luck of its trajectories. Each interval holds
+# alone: among twenty effects of nothing, expect one to exclude zero.
 #
 # ## Your turn: settings that move together
 #

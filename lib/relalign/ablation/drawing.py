@@ -47,7 +47,7 @@ def draw_ablation(
     runs, effects = placed(runs), placed(effects)
     with plt.rc_context(plots.STYLE):
         panel_width = max(2.6, 0.35 * len(conditions))
-        figure, axes = plots.panels(2 * len(systems) * len(titles), len(titles), (panel_width, 2.3))
+        figure, axes = plots.panels(2 * len(systems) * len(titles), len(titles), (panel_width, 2.5))
         grid = np.reshape(np.array(axes, dtype=object), (len(systems), 2, len(titles)))
         for system, (run_axes, effect_axes) in zip(systems, grid, strict=True):
             for measure, run_ax, effect_ax in zip(titles, run_axes, effect_axes, strict=True):
@@ -62,7 +62,9 @@ def draw_ablation(
         keys = [plots.key("untrained", ":")] if "alignment_true" in titles else []
         if runs.diverged.any():
             keys.append(plots.key("diverged", marker="x"))
-        plots.model_legend(figure, models, keys, title=_plain("\n".join(notes)))
+        if np.isinf(effects.low[effects.measure.isin(titles)].astype(float)).any():
+            keys.append(plots.key("too few seeds for an interval", marker="o", mfc="white"))
+        plots.model_legend(figure, models, keys, ncols=min(6, 1 + len(titles)), title=_plain("\n".join(notes)))
     plt.close(figure)  # so that a notebook shows it once, as the value of its cell
     return figure
 
@@ -89,8 +91,10 @@ def _draw_effects(ax: Axes, effects: pd.DataFrame) -> None:
     ax.axhline(0, color="0.3", lw=0.6)
     for model, rows in effects.groupby("model", sort=False):
         colour = plots.colour(str(model))
-        ax.plot(rows.x, rows.difference, plots.marker(str(model)), color=colour)
-        bounded = rows[np.isfinite(rows.low)]
+        marker = plots.marker(str(model))
+        bounded, unbounded = rows[np.isfinite(rows.low)], rows[np.isinf(rows.low)]
+        ax.plot(bounded.x, bounded.difference, marker, color=colour)
+        ax.plot(unbounded.x, unbounded.difference, marker, color=colour, mfc="white")
         ax.vlines(bounded.x, bounded.low, bounded.high, color=colour)
     ax.ticklabel_format(axis="y", scilimits=(-3, 4))
 

@@ -148,6 +148,9 @@ def plan(
     cells = []
     for system, drafts in drafts_by_system.items():
         cells += _make_cells(system, drafts, read, method)
+    if any(_system_parameters(draft.options[0]) for draft in all_drafts):
+        advice = 'give several draws as the data, as in ["lorenz(seed=0)", "lorenz(seed=1)"]'
+        say_once(f"Each condition has its own trajectories, and no interval covers their luck; to see it, {advice}.")
     return cells
 
 

@@ -152,8 +152,11 @@ class Ablation:
         runs, _ = self._with_conditions()
         baseline = f"{', '.join(self.varied)} = {runs.condition.iloc[0]}"
         seed_count = runs.seed.nunique()
-        seeds = "1 seed, which gives no interval" if seed_count == 1 else f"{seed_count} seeds, with 95% intervals"
-        notes = [f"Differences from {baseline}, paired over {seeds}."]
+        notes = [f"Differences from {baseline}, paired by seed."]
+        if seed_count == 1:
+            notes.append("One seed gives no interval.")
+        else:
+            notes.append(f"95% intervals over {seed_count} seeds of training, on one draw of the data.")
         if runs.diverged.any():
             notes.append(f"{runs.diverged.sum()} of {len(runs)} runs diverged. Their pairs are left out.")
         return notes
