@@ -281,7 +281,8 @@ report_sweep(input_length, "L")
 
 # %%
 sensors = {"exact": None, "coarse": lambda data: with_splits(data, torch.round)}
-coarse = ra.ablate(lorenz, "mlp", {"sensor": sensors}, seeds=1, L=32, H=20, max_epochs=2, loss="mse")
+brief = {"L": 32, "H": 20, "max_epochs": 2, "loss": "mse", "method": "cosine", "reference": "state"}
+coarse = ra.ablate(lorenz, "mlp", {"sensor": sensors}, seeds=1, **brief)
 exact_scores, coarse_scores = with_controls(coarse).itertuples()
 assert exact_scores.test_mse < coarse_scores.test_mse < coarse_scores.persistence_mse / 2
 

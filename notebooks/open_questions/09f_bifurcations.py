@@ -200,7 +200,8 @@ report_sweep(bifurcations, "rho", start=two_highest[0])
 
 # %%
 growth_rates = (3.2, 3.5, 3.6, 3.8, 3.99)
-logistic = ra.ablate("logistic_map(T=100)", "esn", {"r": growth_rates}, seeds=1, L=8, H=10, k=50, windows=300)
+small = {"L": 8, "H": 10, "k": 50, "windows": 300, "method": "cosine", "reference": "state"}
+logistic = ra.ablate("logistic_map(T=100)", "esn", {"r": growth_rates}, seeds=1, **small)
 
 errors = logistic.runs.set_index("r").test_mse
 errors.plot(marker="o", logy=True, xlabel="r", ylabel="test MSE", figsize=(5, 2.2))

@@ -74,8 +74,9 @@ print(study)
 
 # %%
 DECAYS = [0, 1e-4, 1e-2]
-SMALL = {"L": 16, "H": 10, "k": 16, "batch": 32, "max_epochs": 2, "windows": 300, "loss": "mse"}
-small = ra.ablate("lorenz", ["mlp", "gru"], vary={"weight_decay": DECAYS}, seeds=4, **SMALL)
+brief = {"L": 16, "H": 10, "k": 16, "batch": 32, "max_epochs": 2, "windows": 300, "loss": "mse"}
+paper_score = {"method": "cosine", "reference": "state"}  # whatever notebook 04 defines
+small = ra.ablate("lorenz", ["mlp", "gru"], vary={"weight_decay": DECAYS}, seeds=4, **brief, **paper_score)
 small.plot()
 
 # %% [markdown]
@@ -163,10 +164,9 @@ study.figure("ablation", draw_ablation)
 
 # %%
 def sized(job: Job, size: int) -> dict:
-    return {"k": size, "ridge": size * 1e-6}
+    return {"k": size, "ridge": size * 1e-5}
 
 
-lorenz = ra.load_system("lorenz")
-jobs = [study.job(lorenz, "esn", seed, L=16, H=10, windows=300) for seed in range(3)]
-sizes = study.ablate(jobs, {"size": [8, 32, 128]}, sized)
+jobs = [study.job(study.data[study.focus], "esn", seed) for seed in range(3)]
+sizes = study.ablate(jobs, {"size": [8, 16, 64]}, sized)
 sizes.plot(["test_mse", "alignment_true"])
