@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from relalign.ablation import ablate
     from relalign.grid import load, pretrained
     from relalign.measurements import add_measurement, measure
     from relalign.metrics import add_metric
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
     from relalign.training import add_loss
 
 __all__ = [
+    "ablate",
     "add_flow", "add_loss", "add_map", "add_measurement", "add_method", "add_metric", "add_model", "alignment_score",
     "compare", "layers", "load", "load_system", "make_model", "measure", "pretrained", "read", "relative_embedding",
     "score", "train",
 ]  # fmt: skip
 _HOMES = {
+    "ablation": ("ablate",),
     "grid": ("load", "pretrained"),
     "measurements": ("add_measurement", "measure"),
     "metrics": ("add_metric",),
