@@ -120,6 +120,19 @@ def test_options_of_scoring_train_once(tmp_path):
     assert result.runs.alignment_true[3] == pytest.approx(alone.summary()["alignment_true"])
 
 
+def test_the_metric_and_the_measurement_can_be_varied():
+    result = tiny("mlp", {"metric": ["cosine", "cka"], "measurement": ["latent", "pullback"]})
+    alone = ra.train("mlp", HOPF, metric="cka", measurement="pullback", **TINY)
+    assert result.runs.alignment_true.nunique() == 4
+    assert result.runs.alignment_true[3] == pytest.approx(alone.summary()["alignment_true"])
+
+
+def test_a_measurement_that_fails_in_a_later_condition_is_refused_before_training(no_training):
+    ra.add_measurement("hidden", lambda model, past: model.hidden(past))
+    with pytest.raises(InputError, match="hidden"):
+        tiny("mlp", {"measurement": ["latent", "hidden"]})
+
+
 def test_a_recording_is_split_once_and_two_data_sets_of_one_name_stay_apart():
     recording = np.sin(0.3 * np.arange(200))[:, None]
     short, long = tiny("esn", {"L": [3, 12]}, data=recording, ridge=1e-4).cells

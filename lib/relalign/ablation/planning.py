@@ -19,7 +19,7 @@ from relalign._runtime.notices import say_once
 from relalign._runtime.seeds import seeded
 from relalign.ablation.conditions import Condition, Label, Vary, conditions
 from relalign.errors import InputError, blame, check_choice, enough_memory
-from relalign.grid import Run
+from relalign.grid import Run, check_scorable
 from relalign.models import OPTIONS
 from relalign.relative import Method, Scorer
 from relalign.systems import Dataset, sample_windows, window_starts, with_splits
@@ -381,6 +381,7 @@ def _make_cells(system: str, drafts: list[_Draft], read: dict[str, set[str]], us
         choice = (moments, method.anchors, job.anchors)
         delayed = method.delayed(min(draft.clean.delays, shortest_L))  # the same reference at every L
         scorer = Scorer(delayed, windows.past, windows.future, chosen_anchors.get(choice, job.anchors))
+        check_scorable(jobs, scorer)
         chosen_anchors[choice] = scorer.anchors
         cells.append(Cell(system, draft.condition.labels, jobs, draft.clean, method, scorer))
     return cells
