@@ -122,7 +122,7 @@ def test_another_method_rescores_every_table_and_figure_and_trains_nothing(lab, 
         == pytest.approx((fresh * true).sum(1).mean(), abs=1e-5)
     )
     assert history.alignment_true[runs.best_epoch[0]] == runs.alignment_true[0]
-    assert 12 <= history.alignment_true.count() < 15 == history.test_mse.count()
+    assert 12 <= history.alignment_true.count() == history.test_mse.count() < 15 == history.val_mse.count()
     assert table(lab, "alignment").score[0] == pytest.approx((mlp * gru).sum(1).mean(), abs=1e-5)
     for name, old in before.items():
         column = "score" if "score" in old else "alignment_true"

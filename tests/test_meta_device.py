@@ -76,8 +76,8 @@ def step_and_evaluate(model, fast=True, **options):
             run.state.model.fit(*run.state.val_windows)
         else:
             step()
-        row, latents = evaluate()
-    assert row.is_meta and row.shape == (4,) and latents.is_meta and latents.shape == (20, 8)
+        errors = evaluate()
+    assert errors.is_meta and errors.shape == (3,)
     return watch.seen
 
 

@@ -112,7 +112,7 @@ def test_adam_is_torchs_also_for_weights_without_a_gradient(dtype, scale):
     assert isinstance(run.state.optimizer, FusedAdam) == (dtype is torch.float32)
 
 
-@pytest.mark.parametrize("name", ["training_loop", "batch_loss", "torch_optimizer", "evaluate_epoch"])
+@pytest.mark.parametrize("name", ["training_loop", "batch_loss", "torch_optimizer", "validate"])
 def test_a_patched_loop_runs_as_written(monkeypatch, capsys, name):
     original = getattr(training, name)
     calls = []

@@ -14,7 +14,7 @@ from relalign.grid import train, untrained_mse
 from relalign.models import BUILT_IN
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.systems import draw_anchors, make_dataset, sample_windows
-from relalign.training import TrainingState, batches, learning_rate, training_loop
+from relalign.training import TrainingState, batches, learning_rate, mse, training_loop
 
 
 def test_the_summary_describes_the_restored_weights():
@@ -66,7 +66,7 @@ def test_early_stopping_waits_for_its_patience_and_keeps_the_best_weights():
     def scripted_evaluation():
         epoch = len(state.history)
         state.model.decoder.net[0].bias.data.fill_(epoch)
-        return torch.tensor([0, next(val_errors), -epoch, 0]), torch.zeros(60, 8)
+        return torch.tensor([0, next(val_errors), 0])
 
     for _ in training_loop(mine, state, lambda step, evaluate: (step, scripted_evaluation)):
         pass
@@ -127,7 +127,22 @@ def test_a_run_keeps_a_dozen_epochs_and_scores_only_those():
     assert history.alignment_true[12] == pytest.approx(
         ra.alignment_score(run.latents_at(12), state, draw_anchors(60, 10))
     )
-    assert history.test_mse.notna().all()
+    assert list(history.test_mse.dropna().index) == kept
+
+
+def test_a_best_epoch_between_the_kept_ones_is_tested_with_its_own_weights():
+    mine = job("gru", max_epochs=40, steps_per_epoch=1, patience=2)
+    state = TrainingState(mine, mine.untrained_model())
+    val_errors = iter([9.0, 8, 7, 6, 1, 5, 5])  # epoch 4 is not among the dozen
+    for _ in training_loop(mine, state, lambda step, _: (step, lambda: torch.tensor([0, next(val_errors), 0]))):
+        pass
+
+    best_model = mine.untrained_model().eval()
+    best_model.load_state_dict(state.best_weights)
+    test = sample_windows(lorenz().test, 8, 6, 60)
+    assert state.history[4][2] == pytest.approx(mse(best_model, test.past, test.future).item(), rel=1e-6)
+    torch.testing.assert_close(state.latents[4], best_model.encode(test.past))
+    assert not torch.allclose(state.latents[4], state.latents[6])
 
 
 def test_under_another_loss_the_mse_columns_still_hold_the_mse():

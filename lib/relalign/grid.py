@@ -138,7 +138,7 @@ class Run:
 
     @property
     def history(self) -> pd.DataFrame:
-        """One row per epoch, from the untrained epoch 0 on. `alignment_true` is NaN where no latents were kept."""
+        """One row per epoch, from the untrained epoch 0 on. About a dozen have `test_mse` and `alignment_true`."""
         table = pd.DataFrame(self.state["history"].numpy(), columns=HISTORY, copy=True)
         table = table.reset_index(names="epoch")
         table.insert(4, "alignment_true", self.alignments)

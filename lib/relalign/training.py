@@ -30,11 +30,12 @@ from relalign.systems import Dataset, sample_windows, window_starts
 
 Loss = Callable[[Model, Tensor, Tensor], Tensor]  # the model, (B, L, d) and (B, H, d) -> one number
 Step = Callable[[], None]
-Evaluation = Callable[[], tuple[Tensor, Tensor]]
+Evaluation = Callable[[], Tensor]
 Accelerator = Callable[[Step, Evaluation], tuple[Step, Evaluation]]  # gives faster functions with the same effect
 OptimizerFunction = Callable[..., Optimizer]  # (parameters, lr), and weight_decay if it has such an argument
 Schedule = Callable[[int, int], float]  # (step, total_steps) -> the factor by which lr is multiplied
-HISTORY = ("train_mse", "val_mse", "test_mse", "train_loss")  # what is logged after each epoch
+HISTORY = ("train_mse", "val_mse", "test_mse", "train_loss")  # what is logged after an epoch
+CHUNK_SIZE = 512  # the number of windows that are evaluated at once
 
 
 def mse(model: Any, past: Tensor, future: Tensor) -> Tensor:
@@ -267,7 +268,6 @@ class TrainingState:
         self.history: list[list[float]] = []  # a row of HISTORY for each epoch
         self.latents: dict[int, Tensor] = {}  # by epoch, on the test windows
         self.best_weights: Tensors = {}
-        self.best_latents = torch.empty(0)
         self.done = False
 
     def set_learning_rate(self, lr: float) -> None:
@@ -309,7 +309,7 @@ def training_loop(job: Job, state: TrainingState, accelerate: Accelerator | None
         state.loss_sum += loss.detach()
 
     take_step: Step = gradient_step
-    evaluate: Evaluation = partial(evaluate_epoch, job, state)
+    evaluate: Evaluation = partial(validate, job, state)
     if accelerate is not None:
         take_step, evaluate = accelerate(take_step, evaluate)
 
@@ -328,25 +328,28 @@ def training_loop(job: Job, state: TrainingState, accelerate: Accelerator | None
                 state.step += 1
                 yield
 
-        # 2. Validate. The test error is logged too, but decides nothing.
+        # 2. Validate.
         seed_all(step_seed(job, state.step), state.device)
-        errors, latents = evaluate()
-        train_mse, val_mse, test_mse, train_loss = errors.tolist()
+        train_mse, val_mse, train_loss = evaluate().tolist()
         if epoch == 0 or state.closed_form:  # there were no batches
             train_mse = train_loss = math.nan
-        state.history.append([train_mse, val_mse, test_mse, train_loss])
+        state.history.append([train_mse, val_mse, math.nan, train_loss])  # step 5 may fill in the test error
         state.loss_sum.zero_()
 
         # 3. Keep the weights with the lowest validation error.
-        epochs_since_best = epoch - best_epoch(state.history)
-        if epochs_since_best == 0:
+        best = best_epoch(state.history)
+        if epoch == best:
             state.best_weights = copies_on_cpu(model.state_dict())
-            state.best_latents = copy_on_cpu(latents)
 
-        # 4. Stop early if the error no longer falls, or has blown up. Keep some epochs' latents, to score later.
-        state.done = epoch == last_epoch or epochs_since_best >= job.patience or not math.isfinite(val_mse)
+        # 4. Stop early if the error no longer falls, or has blown up.
+        state.done = epoch == last_epoch or epoch - best >= job.patience or not math.isfinite(val_mse)
+
+        # 5. The test windows decide nothing, so they are looked at in only a dozen epochs, and with the best weights.
         if state.done or epoch in _kept_epochs(job.max_epochs):
-            state.latents[epoch] = copy_on_cpu(latents)
+            _log_test_windows(job, state, epoch)
+        if state.done and best not in state.latents:
+            model.load_state_dict(state.best_weights)
+            _log_test_windows(job, state, best)
         if state.done:
             return
         yield
@@ -472,32 +475,36 @@ def batch_loss(job: Job, model: Model, past: Tensor, future: Tensor) -> Tensor:
     return job.loss(model, past, future).sum()
 
 
-def evaluate_epoch(job: Job, state: TrainingState) -> tuple[Tensor, Tensor]:
-    """Measure the model as it is now. The results stay on the device, so that nothing waits for a GPU.
+def validate(job: Job, state: TrainingState) -> Tensor:
+    """Measure the model as it is now. The result stays on the device, so that nothing waits for a GPU.
 
     Args:
         job: what is being trained.
         state: holds the model and the windows.
 
     Returns:
-        One row of `HISTORY`, and the (N, k) latents of the test windows.
+        The training error, the validation error, and the mean loss over the epoch's batches.
 
     Example:
         >>> import relalign as ra
         >>> job = Job(ra.load_system("hopf"), "mlp", Config(d=2, L=8, H=4, k=5), windows=20)
-        >>> errors, latents = evaluate_epoch(job, TrainingState(job, job.untrained_model()))
-        >>> errors.shape, latents.shape
-        (torch.Size([4]), torch.Size([20, 5]))
+        >>> validate(job, TrainingState(job, job.untrained_model())).shape
+        torch.Size([3])
     """
-    state.model.eval()
     train_loss = state.loss_sum / job.steps_per_epoch
     train_mse = train_loss
     if state.train_windows is not None:
         train_mse, _ = _error_and_latents(job, state.model, *state.train_windows)
     val_mse, _ = _error_and_latents(job, state.model, *state.val_windows)
+    return torch.stack([train_mse, val_mse, train_loss])
+
+
+def _log_test_windows(job: Job, state: TrainingState, epoch: int) -> None:
+    """Note the test error and keep the latents of a model that has the weights of this epoch."""
+    seed_all(step_seed(job, epoch * job.steps_per_epoch), state.device)
     test_mse, latents = _error_and_latents(job, state.model, *state.test_windows)
-    state.model.train()
-    return torch.stack([train_mse, val_mse, test_mse, train_loss]), latents.float()
+    state.history[epoch][HISTORY.index("test_mse")] = test_mse.item()
+    state.latents[epoch] = copy_on_cpu(latents.float())
 
 
 def _fit_in_closed_form(job: Job, state: TrainingState) -> None:
@@ -511,10 +518,10 @@ def _fit_in_closed_form(job: Job, state: TrainingState) -> None:
 @torch.no_grad()
 def _error_and_latents(job: Job, model: Model, past: Tensor, future: Tensor) -> tuple[Tensor, Tensor]:
     """The mean error on N windows, and their (N, k) latents, computed a chunk at a time."""
-    chunk_size = 128 if past.device.type == "cpu" else 500
+    model.eval()
     errors = []
     latents = []
-    for past_chunk, future_chunk in zip(past.split(chunk_size), future.split(chunk_size), strict=True):
+    for past_chunk, future_chunk in zip(past.split(CHUNK_SIZE), future.split(CHUNK_SIZE), strict=True):
         z = model.encode(past_chunk)
         if job.error is not None:
             error = job.error(model, past_chunk, future_chunk)
@@ -524,9 +531,10 @@ def _error_and_latents(job: Job, model: Model, past: Tensor, future: Tensor) -> 
             error = mse_loss(model(past_chunk), future_chunk)
         errors.append(error.float() * len(past_chunk) / len(past))
         latents.append(z)
+    model.train()
     return torch.stack(errors).sum(), torch.cat(latents)
 
 
 def _kept_epochs(max_epochs: int) -> set[int]:
-    """The dozen epochs whose latents are kept. They are denser early on, when the latents change fastest."""
+    """The dozen epochs whose test error and latents are kept. They are denser early on, when the change is fastest."""
     return {max(i, round(max_epochs * (i / 11) ** 2)) for i in range(12)}

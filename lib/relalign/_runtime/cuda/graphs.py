@@ -29,7 +29,7 @@ class Recording:
         self.pool = torch.cuda.graph_pool_handle()  # the two graphs never run at once, so they share their memory
         self.step_graph = torch.cuda.CUDAGraph()
         self.evaluation_graph = torch.cuda.CUDAGraph()
-        self.evaluation: Any = None  # the tensors into which each replay of the evaluation writes
+        self.evaluation: Any = None  # the tensor into which each replay of the evaluation writes
         self.evaluation_is_launched = False  # and not yet handed to the loop
 
     def capture(self, step: Step, evaluate: Evaluation) -> None:
@@ -89,8 +89,8 @@ class Recording:
         self.evaluation_graph.replay()
         self.evaluation_is_launched = True
 
-    def evaluate(self) -> tuple[Tensor, Tensor]:
-        """The errors and the latents. Read them before the next step, which uses their memory."""
+    def evaluate(self) -> Tensor:
+        """The errors. Read them before the next step, which uses their memory."""
         if not self.evaluation_is_launched:
             self.launch_evaluation()
         self.evaluation_is_launched = False

@@ -25,7 +25,7 @@ STEPS = 3  # enough for a graph that is stuck on one batch, learning rate or ran
 
 # How far a graph's numbers may be from the eager ones, as a share of their norm. Both run the same kernels, so they
 # should be equal. The weights get more room, since Adam turns a gradient that is only rounding into a step.
-TOLERANCES = {"errors": 1e-4, "latents": 1e-4, "weight updates": 1e-2, "buffer updates": 1e-2}
+TOLERANCES = {"errors": 1e-4, "weight updates": 1e-2, "buffer updates": 1e-2}
 
 WOULD_BE_LOST = "which a graph would freeze and a checkpoint would lose"
 
@@ -37,7 +37,7 @@ class Launcher(Protocol):
 
     def accelerate(self, step: Step, evaluate: Evaluation) -> tuple[Step, Evaluation]: ...
 
-    def evaluate(self) -> tuple[Tensor, Tensor]: ...
+    def evaluate(self) -> Tensor: ...
 
 
 class Eager:
@@ -60,7 +60,7 @@ class Eager:
         if self.run.state.step == 0:  # an evaluation may put back what a step has changed
             self.changed_by_first_step = self.run.unsaved_changes()
 
-    def evaluate(self) -> tuple[Tensor, Tensor]:
+    def evaluate(self) -> Tensor:
         return self.loops_evaluation()
 
 
@@ -157,11 +157,10 @@ def first_steps(run: ActiveRun, launcher: Launcher) -> Outcome:
         if state.step == STEPS:
             break
     seed_all(step_seed(run.job, state.step), state.device)
-    errors, latents = launcher.evaluate()
+    errors = launcher.evaluate()
 
     return {
         "errors": _as_vector([errors]),
-        "latents": _as_vector([latents]),
         "weight updates": _change(weights_before, _as_vector(list(model.parameters()))),
         "buffer updates": _change(buffers_before, _as_vector(list(model.buffers()))),
     }

@@ -90,10 +90,9 @@ class ActiveRun:
         seed_all(training.step_seed(job, epoch * job.steps_per_epoch), device)
         with blame(f"{job.model}: a new model with its state_dict", KEEP_IN_BUFFERS):
             rebuilt.model.load_state_dict(self.state.best_weights)
-            errors, _ = training.evaluate_epoch(job, rebuilt)
+            _, val_mse, _ = training.validate(job, rebuilt).tolist()
 
-        column = HISTORY.index("val_mse")
-        logged_error = self.state.history[epoch][column]
-        if not np.isclose(errors[column].item(), logged_error, rtol=1e-3, atol=1e-8, equal_nan=True):
+        logged_error = self.state.history[epoch][HISTORY.index("val_mse")]
+        if not np.isclose(val_mse, logged_error, rtol=1e-3, atol=1e-8, equal_nan=True):
             problem = f"its forecasts depend on {self.unsaved_changes()[0]!r}, which its state_dict does not hold"
             raise InputError(f"{job.model} cannot be saved: {problem}; {KEEP_IN_BUFFERS}")

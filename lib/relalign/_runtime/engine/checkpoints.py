@@ -1,7 +1,7 @@
 """The state of the training loop as tensors by name, and back.
 
-Every run has `history`, `step`, `done`, `best.*` (the best weights), `latents` (at the best epoch), `untrained` and
-`epoch.*` (the latents of other epochs). An unfinished run also has `model.*`, `optimizer.*` and `loss_sum`.
+Every run has `history`, `step`, `done`, `best.*` (the best weights), and the latents `untrained` and `epoch.*`. A
+finished run has those of its best epoch under `latents`. An unfinished one has `model.*`, `optimizer.*` and `loss_sum`.
 """
 
 import torch
@@ -21,7 +21,6 @@ def to_tensors(state: TrainingState) -> Tensors:
         "history": torch.tensor(state.history, dtype=torch.float64).reshape(-1, len(HISTORY)),
         "step": torch.tensor(state.step),
         "done": torch.tensor(state.done),
-        "latents": state.best_latents,
     }
     tensors |= with_prefix("best.", state.best_weights)
     for epoch, latents in state.latents.items():
@@ -29,7 +28,9 @@ def to_tensors(state: TrainingState) -> Tensors:
         tensors[name] = latents
 
     if state.done:
-        tensors.pop(f"epoch.{best_epoch(state.history)}", None)  # the same as "latents"
+        best = best_epoch(state.history)
+        tensors["latents"] = state.latents[best].clone()  # a file cannot hold one tensor under two names
+        tensors.pop(f"epoch.{best}", None)
     else:
         tensors["loss_sum"] = copy_on_cpu(state.loss_sum)
         tensors |= with_prefix("model.", copies_on_cpu(state.model.state_dict()))
@@ -43,7 +44,6 @@ def restore(state: TrainingState, tensors: Tensors) -> None:
     state.history = tensors["history"].tolist()
     state.done = False
     state.best_weights = best_weights(tensors)
-    state.best_latents = tensors["latents"]
     state.latents = _latents_by_epoch(tensors)
     state.loss_sum.copy_(tensors["loss_sum"])
     state.model.load_state_dict(under_prefix("model.", tensors))

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from relalign._runtime.fast import blocks, gru, lanes, loops, products
 from relalign._runtime.fast.guard import HEADS, ODE_STEPS, Paths
 from relalign._runtime.fast.lanes import Array, empty, pack, unpack, zeros
-from relalign._runtime.fast.tape import KernelForward, Tape, TapeFunction, main_result
+from relalign._runtime.fast.tape import KernelForward, Tape, TapeFunction, main_result, run_without_gradients
 from relalign.models.esn import ESN
 from relalign.models.propagators import Koopman, NeuralODE
 from relalign.models.recurrent import AutoregressiveGRU, GRUDecoder, GRUEncoder, LatentGRU
@@ -192,7 +192,7 @@ def serve(part: KernelPart, module: Any, x: Tensor, *more: object, **options: ob
     if torch.is_grad_enabled():
         y = TapeFunction.apply(part.forward, module, result_ndim, x, *stand_in.weights)
     else:
-        y = Tape(training=False).run(part.forward, module, x, result_ndim)
+        y = run_without_gradients(part.forward, module, x, result_ndim)
     if type(module) in TIME_FIRST:
         y = y.transpose(0, 1).contiguous().transpose(0, 1)
     return y

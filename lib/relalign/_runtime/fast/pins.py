@@ -33,7 +33,7 @@ PINS = {  # after an edit on purpose, tests/test_fast.py prints the new value
     "CausalTransformer": "1e2136027b7a7c8aa7f5837223b215e1",
     "TransformerEncoder": "78c1d4995cd9d4a242e46a6e344760f0",
     "ESN": "664cf10c5ae30267209b268b46a0396d",
-    STEP: "0ae8ddfcb08e58496c87a36fcb988d82",
+    STEP: "7b220422d05212f9dc548591edaf28ef",
 }
 CLASSES = [
     Forecaster, MLPEncoder, MLPDecoder, Identity, Koopman, NeuralODE, GRUEncoder, LatentGRU, AutoregressiveGRU,
@@ -52,7 +52,7 @@ def step_code() -> list:
         training.TrainingState.set_learning_rate,
         training.torch_optimizer,
         training.batch_loss,
-        training.evaluate_epoch,
+        training.validate,
     ]
     own_lines = [getattr(function, "__code__", function) for function in functions]
     return [*own_lines, training.mse, training.clip_grad_norm_, training.OPTIMIZERS]

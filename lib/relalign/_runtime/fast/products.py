@@ -7,18 +7,17 @@ For y = W x + b, backpropagation gives
 where the sums run over all windows and steps. So the backward pass uses the forward kernel again, with W^T for W.
 """
 
+import math
+
 import numpy as np
 
 from relalign._runtime.fast.lanes import Array, Result, empty, empty_like, transposed, zeros
-from relalign._runtime.fast.replay import computed, do
-from relalign._runtime.fast.simd import LANES, Rows, Vector, at, inner, kernel, registers, total
+from relalign._runtime.fast.replay import computed
+from relalign._runtime.fast.simd import LANES, Rows, Vector, at, inner, kernel, one_lane, registers, total, transpose
 
 # Loading from memory costs more than multiplying. So several sums grow in registers at once, and share each load.
-OUTPUTS_AT_ONCE = 8  # in `affine`
-TILE_ROWS = 4  # in `_weight_gradients`, where the sums of one tile fill half of the CPU's registers
-TILE_COLUMNS = LANES // 4
-TILE_SIZE = TILE_ROWS * TILE_COLUMNS
-STEPS_PER_PASS = 50  # as many as stay in the cache while every tile reads them
+OUTPUTS_AT_ONCE = 8
+STEPS_PER_PASS = 16  # in `_weight_gradients`: as many as stay in the cache while every output reads them
 
 
 def linear(x: Array, W: Array, b: Array) -> Result:
@@ -31,6 +30,24 @@ def linear(x: Array, W: Array, b: Array) -> Result:
     G, T, _, _ = x.shape
     y = empty(G, T, len(W))
     _linear(W, b[None], x, y)
+    return y, pullback
+
+
+def dense(x: Array, W: Array, b: Array, wants_dx: bool) -> Result:
+    """`linear` for a single step, where each weight is used too seldom to pay for a transposed copy of W.
+
+    The pullback gives None as the gradient of x unless that is wanted.
+    """
+
+    def pullback(dy: Array) -> tuple[Array | None, Array, Array]:
+        dW, db = weight_gradients(dy, x)
+        if not wants_dx:
+            return None, dW, db
+        dx = empty_like(x)
+        _linear(W.T, no_bias(W.shape[1])[None], dy, dx)
+        return dx, dW, db
+
+    y, _ = linear(x, W, b)
     return y, pullback
 
 
@@ -105,47 +122,64 @@ def weight_gradients(dy: Array, x: Array) -> tuple[Array, Array]:
 def _gradients_with_biases(dy: Array, x: Array, bias_count: int) -> tuple[Array, Array]:
     """The same for `_linear`, which has one bias for all steps or one for each: dW (m, n) and (bias_count, m)."""
     m, n = dy.shape[2], x.shape[2]
-    dW = np.empty((m, n), np.float32)
-    do(dW.fill, 0)
     d_biases = np.empty((bias_count, m), np.float32)
-    _weight_gradients(dy, x, dW, d_biases, zeros(1, bias_count, m))
+    _bias_gradients(dy, d_biases, zeros(1, bias_count, m))
+
+    blocks = math.ceil(n / LANES)
+    padded = empty(1, m, blocks)  # its lanes hold columns of dW, and not windows
+    _weight_gradients(dy, x, padded, empty(blocks, STEPS_PER_PASS, LANES))
+    dW = padded.reshape(m, blocks * LANES)[:, :n]
+    if n % LANES:
+        dW = computed(np.asarray, dW)  # a copy in one piece of memory
     return dW, d_biases
 
 
 @kernel
-def _weight_gradients(dy: Array, x: Array, dW: Array, d_biases: Array, d_biases_by_lane: Array) -> None:
-    """dW[j, i] += dy[j] x[i] and d_biases[j] = dy[j], both summed over the groups, the steps and the lanes.
-
-    A sum over lanes is slow. So a tile of dW is first summed over many steps, lane by lane, and only then over lanes.
-    """
-    m, n = dW.shape
-    T = dy.shape[1]
-    sums = registers(dW)
-    tile = registers(dW)
+def _bias_gradients(dy: Array, d_biases: Array, by_lane: Array) -> None:
+    """d_biases[j] = dy[j], summed over groups and steps lane by lane, and only then over the lanes, which is slow."""
+    bias_count, m = d_biases.shape
     for g in range(len(dy)):
-        for start in range(0, T, STEPS_PER_PASS):
-            stop = min(start + STEPS_PER_PASS, T)
-            for t in range(start, stop):
-                add_scaled(at(d_biases_by_lane, 0, t % len(d_biases)), 1.0, at(dy, g, t), m)
-
-            for top in range(0, m, TILE_ROWS):
-                for left in range(0, n, TILE_COLUMNS):
-                    for cell in range(TILE_SIZE):
-                        sums[cell] = 0
-                    # As in `affine`, a tile that reaches beyond the edge of dW repeats the last row or column.
-                    for t in range(start, stop):
-                        for row in range(TILE_ROWS):
-                            d_output = at(dy, g, t)[min(top + row, m - 1)]
-                            for column in range(TILE_COLUMNS):
-                                sums[row * TILE_COLUMNS + column] += d_output * at(x, g, t)[min(left + column, n - 1)]
-
-                    # The last loops vary in length. If they read `sums` itself, it could not stay in registers.
-                    for cell in range(TILE_SIZE):
-                        tile[cell] = sums[cell]
-                    for row in range(min(TILE_ROWS, m - top)):
-                        for column in range(min(TILE_COLUMNS, n - left)):
-                            dW[top + row, left + column] += total(tile[row * TILE_COLUMNS + column])
-
-    for t in range(len(d_biases)):
+        for t in range(dy.shape[1]):
+            add_scaled(at(by_lane, 0, t % bias_count), 1.0, at(dy, g, t), m)
+    for t in range(bias_count):
         for j in range(m):
-            d_biases[t, j] = total(at(d_biases_by_lane, 0, t)[j])
+            d_biases[t, j] = total(at(by_lane, 0, t)[j])
+
+
+@kernel
+def _weight_gradients(dy: Array, x: Array, dW: Array, squares: Array) -> None:
+    """dW[j, i] = dy[j] x[i], summed over the groups, the steps and the windows.
+
+    The windows lie in the lanes, and a sum over lanes is slow. So x is cut into blocks of LANES features, and each is
+    transposed: a vector then holds the features of one window, and a row of dW is a sum of such vectors.
+    """
+    G, T, m, _ = dy.shape
+    last_input = x.shape[2] - 1
+    last_output = m - 1
+    sums = registers(dW)
+    for start in range(0, G * T, STEPS_PER_PASS):  # through the steps of one group after another
+        steps = min(STEPS_PER_PASS, G * T - start)
+
+        for step in range(steps):
+            g, t = divmod(start + step, T)
+            for block in range(len(squares)):
+                square = at(squares, block, step)
+                for i in range(LANES):  # where the features run out, the last one fills up the block
+                    square[i] = at(x, g, t)[min(block * LANES + i, last_input)]
+                transpose(square)
+
+        for first in range(0, m, OUTPUTS_AT_ONCE):  # as in `affine`
+            for block in range(len(squares)):
+                for r in range(OUTPUTS_AT_ONCE):
+                    if start == 0:
+                        sums[r] = 0
+                    else:
+                        sums[r] = at(dW, 0, min(first + r, last_output))[block]
+                for step in range(steps):
+                    d_outputs = at(dy, 0, start + step)
+                    windows = at(squares, block, step)
+                    for window in range(LANES):
+                        for r in range(OUTPUTS_AT_ONCE):
+                            sums[r] += one_lane(d_outputs, min(first + r, last_output), window) * windows[window]
+                for r in range(OUTPUTS_AT_ONCE):
+                    at(dW, 0, min(first + r, last_output))[block] = sums[r]

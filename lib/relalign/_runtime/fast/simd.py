@@ -12,6 +12,8 @@ is a `Vector` that holds the values of LANES windows. `lanes.py` lays out the ar
 | `+`, `+=`, `-`, `*`, `/`, `max` | lane by lane, of a vector and a vector or a number. Write `0 - x` for `-x` |
 | `exp(x)`, `sqrt(x)` | lane by lane |
 | `total(x)` | the sum over the lanes, as a number |
+| `one_lane(rows, i, lane)` | feature i of a single window, as a number |
+| `transpose(rows)` | exchanges features and lanes among the first LANES rows, in place |
 | `registers(x)` | scratch rows: 16 vectors of the dtype of the array x |
 
 A kernel allocates nothing, returns nothing and checks no index. Its caller makes the arrays that it writes to.
@@ -268,6 +270,37 @@ def _store(context: BaseContext, builder: ir.IRBuilder, signature: Signature, va
     rows_type, _, value_type = signature.args
     vector = _as_vector(context, builder, value, value_type, rows_type)
     builder.store(vector, builder.gep(rows, [i]), align=4)
+    return context.get_dummy_value()
+
+
+@_builtin(RowsType, types.Integer, types.Integer, returns=lambda rows, i, lane: rows.dtype)
+def one_lane(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """one_lane(rows, i, lane): a single number of rows[i]."""
+    rows, i, lane = values
+    number_type = signature.args[0].llvm_vector.element
+    first_lane = builder.bitcast(builder.gep(rows, [i]), number_type.as_pointer())
+    return builder.load(builder.gep(first_lane, [lane]))
+
+
+@_builtin(RowsType, returns=lambda rows: types.none)
+def transpose(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """transpose(rows): a perfect shuffle, as of the two halves of a deck of cards, done log2(LANES) times."""
+    [rows] = values
+    addresses = [builder.gep(rows, [_INT32(i)]) for i in range(LANES)]
+    vectors = [builder.load(address, align=4) for address in addresses]
+
+    half = LANES // 2
+    alternating = [lane + offset for lane in range(LANES) for offset in (0, LANES)]  # a[0], b[0], a[1], b[1], ...
+    lane_numbers = ir.VectorType(_INT32, LANES)
+    for _ in range(int(math.log2(LANES))):
+        shuffled = []
+        for a, b in zip(vectors[:half], vectors[half:], strict=True):
+            shuffled.append(builder.shuffle_vector(a, b, lane_numbers(alternating[:LANES])))
+            shuffled.append(builder.shuffle_vector(a, b, lane_numbers(alternating[LANES:])))
+        vectors = shuffled
+
+    for vector, address in zip(vectors, addresses, strict=True):
+        builder.store(vector, address, align=4)
     return context.get_dummy_value()
 
 

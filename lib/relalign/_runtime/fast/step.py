@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from relalign._runtime.fast import blocks, cpu, guard, lanes, pins, products
 from relalign._runtime.fast.adam import FusedAdam
-from relalign._runtime.fast.lanes import Array, Result, empty, pack, unpack
+from relalign._runtime.fast.lanes import Array, Result, pack, unpack
 from relalign._runtime.fast.replay import computed, do, record
 from relalign._runtime.fast.tape import KernelForward, Tape
 from relalign.models.base import Forecaster, Model
@@ -136,25 +136,6 @@ def _objection_to_replay(state: TrainingState) -> str:
 # An MLP gains from kernels only when the whole step is replayed, so its forward passes are here and not in cpu.py.
 
 
-def _dense(x: Array, W: Array, b: Array) -> Result:
-    """`products.linear` for a single time step, where each weight meets too few values to pay for a kernel's tiles."""
-    y, _ = products.linear(x, W, b)
-
-    def pullback(dy: Array) -> tuple:
-        dx = empty(*x.shape[:3])
-        dW = torch.empty(W.shape)
-        x_blocks = torch.from_numpy(x[:, 0])  # torch's views of the same memory, without the axis of time
-        dy_blocks = torch.from_numpy(dy[:, 0])
-        dx_blocks = torch.from_numpy(dx[:, 0])
-        W_transposed = torch.from_numpy(W.T).expand(len(x), -1, -1)
-        do(partial(torch.bmm, out=dx_blocks), W_transposed, dy_blocks)
-        do(partial(dW.addbmm_, beta=0), dy_blocks, x_blocks.mT)
-        db = computed(np.sum, dy, (0, 1, 3))
-        return dx, dW.numpy(), db
-
-    return y, pullback
-
-
 def _reshape(x: Array, T: int) -> Result:
     """The same features, shared out among T time steps."""
 
@@ -167,12 +148,16 @@ def _reshape(x: Array, T: int) -> Result:
 def _mlp(tape: Tape, module: Model, x: Array) -> Array:
     """What both MLP parts do: flatten, scale, and apply three layers."""
     first, _, second, _, last = module.net
-    x = tape(_reshape, x, 1)
-    x = tape(lanes.multiply, x, np.float32(module.scale))
-    for layer in (first, second):
-        x = tape(_dense, x, layer.weight, layer.bias)
-        x = tape(blocks.gelu, x, True)
-    return tape(_dense, x, last.weight, last.bias)
+    if x is tape.x:  # the data need no gradient, so the tape need not know where they came from
+        flat, _ = _reshape(x, 1)
+        x = tape(products.dense, lanes.times(flat, np.float32(module.scale)), first.weight, first.bias, wants_dx=False)
+    else:
+        x = tape(lanes.multiply, tape(_reshape, x, 1), np.float32(module.scale))
+        x = tape(products.dense, x, first.weight, first.bias, wants_dx=True)
+    for layer in (second, last):
+        x = tape(blocks.gelu, x, tape.training)
+        x = tape(products.dense, x, layer.weight, layer.bias, wants_dx=True)
+    return x
 
 
 def _mlp_decoder(tape: Tape, module: Model, path: Array) -> Array:

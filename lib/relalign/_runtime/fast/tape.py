@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from relalign._runtime.fast import blocks, lanes, products
 from relalign._runtime.fast.guard import first_order, step_aside
 from relalign._runtime.fast.lanes import Array, Pullback, Result, pack, unpack
-from relalign._runtime.fast.replay import computed
+from relalign._runtime.fast.replay import computed, record
 from relalign._runtime.notices import held_back
 
 # A module's `forward`, written again in operations on lanes: (tape, module, input) -> result.
@@ -61,8 +61,7 @@ class Tape:
     def run(self, forward: KernelForward, module: nn.Module, x: Tensor, result_ndim: int) -> Tensor:
         """A whole forward pass, from a tensor to a tensor: (B, T, n), or (B, n) for a `result_ndim` of 2."""
         result = forward(self, module, self.start(x))
-        y = unpack(result, len(x))
-        return y if result_ndim == 3 else y.squeeze_(1)
+        return _as_tensor(result, len(x), result_ndim)
 
     @np.errstate(all="ignore")
     def gradients(self, d_result: Array) -> dict[int, Array]:
@@ -76,6 +75,32 @@ class Tape:
                     gradient = _sum(gradients[key], gradient)
                 gradients[key] = gradient
         return gradients
+
+
+@np.errstate(all="ignore")
+def run_without_gradients(forward: KernelForward, module: nn.Module, x: Tensor, result_ndim: int) -> Tensor:
+    """What `Tape.run` gives, by a replay for each group of windows. Its arrays are then few, and stay in the cache."""
+    groups = pack(x)
+    tape = Tape(training=False)
+    tape.x = lanes.contiguous(groups[:1])
+    tape.wants_dx = False
+    recorded: list[Array] = []
+    calls = record(lambda: recorded.append(forward(tape, module, tape.x)))
+
+    [group_result] = recorded
+    results = lanes.empty(len(groups), *group_result.shape[1:3])
+    results[0] = group_result[0]
+    for g in range(1, len(groups)):
+        tape.x[0] = groups[g]
+        for call in calls:
+            call()
+        results[g] = group_result[0]
+    return _as_tensor(results, len(x), result_ndim)
+
+
+def _as_tensor(result: Array, B: int, ndim: int) -> Tensor:
+    y = unpack(result, B)
+    return y if ndim == 3 else y.squeeze_(1)
 
 
 def _as_array(argument: object) -> object:
