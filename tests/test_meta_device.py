@@ -58,10 +58,11 @@ def step_and_evaluation_of(run):
 
     def keep(step, evaluate):
         functions.extend([step, evaluate])
-        return step, lambda: (torch.full((4,), torch.nan), torch.zeros(1))
+        return step, lambda: torch.full((3,), torch.nan)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("relalign.training.copies_on_cpu", dict)  # the weights have no values to copy
+        patch.setattr("relalign.training._log_test_windows", lambda job, state, epoch: state.latents.update({0: None}))
         list(run.loop(keep))
     return functions
 
