@@ -18,6 +18,7 @@
 #     makes:
 #     - systems
 #     name: 01_systems
+#     stage: definitions
 #     uses:
 #     - systems
 # ---

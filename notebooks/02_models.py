@@ -16,6 +16,7 @@
 #     defines: models
 #     main: true
 #     name: 02_models
+#     stage: definitions
 #     uses:
 #     - systems
 #     - models

@@ -19,6 +19,7 @@
 #     needs:
 #     - runs
 #     - latents
+#     stage: scores
 # ---
 
 # %% [markdown]

@@ -22,6 +22,7 @@
 #     needs:
 #     - runs
 #     - latents
+#     stage: scores
 # ---
 
 # %% [markdown]

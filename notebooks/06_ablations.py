@@ -21,6 +21,7 @@
 #     needs:
 #     - runs
 #     - latents
+#     stage: scores
 # ---
 
 # %% [markdown]

@@ -89,11 +89,9 @@ def test_the_wall_time_counts_the_runs_that_are_reused(lab, monkeypatch):
     assert seconds == [100, 200, 100]
 
 
-def test_a_run_starts_by_saying_its_device_its_size_and_a_rough_time(lab):
+def test_a_run_starts_by_saying_its_device_and_its_size(lab):
     said = Study("smoke", lab.out, lab.TINY | {"max_epochs": 10**5, "steps_per_epoch": 10**4, "device": "cpu"}).check()
-    assert re.fullmatch(
-        r"Training on the CPU, with 1 core.* 2 final runs of up to 1,000,000,000 steps.* hours, .*", said
-    )
+    assert re.fullmatch(r"Training on the CPU, with 1 core.* 2 final runs of up to 1,000,000,000 steps.*", said)
 
 
 def run_cell(source, output):
@@ -105,16 +103,32 @@ def run_cell(source, output):
 def test_a_kernel_starts_under_a_long_temporary_path(tmp_path, monkeypatch):
     (long := tmp_path / ("x" * 100)).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(long))
-    monkeypatch.setattr(execute, "stop_children", lambda **_: None)
     run_cell("6 * 7", tmp_path / "a.ipynb")
     assert nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs[0].data["text/plain"] == "42"
 
 
 @pytest.mark.slow
-def test_what_a_cell_prints_is_one_output_whatever_its_timing(tmp_path, monkeypatch):
-    monkeypatch.setattr(execute, "stop_children", lambda **_: None)
+def test_what_a_cell_prints_is_one_output_whatever_its_timing(tmp_path):
     run_cell("print(1, flush=True); print(2, flush=True)", tmp_path / "a.ipynb")
     assert [output.text for output in nbformat.read(tmp_path / "a.ipynb", 4).cells[0].outputs] == ["1\n2\n"]
+
+
+def test_after_a_notebook_fails_no_further_one_starts():
+    started = []
+
+    def task(number):
+        started.append(number)
+        return 1 / number
+
+    assert execute.side_by_side([lambda: task(1), lambda: task(2)]) == [1, 0.5]
+    with pytest.raises(ZeroDivisionError):
+        execute.side_by_side([lambda: task(0), lambda: task(3)], cores=1)
+    assert 3 not in started
+
+
+def test_the_command_itself_does_without_torch():
+    code = "import sys, relalign._runtime.cli.runner; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_compare_says_when_memory_runs_out(tmp_path, monkeypatch, capsys):
@@ -241,7 +255,6 @@ def test_a_notebook_that_is_cut_short_on_disk_leaves_the_disks_own_error(tmp_pat
         raise OSError(27, "File too large")
 
     monkeypatch.setattr(execute.papermill, "execute_notebook", cut_short)
-    monkeypatch.setattr(execute, "stop_children", lambda **_: None)
     with pytest.raises(OSError, match="File too large"):
         run_cell("", tmp_path / "a.ipynb")
 

@@ -15,10 +15,10 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import relalign as ra
 from relalign import grid
+from relalign._runtime.announcement import announcement
 from relalign._runtime.engine import device_checks, devices, job_queue
 from relalign._runtime.engine.device_checks import check_job_on
 from relalign._runtime.engine.devices import choose_device
-from relalign._runtime.estimate import estimate
 from relalign._runtime.resolve import resolve_settings
 from relalign._runtime.results.machine import machine_record
 from relalign.errors import InputError
@@ -131,7 +131,7 @@ def test_nothing_is_said_where_there_is_no_gpu_or_it_is_hidden(machine, monkeypa
 
 def describe(**changes):
     settings = resolve_settings("smoke", changes)
-    return machine_record(settings.device, bool(settings.scheduler))["hardware"], estimate(settings, [job()])
+    return machine_record(settings.device, bool(settings.scheduler))["hardware"], announcement(settings)
 
 
 @pytest.mark.parametrize("name", ["working", "old driver", "old card"])

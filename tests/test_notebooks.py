@@ -2,6 +2,7 @@ import ast
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jupytext
@@ -89,6 +90,16 @@ def test_its_links_lead_somewhere_and_it_keeps_out_of_the_runtime(path):
     source = path.with_suffix(".py").read_text(encoding="utf-8")
     assert all((path.parent / target).exists() for target in re.findall(r"\]\(([^)#:]+\.(?:md|ipynb))", source))
     assert "relalign._runtime" not in source or path.stem == "13_speed"
+
+
+def test_neighbours_of_one_stage_run_side_by_side_unless_one_needs_the_other():
+    def stages(selected):
+        return [[notebook.number for notebook in stage] for stage in notebooks.in_stages(selected)]
+
+    main = notebooks.select(None, everything=False)
+    assert stages(main) == [["01", "02"], ["03"], ["04", "05", "06"], ["07"]]
+    main[5] = replace(main[5], needs=["alignment"])
+    assert stages(main)[2:4] == [["04", "05"], ["06"]]
 
 
 def test_a_number_selects_its_letters_and_the_default_is_the_main_study():

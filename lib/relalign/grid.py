@@ -71,9 +71,15 @@ def train(
     """
     method = method or METHODS["default"]
 
-    def score(job: Job, state: Tensors) -> np.ndarray:
-        """For the run's file, which holds latents. So a costly metric or measurement never holds up the training."""
-        return Run(job, state, replace(method, metric="cosine", measurement="latent")).alignments
+    # A run's file holds latents, and gets their score. So a costly metric or measurement never holds up the training.
+    method_of_files = replace(method, metric="cosine", measurement="latent")
+    scored_runs: dict[Job, Run] = {}
+
+    def score(job: Job, state: Tensors, key: str) -> np.ndarray:
+        run = Run(job, state, method_of_files, key)
+        if method == method_of_files:  # then the run that is returned need not be scored again
+            scored_runs[job] = run
+        return run.alignments
 
     with stoppable(label), progress_bar(label, len(jobs)) as bar:
         # Refuse a job that could not be trained or scored, before any other takes time.
@@ -85,7 +91,8 @@ def train(
         queue = JobQueue(jobs, folder, device, score)
         queue.train(bar, workers, scheduler, checkpoint_seconds)
 
-    return [Run(job, queue.states[key], method, key) for job, key in zip(jobs, queue.keys, strict=True)]
+    keyed_jobs = zip(jobs, queue.keys, strict=True)
+    return [scored_runs.get(job) or Run(job, queue.states[key], method, key) for job, key in keyed_jobs]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

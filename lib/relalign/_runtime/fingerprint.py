@@ -60,6 +60,14 @@ def library_versions(value: object) -> dict[str, str]:
     return {package: _version(package) for package in sorted(walk.libraries - sys.stdlib_module_names)}
 
 
+@dataclasses.dataclass
+class _UnloadedLibrary:
+    """A module that lib imports only when it is needed. Its name stands for it, so hashing need not import it."""
+
+    package: str
+    module: str
+
+
 class _Walk:
     """One pass through a value and all that it reaches."""
 
@@ -90,6 +98,9 @@ class _Walk:
             return [type(value).__name__, getattr(value, "_fields", None), *map(self.describe, value)]
         if isinstance(value, set | frozenset):  # it has no order, so each item is walked by itself
             return sorted(_Walk(self.through_lib, self.known).hash(item) for item in value)
+        if isinstance(value, _UnloadedLibrary):
+            self.libraries.add(value.package)
+            return f"{value.package} {value.module}"
         if isinstance(value, CodeType):
             return syntax.outline_of_code(value)
 
@@ -192,9 +203,13 @@ def _dataclass_fields(owner: object) -> list:
     return [(field.name, field.default_factory) for field in dataclasses.fields(owner)]
 
 
+def _is_in_lib(function: FunctionType) -> bool:
+    return function.__globals__.get("__name__", "").partition(".")[0] == "relalign"
+
+
 def _named_by(function: FunctionType) -> list[object]:
     """The globals and closure of a function. `helpers.block(x)` reaches `block`, and not the rest of `helpers`."""
-    in_lib = function.__globals__.get("__name__", "").partition(".")[0] == "relalign"
+    in_lib = _is_in_lib(function)
     values = []
     for name, *attributes in syntax.global_names(function.__code__):
         if name not in function.__globals__ or (in_lib and name == "__file__"):  # where a clone lies changes nothing
@@ -211,14 +226,17 @@ def _named_by(function: FunctionType) -> list[object]:
 
 def _imported_by(function: FunctionType) -> list[object]:
     """The modules that a function imports in its body. Of relalign's, also the functions that it names."""
-    steps = syntax.instructions(function.__code__)
-    words = sorted({step.argval for step in steps if step.opname in ("IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD")})
+    code = function.__code__
     values: list[object] = []
-    for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
+    for name in syntax.names_in(code, "IMPORT_NAME"):
+        if _is_in_lib(function) and not name.startswith("relalign"):
+            values.append(_UnloadedLibrary(name.partition(".")[0], name))
+            continue
         with suppress(ImportError, ValueError):  # a relative or optional import
             module = importlib.import_module(name)
             values.append(module)
             if name.startswith("relalign"):
+                words = syntax.names_in(code, "IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD")
                 values += [getattr(module, word) for word in words if callable(getattr(module, word, None))]
     return values
 
@@ -256,7 +274,10 @@ def _is_installed(package: str, file: str) -> bool:
 
 def _version(package: str) -> str:
     """A library without `__version__` has one in its installer's record. Failing that, its code stands for it."""
-    module = sys.modules[package]
+    try:
+        module = importlib.import_module(package)
+    except ImportError:  # an optional one
+        return ""
     if isinstance(getattr(module, "__version__", None), str):
         return str(module.__version__)
     distributions = _distributions().get(package)

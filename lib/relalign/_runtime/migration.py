@@ -9,14 +9,17 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 from zipfile import ZipFile, is_zipfile
 
 import numpy as np
 import pandas as pd
 
-from relalign._runtime.tensors import Tensors
 from relalign.errors import InputError
+
+if TYPE_CHECKING:  # the command opens folders too, and does without torch
+    from relalign._runtime.tensors import Tensors
 
 UNKNOWN = "unknown"  # in place of a hash that cannot be compared with today's; it is taken to match any
 WITHOUT_A_RECORD = (
@@ -66,8 +69,8 @@ def upgrade_table(name: str, table: pd.DataFrame, entry: dict) -> pd.DataFrame:
 
 
 def upgrade_run(
-    tensors: Tensors, header: dict[str, str], checksum: Callable[[Tensors, str], str]
-) -> tuple[Tensors, dict[str, str]]:
+    tensors: "Tensors", header: dict[str, str], checksum: Callable[["Tensors", str], str]
+) -> tuple["Tensors", dict[str, str]]:
     """Give the tensors and the header of a run's file as today's format would hold them.
 
     A file of format 1 has no scaling and no latents of other epochs, and nothing can supply those. A damaged file is

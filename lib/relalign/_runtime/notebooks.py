@@ -44,6 +44,7 @@ class Notebook:
     needs: list[str] = field(default_factory=list)  # the results without which it cannot start
     makes: list[str] = field(default_factory=list)  # its results, which no other notebook may replace
     draws: list[str] = field(default_factory=list)  # its figures, likewise
+    stage: str = ""  # neighbours with the same one need a single core each, and the command runs them side by side
     settings: list[str] | None = None  # if it opens no study, the only settings that the command passes on to it
     varies: bool = False  # whether it has the parameter `vary`, which `-p vary` sets
 
@@ -95,6 +96,20 @@ def select(only: str | None, everything: bool) -> list[Notebook]:
         check_choice("notebook", number.removesuffix("a"), notebooks)
         wanted.add(number)
     return [notebook for number, notebook in notebooks.items() if {number, number[:2], number + "a"} & wanted]
+
+
+def in_stages(selected: list[Notebook]) -> list[list[Notebook]]:
+    """Group the notebooks that may run side by side. One that needs a result of its neighbour waits for it."""
+    stages: list[list[Notebook]] = []
+    for notebook in selected:
+        neighbours = stages[-1] if stages else []
+        has_their_stage = bool(notebook.stage and neighbours) and notebook.stage == neighbours[0].stage
+        waits = any(name in neighbour.makes for neighbour in neighbours for name in notebook.needs)
+        if has_their_stage and not waits:
+            neighbours.append(notebook)
+        else:
+            stages.append([notebook])
+    return stages
 
 
 def owner(file: str) -> Notebook | None:

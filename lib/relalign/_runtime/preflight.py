@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from relalign._runtime.announcement import announcement
 from relalign._runtime.engine.checks import check_jobs
 from relalign._runtime.engine.keys import takes_loss
 from relalign._runtime.engine.options import check_search, options_read_in_search
-from relalign._runtime.estimate import estimate
 from relalign._runtime.fingerprint import fingerprint
 from relalign._runtime.results import basis
 from relalign.errors import InputError
@@ -35,7 +35,7 @@ def check_study(settings: Settings, changes: Mapping[str, object], method: Metho
         if jobs_of_system[0].data.note:
             lines.append(jobs_of_system[0].data.note)
     _check_settings_apply(settings, jobs[-1])
-    return "\n".join([*lines, estimate(settings, jobs[-1])])
+    return "\n".join([*lines, announcement(settings)])
 
 
 def names_read(job: Job) -> set[str]:

@@ -65,6 +65,12 @@ def global_names(code: CodeType) -> list[tuple[str, ...]]:
 
 
 @functools.lru_cache(4096)
+def names_in(code: CodeType, *kinds: str) -> list[str]:
+    """The names that some kinds of instruction work on. Those of "IMPORT_NAME" are the modules that it imports."""
+    return sorted({step.argval for step in instructions(code) if step.opname in kinds})
+
+
+@functools.lru_cache(4096)
 def instructions(code: CodeType) -> list[dis.Instruction]:
     """The bytecode of a function and of those within it, without the steps that vary between Pythons."""
     steps = [step for inner in _with_inner_code(code) for step in dis.get_instructions(inner)]

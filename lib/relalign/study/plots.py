@@ -385,6 +385,7 @@ def stamp(figure: Figure, phrases: Sequence[str], warnings: Sequence[str] = ()) 
     figure.text(1, -0.005, corner, ha="right", va="top", fontsize=7.5, color="0.35", parse_math=False, gid="stamp")
 
     _remove_crowded_ticks(figure)
+    figure.stale = False  # or else a kernel would draw it once more after the cell, besides showing it
 
 
 def _remove_crowded_ticks(figure: Figure) -> None:
@@ -419,6 +420,7 @@ def render(figure: Figure) -> dict[str, bytes]:
         file = io.BytesIO()
         figure.savefig(file, format=suffix, dpi=150, bbox_inches=box, metadata=metadata)
         files[suffix] = file.getvalue()
+    figure.stale = False  # as in `stamp`
     return files
 
 

@@ -261,7 +261,7 @@ class Study:
         return rescore.stored_latents(self._results.folder, run, past, self.method.measurement)
 
     def check(self) -> str:
-        """Refuse what would fail later. Returns what was read from recordings, and what the training will cost."""
+        """Refuse what would fail later. Returns what was read from recordings, and what will be trained where."""
         jobs = [[self._first_candidate(data, model) for model in self.settings.models] for data in self.data.values()]
         return preflight.check_study(self.settings, self.changes, self.method, jobs)
 

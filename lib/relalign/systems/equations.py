@@ -191,8 +191,8 @@ def draw_skew_product(rng: np.random.Generator, epsilon: float = 0.05) -> tuple[
     """
     first, second = rng.choice(len(FOUNDERS), 2, replace=False)
     driver, response = FOUNDERS[first], FOUNDERS[second]
-    driver_parameters = np.multiply(driver.parameters, rng.lognormal(0, 0.15, 3))
-    response_parameters = np.multiply(response.parameters, rng.lognormal(0, 0.15, 3))
+    driver_parameters = np.multiply(driver.parameters, rng.lognormal(0, 0.15, 3)).tolist()
+    response_parameters = np.multiply(response.parameters, rng.lognormal(0, 0.15, 3)).tolist()
 
     def skew_product(state: np.ndarray) -> list:
         x, y = state[:3], state[3:]

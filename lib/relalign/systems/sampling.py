@@ -140,10 +140,14 @@ def _skew_product(system: System, rng: Generator) -> np.ndarray:
 
 def _skew_trajectory(system: System, flow: Rule, nominal_state: np.ndarray, rng: Generator) -> np.ndarray:
     """One trajectory from near the nominal state. One that blows up or stands still is drawn again, once."""
+
+    def field(state: np.ndarray) -> object:
+        return flow(state.tolist())  # Python's numbers are quicker to work with than NumPy's
+
     for _ in range(2):
         start = nominal_state + rng.normal(0, 0.1, len(nominal_state))
         try:
-            trajectory = integrate(flow, start, system.steps, system.dt, "DOP853", rtol=1e-6, atol=1e-8)
+            trajectory = integrate(field, start, system.steps, system.dt, "DOP853", rtol=1e-6, atol=1e-8)
         except InputError:
             continue
         kept = trajectory[system.warmup :]

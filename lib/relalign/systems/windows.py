@@ -115,7 +115,7 @@ def draw_anchors(N: int, m: int, seed: int = 0) -> Tensor:
 
 @torch.no_grad()
 def in_batches(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Apply a function to many windows, 128 at a time and without gradients, so that little memory is needed.
+    """Apply a function to many windows, 512 at a time and without gradients, so that little memory is needed.
 
     The generators are seeded, so that a model that samples as it forecasts gives one answer.
 
@@ -127,8 +127,8 @@ def in_batches(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         (N, ...): the results, joined.
 
     Example:
-        >>> in_batches(lambda past: past.mean(1), torch.ones(300, 8, 3)).shape
-        torch.Size([300, 3])
+        >>> in_batches(lambda past: past.mean(1), torch.ones(600, 8, 3)).shape
+        torch.Size([600, 3])
     """
     with seeded(0):
-        return torch.cat([function(batch) for batch in x.split(128)])
+        return torch.cat([function(batch) for batch in x.split(512)])

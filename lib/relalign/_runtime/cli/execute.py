@@ -1,14 +1,17 @@
 """Executing notebooks with papermill, in a kernel of this interpreter, and leaving no process behind."""
 
 import logging
-import multiprocessing
 import os
+import signal
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor, as_completed
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import nbformat
 import papermill
@@ -20,8 +23,10 @@ from nbformat import NotebookNode
 
 from relalign._runtime import notebooks
 from relalign._runtime.atomic import write_atomic
-from relalign._runtime.cli.kernels import Forking, short_temporary_path
+from relalign._runtime.cli.kernels import Forking
+from relalign._runtime.forking import short_temporary_path
 
+Returned = TypeVar("Returned")
 MAX_KERNELS = 4  # each takes up to 1 GB
 
 
@@ -51,8 +56,16 @@ class OwnKernel(AsyncKernelManager):
 def execute(execution: Execution, parameters: dict) -> None:
     """Run a notebook and write it out, also when a cell fails. Progress bars reach the terminal."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    for_the_kernel = {notebooks.RUNNING: str(execution.source), "RELALIGN_COMMAND": "1"}
-    os.environ.update(for_the_kernel)
+    environment = os.environ | {notebooks.RUNNING: str(execution.source), "RELALIGN_COMMAND": "1"}
+    process_groups = []
+
+    class ThisNotebooksKernel(OwnKernel):
+        """Only the kernel gets the notebook's variables and folder, since other threads may run other notebooks."""
+
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+            await super().start_kernel(**options | {"env": environment, "cwd": execution.working_folder})
+            process_groups.append(self.provisioner.pgid)  # type: ignore[union-attr]
+
     with tempfile.TemporaryDirectory() as scratch:
         written = Path(scratch, execution.output.name)
         try:
@@ -60,19 +73,18 @@ def execute(execution: Execution, parameters: dict) -> None:
                 execution.content,
                 written,
                 parameters,
-                cwd=execution.working_folder,
                 progress_bar=False,
                 stderr_file=sys.stderr,
                 request_save_on_cell_execute=False,
                 kernel_name="python3",
                 language="python",
-                kernel_manager_class=OwnKernel,
+                kernel_manager_class=ThisNotebooksKernel,
                 coalesce_streams=True,
             )
         finally:
-            for name in for_the_kernel:
-                del os.environ[name]
-            stop_children(spare_servers=True)
+            for group in process_groups:  # the kernel's workers. They write atomically, so they may die at any moment
+                with suppress(ProcessLookupError, PermissionError):  # either says that none is left
+                    os.killpg(group, signal.SIGKILL)
             with suppress(FileNotFoundError, nbformat.reader.NotJSONError):  # if papermill could not write it
                 executed = nbformat.read(written, as_version=4)
                 executed.metadata.pop("jupytext", None)  # a copy is not half of a pair
@@ -80,35 +92,41 @@ def execute(execution: Execution, parameters: dict) -> None:
 
 
 def execute_together(executions: list[Execution], parameters: dict) -> None:
-    """Run notebooks that need nothing from each other, one to a core."""
-    # Each needs a process of its own, since `execute` ends all children of its process.
-    context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(min(MAX_KERNELS, CPU_COUNT), context, initializer=_use_one_core)
-    try:
-        tasks = {pool.submit(execute, execution, parameters): execution for execution in executions}
-        for task in as_completed(tasks):
-            task.result()
-            print(f"{tasks[task].source.stem} is done", flush=True)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """Run notebooks that need nothing from each other."""
+
+    def execute_and_report(execution: Execution) -> None:
+        execute(execution, parameters)
+        say(f"{execution.source.stem} is done")
+
+    side_by_side([partial(execute_and_report, execution) for execution in executions])
 
 
-def stop_children(spare_servers: bool = False) -> None:
-    """Kill the kernel and its workers. They write atomically, so this can happen at any moment."""
-    this_process = psutil.Process()
-    servers = list(filter(_is_a_server, this_process.children())) if spare_servers else []
-    children = [child for child in this_process.children(recursive=True) if child not in servers]
+def side_by_side(tasks: list[Callable[[], Returned]], cores: int = 0) -> list[Returned]:
+    """Do tasks that each keep a kernel busy, on some cores or with 0 on all. After a failure, no more start."""
+    has_failed = threading.Event()
+
+    def unless_one_has_failed(task: Callable[[], Returned]) -> Returned:
+        if has_failed.is_set():
+            raise CancelledError
+        try:
+            return task()
+        except BaseException:
+            has_failed.set()
+            raise
+
+    with ThreadPoolExecutor(min(cores or CPU_COUNT, CPU_COUNT, MAX_KERNELS)) as pool:
+        return list(pool.map(unless_one_has_failed, tasks))
+
+
+def say(line: str) -> None:
+    """`print` would write the end of the line apart, so that another thread's line could come between."""
+    print(line + "\n", end="", flush=True)
+
+
+def stop_children() -> None:
+    """Kill all kernels and their workers."""
+    children = psutil.Process().children(recursive=True)
     for child in children:
         with suppress(psutil.NoSuchProcess):
             child.kill()
     psutil.wait_procs(children, timeout=1)
-
-
-def _is_a_server(process: psutil.Process) -> bool:
-    """Whether it is one of multiprocessing's own, which fork the next kernel."""
-    command_line = process.as_dict(["cmdline"])["cmdline"] or []
-    return "multiprocessing" in " ".join(command_line)
-
-
-def _use_one_core() -> None:
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")

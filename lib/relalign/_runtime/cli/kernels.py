@@ -4,8 +4,6 @@ import gc
 import multiprocessing
 import os
 import signal
-import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -15,18 +13,10 @@ from typing import Any, TypeVar
 from jupyter_client.connect import KernelConnectionInfo
 from jupyter_client.provisioning import LocalProvisioner
 
+from relalign._runtime.forking import can_fork
+
 LIBRARIES = ["ipykernel.kernelapp", "torch", "pandas", "matplotlib.pyplot", "scipy.integrate", "numba", "seaborn"]
 Returned = TypeVar("Returned")
-
-
-def short_temporary_path() -> bool:
-    """The path of a socket file may have about 100 bytes."""
-    return sys.platform != "win32" and len(os.fsencode(tempfile.gettempdir())) < 60
-
-
-def can_fork() -> bool:
-    """Only on Linux can a process that has loaded these libraries safely be forked."""
-    return sys.platform == "linux" and short_temporary_path()
 
 
 def server() -> ForkServerContext:

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -14,7 +15,7 @@ from nbformat import NotebookNode
 
 from relalign._runtime import notebooks
 from relalign._runtime.atomic import writing
-from relalign._runtime.cli.execute import Execution, execute, execute_together
+from relalign._runtime.cli.execute import Execution, execute, execute_together, say, side_by_side
 from relalign._runtime.cli.kernels import elsewhere
 from relalign._runtime.notebooks import Notebook
 from relalign._runtime.results.folder import KINDS, RUNS, Folder, table_file
@@ -46,6 +47,12 @@ def run(
     trains = any("sweep" in notebook.makes for notebook in selected)
     contents = {notebook.name: notebooks.read(notebook.path) for notebook in selected}  # later edits do not count
 
+    def run_notebook(notebook: Notebook) -> list[str]:
+        offered = changes if notebook.needs else all_changes  # one that reads results takes their settings by itself
+        taken = {name: value for name, value in offered.items() if notebook.takes(name)}
+        parameters = {"profile": profile, "out": str(folder.root), "changes": taken}
+        return execute_into(folder, notebook, contents[notebook.name], parameters)
+
     with frozen_cells():
         announcement, settings = elsewhere(look_ahead, profile, folder.root.absolute(), all_changes, trains, vary)
         if check:
@@ -61,14 +68,9 @@ def run(
         with locked(folder.root):
             if needed:
                 elsewhere(check_readable, profile, folder.root.absolute(), changes, needed)
-            for notebook in selected:
-                # A notebook that reads the study's results takes their settings by itself.
-                offered = changes if notebook.needs else all_changes
-                taken = {name: value for name, value in offered.items() if notebook.takes(name)}
-                parameters = {"profile": profile, "out": str(folder.root), "changes": taken}
-                if notebook.varies and vary is not None:
-                    parameters["vary"] = vary
-                not_drawn += execute_into(folder, notebook, contents[notebook.name], parameters)
+            for stage in notebooks.in_stages(selected):
+                for lines in side_by_side([partial(run_notebook, notebook) for notebook in stage], settings["workers"]):
+                    not_drawn += lines
     if not_drawn:
         raise InputError(f"the other figures are in {folder.root}, but {not_drawn[0]}")
     return folder
@@ -98,7 +100,7 @@ def check_readable(profile: str, out: Path, changes: dict, tables: list[str]) ->
 
 def execute_into(folder: Folder, notebook: Notebook, content: NotebookNode, parameters: dict) -> list[str]:
     """Execute a notebook, and keep it in the folder even if a cell fails. Gives its lines on figures not drawn."""
-    print(f"{notebook.name} ...", flush=True)
+    say(f"{notebook.name} ...")
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         executed = Path(scratch, notebook.path.name)
@@ -107,7 +109,7 @@ def execute_into(folder: Folder, notebook: Notebook, content: NotebookNode, para
         finally:
             if executed.exists():
                 _keep_executed(folder, notebook, executed.read_bytes())
-        print(f"{notebook.name} took {time.monotonic() - start:.0f} s", flush=True)
+        say(f"{notebook.name} took {time.monotonic() - start:.0f} s")
         return _figures_not_drawn(executed) if executed.exists() else []
 
 

@@ -29,7 +29,7 @@ class JobQueue:
     """
 
     def __init__(
-        self, jobs: list[Job], folder: Path | None, device: str, score: Callable[[Job, Tensors], np.ndarray]
+        self, jobs: list[Job], folder: Path | None, device: str, score: Callable[[Job, Tensors, str], np.ndarray]
     ) -> None:
         self.folder = Path(folder) if folder else None
         self.device = device
@@ -101,7 +101,7 @@ class JobQueue:
         job = self.jobs[key]
         result_path, checkpoint_path = store.paths(self.folder, key)
         if state["done"]:
-            run_files.save_run(result_path, job, state, self.score(job, state), key)
+            run_files.save_run(result_path, job, state, self.score(job, state, key), key)
             checkpoint_path.unlink(missing_ok=True)
         else:
             store.write(checkpoint_path, state, job_settings(job), key)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from relalign._runtime.forking import can_fork
 from relalign.errors import InputError
 
 if TYPE_CHECKING:  # Dask is slow to import, and one core or one GPU does without it
@@ -23,6 +24,8 @@ QUIET_MONITORS = {  # Dask's monitors wake many times a second, and take that ti
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "10s",
 }
+# Workers are forked from a process that has imported these. It outlives the cluster, so the next one starts at once.
+WORKER_MODULES = ["distributed", "relalign._runtime.engine.parcels", "relalign._runtime.fast.step"]
 M_TRIM_THRESHOLD = -1  # the numbers of two options of glibc's `mallopt`
 M_MMAP_THRESHOLD = -3
 
@@ -57,6 +60,7 @@ def connect(device: str, workers: int, scheduler: str) -> Iterator["Client | Non
         return
     import dask.config
     from distributed import Client
+    from distributed.utils import get_mp_context
 
     with ExitStack() as stack:
         if scheduler:
@@ -66,6 +70,9 @@ def connect(device: str, workers: int, scheduler: str) -> Iterator["Client | Non
                 raise InputError(f"no Dask scheduler answers at {scheduler}; check the address") from error
         else:
             stack.enter_context(dask.config.set(QUIET_MONITORS))
+            if device == "cpu" and can_fork():
+                stack.enter_context(dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}))
+                get_mp_context().set_forkserver_preload(WORKER_MODULES)
             with _stop_button_postponed(), _children_ignore_the_stop_button():
                 cluster = stack.enter_context(_local_cluster(device, workers))
                 client = stack.enter_context(Client(cluster, set_as_default=False))

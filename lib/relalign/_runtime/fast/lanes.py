@@ -21,13 +21,11 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from relalign._runtime.fast.replay import computed, do
-from relalign._runtime.fast.simd import LANES, kernel
+from relalign._runtime.fast.simd import LANES, at, kernel, registers, transpose, vectors_from
 
 Array = np.ndarray
 Pullback = Callable[[Array], tuple]
 Result = tuple[Array, Pullback]
-
-FEATURES_PER_PASS = 64  # what `_transpose` moves for all windows before it goes on, so that it stays in the cache
 
 
 def empty(*shape: int, dtype: DTypeLike = np.float32) -> Array:
@@ -73,9 +71,8 @@ def pack(x: Tensor) -> Array:
     B = len(x)
     G = math.ceil(B / LANES)
     windows = np.ascontiguousarray(x.numpy(force=True)).reshape(B, -1)  # (B, T n)
-    allocate = zeros if B % LANES else empty  # windows of zeros fill up the last group
-    lanes = allocate(G, windows.shape[1], dtype=windows.dtype)
-    _transpose(windows, lanes, True)
+    lanes = empty(G, 1, windows.shape[1], dtype=windows.dtype)
+    _pack(windows, lanes)
     return lanes.reshape(G, -1, x.shape[-1], LANES)
 
 
@@ -83,22 +80,46 @@ def unpack(lanes: Array, B: int) -> Tensor:
     """From lanes to torch's layout: (G, T, n) -> (B, T, n)."""
     G, T, n, _ = lanes.shape
     x = torch.empty((B, T, n), dtype=_torch_dtype(lanes.dtype))
-    _transpose(x.numpy().reshape(B, -1), lanes.reshape(G, -1, LANES), False)
+    _unpack(lanes.reshape(G, 1, -1, LANES), x.numpy().reshape(B, -1))
     return x
 
 
 @kernel
-def _transpose(windows: Array, lanes: Array, into_lanes: bool) -> None:
-    """Copy windows[b, i] to lanes[b // LANES, i, b % LANES], or back."""
-    for start in range(0, windows.shape[1], FEATURES_PER_PASS):
-        for b in range(len(windows)):
-            window = windows[b, start : start + FEATURES_PER_PASS]
-            lane = lanes[b // LANES, start:, b % LANES]
-            for i in range(len(window)):
-                if into_lanes:
-                    lane[i] = window[i]
-                else:
-                    window[i] = lane[i]
+def _pack(windows: Array, lanes: Array) -> None:
+    """Copy windows[g LANES + b, i] to lanes[g, 0, i, b]. Windows of zeros fill up the last group."""
+    B, n = windows.shape
+    blocks = n // LANES
+    for g in range(len(lanes)):
+        count = min(LANES, B - g * LANES)
+        for block in range(blocks):  # LANES features of LANES windows are a square, which is transposed at once
+            square = at(lanes, g, 0) + block * LANES
+            for b in range(count):
+                square[b] = vectors_from(windows, g * LANES + b)[block]
+            for b in range(count, LANES):
+                square[b] = 0
+            transpose(square)
+        for i in range(blocks * LANES, n):  # the features that are left over
+            for b in range(LANES):
+                lanes[g, 0, i, b] = windows[g * LANES + b, i] if b < count else 0
+
+
+@kernel
+def _unpack(lanes: Array, windows: Array) -> None:
+    """The inverse of `_pack`."""
+    B, n = windows.shape
+    blocks = n // LANES
+    square = registers(lanes)
+    for g in range(len(lanes)):
+        count = min(LANES, B - g * LANES)
+        for block in range(blocks):
+            for i in range(LANES):
+                square[i] = at(lanes, g, 0)[block * LANES + i]
+            transpose(square)
+            for b in range(count):
+                vectors_from(windows, g * LANES + b)[block] = square[b]
+        for i in range(blocks * LANES, n):
+            for b in range(count):
+                windows[g * LANES + b, i] = lanes[g, 0, i, b]
 
 
 def add(x: Array, y: Array) -> Result:

@@ -12,6 +12,7 @@ is a `Vector` that holds the values of LANES windows. `lanes.py` lays out the ar
 | `+`, `+=`, `-`, `*`, `/`, `max` | lane by lane, of a vector and a vector or a number. Write `0 - x` for `-x` |
 | `exp(x)`, `sqrt(x)` | lane by lane |
 | `total(x)` | the sum over the lanes, as a number |
+| `vectors_from(x, b)` | row b of an ordinary matrix, cut into vectors of LANES numbers |
 | `one_lane(rows, i, lane)` | feature i of a single window, as a number |
 | `transpose(rows)` | exchanges features and lanes among the first LANES rows, in place |
 | `registers(x)` | scratch rows: 16 vectors of the dtype of the array x |
@@ -240,6 +241,12 @@ def at(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values
     first_byte = builder.bitcast(x.data, cgutils.voidptr_t)
     address = builder.gep(first_byte, [builder.add(bytes_to_group, bytes_to_step)])
     return builder.bitcast(address, signature.return_type.llvm_vector.as_pointer())
+
+
+@_builtin(types.Array, types.Integer, returns=lambda x, b: RowsType(x.dtype))
+def vectors_from(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+    """vectors_from(x, b): the row x[b] of a matrix. Its address is that of x[b, 0] in any larger array."""
+    return at(context, builder, signature, [*values, context.get_constant(types.intp, 0)])
 
 
 @_builtin(types.Array, returns=lambda x: RowsType(x.dtype))
