@@ -15,9 +15,11 @@
 #   relalign:
 #     draws:
 #     - speed
+#     - speed_peers
 #     makes:
 #     - speed_models
 #     - speed_grid
+#     - speed_peers
 #     - speed_compare
 #     name: 13_speed
 # ---
@@ -25,7 +27,7 @@
 # %% [markdown]
 # # 13. Speed
 #
-# **How much faster than plain PyTorch does the study train, and how close is that to what a core can do?**
+# **How much faster than PyTorch and JAX does the study train, and how close is that to what a core can do?**
 #
 # The baseline is the textbook models of [notebook 02](../02_models.ipynb) in eager PyTorch, with the same sizes, solver
 # and batches. With a profile this notebook times both on the machine that runs it, never on a cluster; otherwise it
@@ -37,30 +39,35 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from itertools import combinations, product
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import psutil
+import seaborn as sns
 import torch
 from scipy.spatial import procrustes
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 import relalign as ra
 from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.engine.devices import count_devices, gpus_in_use
 from relalign._runtime.engine.workers import one_thread
+from relalign._runtime.flops import product_flops
 from relalign.grid import train
-from relalign.models import PAPER_MODELS, Config, family
+from relalign.models import PAPER_MODELS, Config
+from relalign.models.transformer import HEADS
 from relalign.study import Study, plots
-from relalign.training import Job
+from relalign.training import Job, batches, mse
 
 study = Study(profile, out, changes)
 print(study.title)
@@ -94,9 +101,8 @@ assert abs(fast_run.summary()["val_mse"] / baseline_run.summary()["val_mse"] - 1
 # %% [markdown]
 # ## Measuring
 #
-# A step's time is the median over several, on one core. Its arithmetic is that of the textbook model's matrix products,
-# forward and backward. The yardstick is the rate of one large product on the same core. Memory is the
-# resident memory of this process and its workers together.
+# A step's time is the median over several, on one core. Memory is the resident memory of this process and its workers
+# together.
 
 
 # %%
@@ -154,20 +160,6 @@ def step_ms(job: Job, device: str, repeats: int = 20) -> float:
     return 1000 * median_seconds(lambda: next(loop), device, repeats)
 
 
-def step_flops(job: Job) -> int:
-    model = job.untrained_model()
-    past = torch.zeros(job.batch, job.config.L, job.config.d)
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        model(past).sum().backward()
-    return counter.get_total_flops()
-
-
-def peak_gflops(device: str) -> float:
-    size = 512 if device == "cpu" else 4096
-    square = torch.ones(size, size, device=device)
-    return 2 * size**3 / median_seconds(lambda: square @ square, device) / 1e9
-
-
 # %% [markdown]
 # ## Model by model
 #
@@ -201,16 +193,15 @@ def make_speed_models(repeats: int = 20) -> pd.DataFrame:
         rows[job.model] = {
             "baseline_ms": step_ms(textbook(job), device, repeats),
             "fast_ms": step_ms(job, device, repeats) if device == "cpu" else shared_gpu_step_ms(job),
-            "mflop": step_flops(job) / 1e6,
         }
     table = pd.DataFrame.from_dict(rows, orient="index")
     table.loc["all"] = table.sum()
-    table = table.assign(ratio=table.baseline_ms / table.fast_ms, peak_gflops=peak_gflops(device))
+    table = table.assign(ratio=table.baseline_ms / table.fast_ms)
     return table.reset_index(names="model")
 
 
 speed_models = study.result("speed_models", make_speed_models, smoke={"repeats": 3})
-speed_models.drop(columns="profile").set_index("model").round(1)
+speed_models.set_index("model")[["baseline_ms", "fast_ms", "ratio"]].round(1)
 
 # %% [markdown]
 # ## The whole grid
@@ -250,6 +241,276 @@ def make_speed_grid(seeds: int = 2) -> pd.DataFrame:
 
 speed_grid = study.result("speed_grid", make_speed_grid, smoke={"seeds": 1})
 speed_grid.drop(columns=["setup", "profile"]).round(1)
+
+# %% [markdown]
+# ## Against the fastest peers
+#
+# Eager PyTorch is easy to beat. The harder test is against `torch.compile`, and against JAX with a whole round of
+# steps inside one `jit` and `scan`. Each peer gets the same weights and batches, and takes the same step: the MSE, its
+# gradient, clipping, and Adam. A *trainer* below takes a round of steps, and returns their mean loss.
+
+
+# %%
+ROUND = 8  # steps
+Trainer = Callable[[torch.Tensor], float]  # takes (ROUND, B): the row at which each window starts
+
+
+def our_trainer(job: Job) -> Trainer:
+    run = ActiveRun(job)
+    loop = run.loop()
+    next(loop)  # evaluates the untrained model
+
+    def take_round(starts: torch.Tensor) -> float:  # the loop draws the same batches by itself
+        run.state.loss_sum.zero_()
+        for _ in starts:
+            next(loop)
+        return run.state.loss_sum.item() / len(starts)
+
+    return take_round
+
+
+def torch_trainer(job: Job, compiled: bool) -> Trainer:
+    model = job.untrained_model()
+    optimizer = torch.optim.Adam(model.parameters(), job.lr, betas=(0.9, 0.98), fused=True)
+    rows = job.data.train.flatten(0, 1)
+    L, H = job.config.L, job.config.H
+    loss_of = mse
+    if compiled:
+        torch.compiler.reset()  # so that each model is compiled for its own sizes
+        loss_of = torch.compile(mse, dynamic=False)
+
+    def take_round(starts: torch.Tensor) -> float:
+        losses = []
+        for batch in starts:
+            windows = rows[batch[:, None] + torch.arange(L + H)]
+            optimizer.zero_grad()
+            loss = loss_of(model, windows[:, :L], windows[:, L:])
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+            optimizer.step()
+            losses.append(loss.item())
+        return float(np.mean(losses))
+
+    return take_round
+
+
+# %% [markdown]
+# JAX needs the three models written again, as functions of torch's `state_dict`. It is optional
+# (`.venv/bin/pip install jax`), and nothing else here uses it. Like our kernels, this transformer's encoder computes
+# only the last token's output, which is all that the forecast reads.
+
+# %%
+Array = Any  # JAX's
+Weights = dict[str, Array]
+
+
+def jax_linear(weights: Weights, layer: str, x: Array) -> Array:
+    return x @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"]
+
+
+def jax_mlp(weights: Weights, past: Array, H: int) -> Array:
+    from jax.nn import gelu
+
+    def three_layers(net: str, x: Array) -> Array:
+        x = gelu(jax_linear(weights, f"{net}.0", x), approximate=False)
+        x = gelu(jax_linear(weights, f"{net}.2", x), approximate=False)
+        return jax_linear(weights, f"{net}.4", x)
+
+    B, L, d = past.shape
+    z = three_layers("encoder.net", L**-0.5 * past.reshape(B, L * d))
+    return three_layers("decoder.net", z).reshape(B, H, d)
+
+
+def jax_gru(weights: Weights, past: Array, H: int) -> Array:
+    import jax
+    import jax.numpy as jnp
+
+    def run(cell: str, start: Array, inputs: Array) -> tuple[Array, Array]:  # `cell` has a gap for "weight_ih"
+        def step(h: Array, from_input: Array) -> tuple[Array, Array]:
+            from_state = h @ weights[cell.format("weight_hh")].T + weights[cell.format("bias_hh")]
+            x_r, x_u, x_n = jnp.split(from_input, 3, axis=1)
+            h_r, h_u, h_n = jnp.split(from_state, 3, axis=1)
+            n = jnp.tanh(x_n + jax.nn.sigmoid(x_r + h_r) * h_n)
+            h = n + jax.nn.sigmoid(x_u + h_u) * (h - n)
+            return h, h
+
+        from_inputs = inputs @ weights[cell.format("weight_ih")].T + weights[cell.format("bias_ih")]
+        return jax.lax.scan(step, start, from_inputs)
+
+    B, k = len(past), weights["decoder.weight"].shape[1]
+    z, _ = run("encoder.gru.{}_l0", jnp.zeros((B, k)), past.swapaxes(0, 1))
+    _, path = run("propagator.cell.{}", z, jnp.zeros((H, B, 1)))
+    return jax_linear(weights, "decoder", path).swapaxes(0, 1)
+
+
+def jax_transformer(weights: Weights, past: Array, H: int) -> Array:
+    import jax
+    import jax.numpy as jnp
+
+    def norm(layer: str, x: Array) -> Array:
+        return jax.nn.standardize(x, epsilon=1e-5) * weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
+
+    def heads(x: Array) -> Array:  # (B, T, width) -> (B, HEADS, T, width / HEADS)
+        return x.reshape(*x.shape[:2], HEADS, -1).swapaxes(1, 2)
+
+    def one_block(net: str, x: Array, outputs: int) -> Array:
+        """The outputs at the last few positions."""
+        block = f"{net}.blocks.0"
+        x = jax_linear(weights, f"{net}.embed", x) + weights[f"{net}.position"]
+        normed = norm(f"{block}.norm", x)
+        query = heads(jax_linear(weights, f"{block}.query", normed[:, -outputs:]))
+        key, value = map(heads, jnp.split(jax_linear(weights, f"{block}.key_value", normed), 2, axis=2))
+        scores = query @ key.swapaxes(2, 3) * query.shape[-1] ** -0.5
+        is_visible = jnp.tri(x.shape[1], dtype=bool)[-outputs:]
+        attended = jax.nn.softmax(jnp.where(is_visible, scores, -jnp.inf)) @ value
+        x = x[:, -outputs:]
+        x = x + jax_linear(weights, f"{block}.mix", attended.swapaxes(1, 2).reshape(x.shape))
+        hidden = jax.nn.gelu(jax_linear(weights, f"{block}.mlp.1", norm(f"{block}.mlp.0", x)), approximate=False)
+        x = x + jax_linear(weights, f"{block}.mlp.3", hidden)
+        return jax_linear(weights, f"{net}.project", x)
+
+    z = one_block("encoder.net", past, outputs=1)
+    return jax_linear(weights, "decoder", one_block("propagator", z, outputs=H))
+
+
+# %%
+JAX_MODELS = {"mlp": jax_mlp, "gru": jax_gru, "transformer": jax_transformer}
+
+
+def jax_trainer(job: Job) -> Trainer:
+    os.environ.update(JAX_PLATFORMS="cpu", PJRT_NPROC="1")  # one core, like the others
+    import jax
+    import jax.numpy as jnp
+
+    rows = jnp.asarray(job.data.train.flatten(0, 1).numpy())
+    L, H = job.config.L, job.config.H
+
+    def loss_of(weights: Weights, windows: Array) -> Array:
+        forecast = JAX_MODELS[job.model](weights, windows[:, :L], H)
+        return jnp.square(forecast - windows[:, L:]).mean()
+
+    def step(state: tuple, batch: Array) -> tuple[tuple, Array]:
+        weights, means, squares, count = state
+        loss, gradients = jax.value_and_grad(loss_of)(weights, rows[batch[:, None] + jnp.arange(L + H)])
+        norm = jnp.sqrt(sum(jnp.square(gradient).sum() for gradient in gradients.values()))
+        clip = jnp.minimum(1, 1 / (norm + 1e-6))
+        count = count + 1
+        for name, gradient in gradients.items():
+            means[name] = 0.9 * means[name] + 0.1 * clip * gradient
+            squares[name] = 0.98 * squares[name] + 0.02 * jnp.square(clip * gradient)
+            scale = jnp.sqrt(squares[name] / (1 - 0.98**count)) + 1e-8
+            weights[name] -= job.lr / (1 - 0.9**count) * means[name] / scale
+        return (weights, means, squares, count), loss
+
+    weights = {name: jnp.array(weight.numpy()) for name, weight in job.untrained_model().state_dict().items()}
+    state = (weights, jax.tree.map(jnp.zeros_like, weights), jax.tree.map(jnp.zeros_like, weights), jnp.zeros(()))
+    take_steps = jax.jit(partial(jax.lax.scan, step), donate_argnums=0)
+
+    def take_round(starts: torch.Tensor) -> float:
+        nonlocal state
+        state, losses = take_steps(state, starts.numpy())
+        return float(np.mean(np.asarray(losses)))
+
+    return take_round
+
+
+# %% [markdown]
+# The first round compiles, and is not timed. Its mean loss must be the same for all trainers, which tests their
+# gradients and Adam as well. After that they take turns, so that a busy machine slows them alike. The clock is the CPU
+# time of all threads, always on the CPU.
+#
+# Beside our time stands the arithmetic of the matrix products that our kernels really compute. Its yardstick is the
+# rate of one large product on the same core, by torch or by NumPy, whichever is faster.
+
+# %% tags=["result"]
+TRAINERS = {
+    "relalign": our_trainer,
+    "JAX": jax_trainer,
+    "torch.compile": partial(torch_trainer, compiled=True),
+    "eager PyTorch": partial(torch_trainer, compiled=False),
+}
+
+
+def cpu_ms(work: Callable, *arguments: object) -> float:
+    start = time.process_time()
+    work(*arguments)
+    return 1000 * (time.process_time() - start)
+
+
+def peak_gflops(size: int = 1024) -> float:
+    square = torch.ones(size, size)
+    by_torch = min(cpu_ms(torch.matmul, square, square) for _ in range(5))
+    by_numpy = min(cpu_ms(np.matmul, square.numpy(), square.numpy()) for _ in range(5))
+    return 2 * size**3 / min(by_torch, by_numpy) / 1e6
+
+
+def our_mflop(job: Job) -> float:
+    run = ActiveRun(job)
+    run.fast_step()
+    return product_flops(run.fast_step) / 1e6
+
+
+def race(job: Job, names: list[str]) -> list[dict]:
+    """Each trainer's loss in the first round, and its median time for a step in the others."""
+    first_round, *later_rounds = batches(job, 0).split(ROUND)
+    trainers, losses = {}, {}
+    for name in names:
+        trainers[name] = TRAINERS[name](job)
+        losses[name] = trainers[name](first_round)
+        assert np.isclose(losses[name], losses["relalign"], rtol=1e-3), f"{name} computes another loss: {losses}"
+
+    times = pd.DataFrame([{name: cpu_ms(trainers[name], starts) for name in names} for starts in later_rounds])
+    return [{"trainer": name, "loss": losses[name], "ms": times[name].median() / ROUND} for name in names]
+
+
+def make_speed_peers(
+    widths: Sequence[int] = (32, 128, 256), trainers: Sequence[str] = tuple(TRAINERS), L: int = 144, rounds: int = 10
+) -> pd.DataFrame:
+    names = list(trainers)
+    if "JAX" in names and find_spec("jax") is None:
+        print("JAX is not installed, so it is left out")
+        names.remove("JAX")
+
+    data = ra.load_system("lorenz")
+    training = {"lr": 1e-3, "schedule": "constant", "batch": 32, "steps_per_epoch": rounds * ROUND, "loss": "mse"}
+    rows = []
+    for model, width in product(JAX_MODELS, widths):
+        config = Config(d=3, L=L, H=50, k=width, width=width, dropout=0)
+        job = Job(data, model, config, windows=2, builder=PAPER_MODELS[model], **training)
+        rows += [{"model": model, "width": width} | row for row in race(job, names)]
+        rows[-len(names)]["mflop"] = our_mflop(job)
+    return pd.DataFrame(rows).assign(peak_gflops=peak_gflops())
+
+
+small_race = {"widths": [8], "trainers": ["relalign", "JAX", "eager PyTorch"], "L": 8, "rounds": 2}
+speed_peers = study.result("speed_peers", make_speed_peers, smoke=small_race)
+speed_peers.pivot_table("ms", ["model", "width"], "trainer", sort=False).round(2)
+
+
+# %% tags=["figure"]
+def against_the_best_peer(speed_peers: pd.DataFrame) -> pd.DataFrame:
+    """For each model and width: how many times as fast we are, and our share of the core's rate of products."""
+    is_ours = speed_peers.trainer == "relalign"
+    ours = speed_peers[is_ours].set_index(["model", "width"])
+    best_peer_ms = speed_peers[~is_ours].groupby(["model", "width"]).ms.min()
+    return ours.assign(ratio=best_peer_ms / ours.ms, percent_of_peak=100 * ours.mflop / ours.ms / ours.peak_gflops)
+
+
+def draw_peers(speed_peers: pd.DataFrame) -> plt.Figure:
+    ours = against_the_best_peer(speed_peers)
+    figure, axes = plt.subplots(1, 3, figsize=(10, 3.3))
+    for ax, (model, rows) in zip(axes, speed_peers.groupby("model", sort=False), strict=True):
+        palette = {"relalign": plots.colour(model), "JAX": "0.3", "torch.compile": "0.55", "eager PyTorch": "0.8"}
+        ax.set_yscale("log")
+        sns.barplot(rows, x="width", y="ms", hue="trainer", palette=palette, ax=ax)
+        ax.bar_label(ax.containers[0], [f"{ratio:.1f}x" for ratio in ours.ratio[model]], fontsize=8)
+        ax.set(title=plots.label(model), ylabel="ms per step", ylim=(rows.ms.min() / 2, rows.ms.max() * 3))
+        ax.legend(fontsize=7, loc="upper left")
+    plots.note(figure, "one core; a label is our speed over that of the best peer")
+    return figure
+
+
+study.figure("speed_peers", draw_peers, with_settings=False)
 
 # %% [markdown]
 # ## Comparing large spaces
@@ -302,21 +563,10 @@ speed_compare = study.result("speed_compare", make_speed_compare, smoke={"shapes
 speed_compare.round(1)
 
 # %% [markdown]
-# ## The figure
-#
-# A family's arithmetic over its time, as a share of the yardstick, says how much of a core it uses.
+# ## All timings in one figure
 
 
 # %% tags=["figure"]
-def share_of_peak(speed_models: pd.DataFrame) -> pd.DataFrame:
-    """For each family and path, its rate of arithmetic in percent of the rate of one large product."""
-    models = speed_models[speed_models.model != "all"]
-    by_family = models.groupby(models.model.map(family), sort=False)
-    totals = by_family[["mflop", "baseline_ms", "fast_ms"]].sum(min_count=1)
-    gflops = pd.DataFrame({"baseline": totals.mflop / totals.baseline_ms, "fast": totals.mflop / totals.fast_ms})
-    return 100 * gflops / models.peak_gflops.max()
-
-
 def draw_both_paths(ax: plt.Axes, models: pd.Index, baseline: pd.Series, fast: pd.Series) -> None:
     ax.barh(models.map(plots.label), baseline, height=0.8, color="0.85")
     ax.barh(models.map(plots.label), fast, height=0.4, color=models.map(plots.colour))
@@ -350,17 +600,12 @@ def draw_compare(ax: plt.Axes, speed_compare: pd.DataFrame) -> None:
 
 # %% tags=["figure"]
 def draw_speed(speed_models: pd.DataFrame, speed_grid: pd.DataFrame, speed_compare: pd.DataFrame) -> plt.Figure:
-    figure, axes = plt.subplots(1, 4, figsize=(11.5, 3.4), width_ratios=[1.4, 1, 0.9, 1.3])
-    model_ax, family_ax, grid_ax, compare_ax = axes
+    figure, (model_ax, grid_ax, compare_ax) = plt.subplots(1, 3, figsize=(10, 3.4), width_ratios=[1.4, 0.9, 1.3])
 
     models = speed_models.set_index("model").drop("all")
     draw_both_paths(model_ax, models.index, models.baseline_ms, models.fast_ms)
     model_ax.bar_label(model_ax.containers[0], [f"{ratio:.1f}x" for ratio in models.ratio], padding=3, fontsize=8)
     model_ax.set(xlabel="ms per step (grey: baseline, colour: fast)", title="one model")
-
-    share = share_of_peak(speed_models)
-    draw_both_paths(family_ax, share.index, share.baseline, share.fast)
-    family_ax.set(xlabel="% of the matrix-product rate", title="one family")
 
     draw_grid(grid_ax, speed_grid)
     draw_compare(compare_ax, speed_compare)
@@ -378,13 +623,14 @@ fast_path = speed_grid.set_index("path").loc["fast"]
 print(
     f"On {fast_path.setup}, the same {fast_path.runs} runs train {fast_path.ratio:.1f} times as fast as the baseline."
 )
-for name, share in share_of_peak(speed_models).dropna().iterrows():
-    print(f"  {plots.label(name)} family: {share.fast:.0f}% of the matrix-product rate, from {share.baseline:.0f}%")
+ours = against_the_best_peer(speed_peers)
+print(f"A step is {ours.ratio.min():.1f} to {ours.ratio.max():.1f} times as fast as the best peer's,", end=" ")
+print(f"and {np.exp(np.log(ours.ratio).mean()):.1f} times in the geometric mean.")
+print("Our matrix products, in percent of the rate of one large product:")
+ours.percent_of_peak.unstack(sort=False).round()
 
 # %% [markdown]
-# What is missing from 100% goes to activations, to moving memory, and to the overhead that remains. The transformers'
-# share is overstated, and can pass 100%: the count includes products that their kernels avoid, such as the masked half
-# of attention and the outputs of all but the encoder's last token.
+# What is missing from 100% goes to activations, to Adam, to moving memory, and to the overhead that remains.
 # [The manual](../../docs/performance.md) gives these figures with their hardware, and says what has not run on a GPU.
 #
 # ## Your turn: what would a larger batch cost?
@@ -393,10 +639,10 @@ for name, share in share_of_peak(speed_models).dropna().iterrows():
 # arithmetic rules.
 
 # %%
-batches = np.array([4, 16, 64, 256])
-jobs = [Job(lorenz, "gru", Config(d=3, L=32), batch=int(batch)) for batch in batches]
+batch_sizes = np.array([4, 16, 64, 256])
+jobs = [Job(lorenz, "gru", Config(d=3, L=32), batch=int(batch)) for batch in batch_sizes]
 cost = np.array([step_ms(job, "cpu") for job in jobs])
 _, ax = plt.subplots(figsize=(4.5, 2.8))
-ax.loglog(batches, cost, "o-", color=plots.colour("gru"))
-ax.loglog(batches[1:], cost[-1] * batches[1:] / batches[-1], "--", color="0.6")
+ax.loglog(batch_sizes, cost, "o-", color=plots.colour("gru"))
+ax.loglog(batch_sizes[1:], cost[-1] * batch_sizes[1:] / batch_sizes[-1], "--", color="0.6")
 _ = ax.set(xlabel="batch size", ylabel="ms per step", title="GRU, on one core")
