@@ -100,3 +100,9 @@ def test_each_cell_has_candidates_of_its_own_and_the_first_is_the_default(notebo
     assert all(len(c) == 12 and c[0] == {"width": 32, "k": 32, "dropout": 0, "lr": 1e-2} for c in cells)
     assert len({json.dumps(c) for c in cells}) == 4 and max(c["ridge"] for c in draw("lorenz", "esn", ["ridge"])) == 1
     assert study.settings.systems[7:] == ("double_pendulum_chaotic",)
+
+
+def test_jax_and_torch_train_to_our_loss_from_the_same_weights(smoke):
+    losses = table(smoke, "speed_peers").pivot(index="model", columns="trainer", values="loss")
+    assert losses.shape == (3, 3)
+    np.testing.assert_allclose(losses, losses[["relalign"] * 3], rtol=1e-4)

@@ -29,7 +29,7 @@ RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
 SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 8"
 SMALL = f"{SMALL} -p device cpu -p checkpoint_seconds 0.000001".split()  # after every step, however fast the machine
 GUIDE = (Path(__file__).parents[1] / "docs" / "changing.md").read_text(encoding="utf-8")
-PLUGIN = GUIDE.split("```python")[1].split("```")[0]
+PLUGIN = next(block for block in re.findall(r"(?s)```python(.*?)```", GUIDE) if "henon" in block)
 
 
 @pytest.mark.parametrize(
@@ -261,10 +261,9 @@ def test_a_notebook_that_is_cut_short_on_disk_leaves_the_disks_own_error(tmp_pat
 
 def test_the_speed_notebook_runs_on_a_node_whose_gpus_are_a_clusters(lab, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setitem(sys.modules, "jax", None)  # as if it were not installed
     lab.run("13", device="cuda", scheduler="tcp://127.0.0.1:1", **lab.TINY)
     timed = pd.read_csv(lab.out / "tables" / "speed_grid.csv")
     assert "CPU core" in timed.setup[0] and timed.runs.nunique() == 1
-    L, H, d, k, B = 8, 10, 2, 8, 16  # an MLP's six products, thrice; the first needs no gradient of its input
-    products = [L * d * 16, 16 * 16, 16 * k, k * 16, 16 * 16, 16 * H * d]
-    mflop = pd.read_csv(lab.out / "tables" / "speed_models.csv").mflop[0]
-    assert mflop == pytest.approx(2 * B * (3 * sum(products) - products[0]) / 1e6)
+    peers = pd.read_csv(lab.out / "tables" / "speed_peers.csv")
+    assert set(peers.trainer) == {"relalign", "eager PyTorch"}

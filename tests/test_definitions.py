@@ -235,7 +235,7 @@ def test_a_typo_stops_only_the_notebooks_that_use_that_definition(lab, broken, c
     lab.edit(broken, call, "misspelt(")
     for number in still_starts:
         assert "Your study" in repr(lab.run(number, tags=["parameters", "setup"]).study)
-    with pytest.raises(InputError, match=f"definition cell . of {broken}_.* fails with NameError"):
+    with pytest.raises(InputError, match=f"definition cell [0-9]+ of {broken}_.* fails with NameError"):
         lab.run(stops, tags=["parameters", "setup"])
 
 

@@ -135,9 +135,9 @@ def test_a_study_on_a_trend_names_its_reference_and_says_that_it_failed(lab, tmp
         z, true = latents.trained["mlp", 0], latents.past[:, -steps:, 0]
         scores = [runs.alignment_true[name], study.scorer(latents)(z)]
         assert scores == pytest.approx([ra.alignment_score(z, true, latents.anchors)] * 2, abs=1e-5)
-        assert study.reference_of(name) == words
-    study.save_figure(figure := plt.figure(figsize=(12, 1)), "mine", study.table("runs"))
-    assert "outside the training range" in figure.texts[0].get_text()
+        assert study.reference_name(name) == words
+    study.figure("mine", lambda runs: plt.figure(figsize=(12, 1)))
+    assert "outside the training range" in plt.gcf().texts[0].get_text()
 
 
 def test_figure_1_gets_every_peak_of_a_fast_oscillation(notebook):

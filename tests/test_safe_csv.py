@@ -60,7 +60,11 @@ def test_a_table_that_was_stored_without_escapes_is_read_as_it_stands():
 
 def test_a_study_saves_a_search_value_as_text_and_gives_it_back(tmp_path):
     study = Study("smoke", tmp_path)
-    study.save_table("tried", pd.DataFrame({"activation": ["=1+1"], "shift": [-0.5]}))
+
+    def make_tried():
+        return pd.DataFrame({"activation": ["=1+1"], "shift": [-0.5]})
+
+    study.result("tried", make_tried)
     assert cells((tmp_path / "tables" / "tried.csv").read_bytes())[1] == ["'=1+1", "-0.5", "smoke"]
     assert study.table("tried").iloc[0].tolist() == ["=1+1", -0.5, "smoke"]
 

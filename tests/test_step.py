@@ -7,6 +7,8 @@ import pytest
 import torch
 from tiny_jobs import Small, assert_same, by_the_loop_alone, resumed_after_every_step, without_speed_ups
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 import relalign as ra
 from relalign import training
@@ -14,6 +16,7 @@ from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.fast import guard
 from relalign._runtime.fast.adam import FusedAdam
 from relalign._runtime.fast.step import ReplayedStep
+from relalign._runtime.flops import product_flops
 from relalign.models import BUILT_IN, PAPER_MODELS, Config, Forecaster, compose, readout
 from relalign.models.mlp import MLPDecoder, MLPEncoder
 from relalign.models.propagators import Koopman
@@ -185,3 +188,18 @@ def test_edited_code_is_not_replayed(monkeypatch, owner, name, value):
 @pytest.mark.parametrize("name", ["mlp", "node_transformer"])
 def test_a_replayed_run_diverges_without_warnings(name):
     assert not ActiveRun(replace(job(name), lr=1e30)).finish()["history"][-1, 1].isfinite()
+
+
+@pytest.mark.parametrize("name", ["mlp", "koopman_mlp", "gru", "transformer"])
+def test_the_products_that_are_counted_are_the_textbooks_unless_the_kernels_avoid_some(name):
+    mine = job(name, 32, dict(L=13, H=7, k=8, width=8))
+    run = ActiveRun(mine)
+    run.fast_step()
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as textbook:
+        mine.untrained_model()(torch.zeros(32, 13, 3)).sum().backward()
+
+    share = product_flops(run.fast_step) / textbook.get_total_flops()
+    if name == "transformer":  # its encoder computes one of 13 tokens, and its propagator all 7
+        assert 7 / 20 < share < 0.6
+    else:
+        assert share == pytest.approx(1, abs=0.02)

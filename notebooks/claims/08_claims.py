@@ -630,8 +630,9 @@ _ = study.result(["claim_evidence", "matching", "chaotic_runs"], make_evidence, 
 # %% tags=["result"]
 def make_verdicts(claim_evidence: pd.DataFrame, runs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Every part of every claim with its verdict, and the parts that decide their claims."""
-    for system in runs.system.unique():
-        if system not in set(claim_evidence.system):
+    for system, rows in runs.groupby("system"):
+        could_be_weighed = len(claim_evidence) > 0 and not rows.diverged.any()  # too few runs give no statistic
+        if could_be_weighed and system not in set(claim_evidence.system):
             raise InputError(f"no evidence was recorded on {system}; run notebook 08 on that part, and merge again")
     chance = recorded_chance(claim_evidence, "chance_level", study.method)
     evidence = match_evidence(CLAIMS, claim_evidence.assign(chance_level=chance))

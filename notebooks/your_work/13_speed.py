@@ -62,6 +62,7 @@ import relalign as ra
 from relalign._runtime.engine.active_run import ActiveRun
 from relalign._runtime.engine.devices import count_devices, gpus_in_use
 from relalign._runtime.engine.workers import one_thread
+from relalign._runtime.fast import lanes, products
 from relalign._runtime.flops import product_flops
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config
@@ -420,7 +421,7 @@ def jax_trainer(job: Job) -> Trainer:
 # time of all threads, always on the CPU.
 #
 # Beside our time stands the arithmetic of the matrix products that our kernels really compute. Its yardstick is the
-# rate of one large product on the same core, by torch or by NumPy, whichever is faster.
+# rate of one large product on the same core, by torch, by NumPy or by our own kernel, whichever is fastest.
 
 # %% tags=["result"]
 TRAINERS = {
@@ -437,11 +438,15 @@ def cpu_ms(work: Callable, *arguments: object) -> float:
     return 1000 * (time.process_time() - start)
 
 
-def peak_gflops(size: int = 1024) -> float:
-    square = torch.ones(size, size)
-    by_torch = min(cpu_ms(torch.matmul, square, square) for _ in range(5))
-    by_numpy = min(cpu_ms(np.matmul, square.numpy(), square.numpy()) for _ in range(5))
-    return 2 * size**3 / min(by_torch, by_numpy) / 1e6
+def peak_gflops(size: int = 256, rows: int = 4096) -> float:
+    x, W = torch.ones(rows, size), torch.ones(size, size)
+    candidates = [
+        partial(torch.matmul, x, W),
+        partial(np.matmul, x.numpy(), W.numpy()),
+        partial(products.linear, lanes.pack(x), W.numpy(), W.numpy()[0]),
+    ]
+    fastest_ms = min(cpu_ms(multiply) for multiply in candidates for _ in range(20))
+    return 2 * rows * size**2 / fastest_ms / 1e6
 
 
 def our_mflop(job: Job) -> float:

@@ -192,6 +192,7 @@ def beside_the_notebooks(path: str) -> str:
         Its place under notebooks/ or the repository, if it is there. Otherwise the path as it was given.
 
     Example:
+        >>> from pathlib import Path
         >>> Path(beside_the_notebooks("01_systems.py")).is_file()
         True
     """
