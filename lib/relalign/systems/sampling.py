@@ -141,7 +141,7 @@ def _skew_product(system: System, rng: Generator) -> np.ndarray:
 def _skew_trajectory(system: System, flow: Rule, nominal_state: np.ndarray, rng: Generator) -> np.ndarray:
     """One trajectory from near the nominal state. One that blows up or stands still is drawn again, once."""
 
-    def field(state: np.ndarray) -> object:
+    def field(state: np.ndarray) -> ArrayLike:
         return flow(state.tolist())  # Python's numbers are quicker to work with than NumPy's
 
     for _ in range(2):
