@@ -177,7 +177,7 @@ def dsa_distance(x: Array, y: Array) -> float:
     moves = x.std(axis=1).max() > 1e-3
     if not moves:  # no dynamics can be fitted to orbits at rest
         return 1.0
-    spaces = {"x": ra.read(as_rows(x), raw=True), "y": ra.read(as_rows(y), raw=True)}
+    spaces = {"x": as_rows(x), "y": as_rows(y)}
     orbit_of_row = np.repeat(np.arange(len(x)), x.shape[1])
     return 1 - ra.compare(spaces, groups=orbit_of_row, metrics=["dsa"], resamples=0).table.score.item()
 

@@ -245,7 +245,7 @@ def mutual_neighbours(spaces: Sequence[Tensor | np.ndarray], trial: Tensor) -> n
         [1.0, nan]
     """
     names = [str(number) for number in range(len(spaces))]
-    varying = {name: ra.read(z, raw=True) for name, z in zip(names, spaces, strict=True) if (z != z[0]).any()}
+    varying = {name: z for name, z in zip(names, spaces, strict=True) if (z != z[0]).any()}
     if len(varying) < 2:
         return np.full((len(spaces), len(spaces)), np.nan)
     matrix = ra.compare(varying, groups=trial, metrics=["knn"], resamples=0).matrix("knn")

@@ -40,13 +40,16 @@ class Layout:
         """Whether this output can hold N inputs in this layout."""
         return output.ndim > self.axis and output.shape[self.axis] == self.outer * N * self.inner
 
-    def rows(self, output: Tensor, N: int) -> Tensor:
-        """(N, k): all that an output holds for each input, as real floats."""
+    def split(self, output: Tensor, N: int) -> Tensor:
+        """(N, ...): the output as real floats, with the inputs first, and with `outer` and `inner` in their place."""
         if output.is_complex():
             output = torch.view_as_real(output)
-        split = output.unflatten(self.axis, (self.outer, N, self.inner))
-        rows = split.movedim(self.axis + 1, 0).reshape(N, -1)
-        return rows if rows.dtype == torch.float64 else rows.float()
+        split = output.unflatten(self.axis, (self.outer, N, self.inner)).movedim(self.axis + 1, 0)
+        return split if split.dtype == torch.float64 else split.float()
+
+    def rows(self, output: Tensor, N: int) -> Tensor:
+        """(N, k): all that an output holds for each input."""
+        return self.split(output, N).reshape(N, -1)
 
 
 @dataclass
@@ -60,6 +63,7 @@ class TrialPasses:
         layouts: The layout of each call whose output holds the inputs.
         steady_calls: In how many calls an input's row does not depend on the other inputs.
         loops: Whether the model makes more calls for more inputs, as it would if this axis were time.
+        cuts_squares: Whether an (N, N) argument has a row for each input.
     """
 
     axis: int
@@ -68,17 +72,19 @@ class TrialPasses:
     layouts: dict[Call, Layout]
     steady_calls: int
     loops: bool
+    cuts_squares: bool
 
     def layout_of(self, call: Call) -> Layout | None:
         """A solver may take more steps on all inputs than it did here. Those are laid out as its first."""
         return self.layouts.get(call if call in self.outputs else Call(call.module, 1))
 
-    def differs_from(self, call: Call, rows: Tensor) -> bool:
-        """Whether the three inputs had other rows here than they have among these (N, k) rows of all inputs."""
+    def differs_from(self, call: Call, output: Tensor, N: int) -> bool:
+        """Whether the three inputs had other rows here than they have in this output for all N inputs."""
         if call not in self.outputs:
             return False
-        output = self.outputs[call]
-        return _mismatch(self.layouts[call].rows(output, 3), rows[self.chosen], output.dtype) > 1
+        layout = self.layouts[call]
+        among_all = layout.split(output, N)[self.chosen].flatten(1)
+        return _mismatch(layout.rows(self.outputs[call], 3), among_all, output.dtype) > 1
 
 
 def find_layouts(model: nn.Module, arguments: Arguments, x: Tensor, axis: int | None) -> TrialPasses:
@@ -139,14 +145,16 @@ def _try_axis(model: nn.Module, arguments: Arguments, x: Tensor, axis: int) -> T
 
     def outputs_for(inputs: list[int], cut_squares: bool) -> dict[Call, Tensor]:
         with blame("the model", "it must also take a few inputs of x alone"):
-            return trace(model, _select_inputs(arguments, x, axis, inputs, cut_squares)).outputs
+            return trace(model, select_inputs(arguments, x, axis, inputs, cut_squares)).outputs
 
+    cut_squares = True
     try:
-        for_three = outputs_for(chosen, cut_squares=True)
-        for_two = outputs_for(chosen[::2], cut_squares=True)
+        for_three = outputs_for(chosen, cut_squares)
+        for_two = outputs_for(chosen[::2], cut_squares)
     except InputError:  # an (N, N) argument may be a mask over N time steps, which must stay whole
-        for_three = outputs_for(chosen, cut_squares=False)
-        for_two = outputs_for(chosen[::2], cut_squares=False)
+        cut_squares = False
+        for_three = outputs_for(chosen, cut_squares)
+        for_two = outputs_for(chosen[::2], cut_squares)
 
     layouts = {}
     steady_calls = 0
@@ -155,7 +163,8 @@ def _try_axis(model: nn.Module, arguments: Arguments, x: Tensor, axis: int) -> T
         if mismatches:
             layouts[call] = min(mismatches, key=mismatches.__getitem__)
             steady_calls += mismatches[layouts[call]] <= 1
-    return TrialPasses(axis, chosen, for_three, layouts, steady_calls, loops=len(for_three) > len(for_two))
+    loops = len(for_three) > len(for_two)
+    return TrialPasses(axis, chosen, for_three, layouts, steady_calls, loops, cut_squares)
 
 
 def _three_inputs(x: Tensor, axis: int) -> list[int]:
@@ -167,7 +176,7 @@ def _three_inputs(x: Tensor, axis: int) -> list[int]:
     return [0, N // 2, int(distances.argmax())]
 
 
-def _select_inputs(arguments: Arguments, x: Tensor, axis: int, inputs: list[int], cut_squares: bool) -> Arguments:
+def select_inputs(arguments: Arguments, x: Tensor, axis: int, inputs: list[int], cut_squares: bool) -> Arguments:
     """The arguments for a few inputs. A further one, such as a mask or a state, may hold them along another axis."""
     N = x.shape[axis]
 

@@ -46,7 +46,8 @@ def train(model: str, data: object, *, seed: int = 0, **options: Any) -> Run:
 
     Args:
         model: one of the eleven models, or an added one.
-        data: a data set from `load_system`, a system's name, or a recording as `read` takes or returns it.
+        data: a data set from `load_system`, a system's name, or a recording as `read` takes or returns it. How a
+            recording was read and split is printed before the training.
         seed: sets the initial weights, the order of the batches, and every random draw in training.
         options: those of `make_model` (L, H, k, width, ...) and an added model's own; those of a `Job` (lr, batch,
             steps_per_epoch, max_epochs, patience, windows, loss, optimizer, weight_decay, schedule); device; and
@@ -158,14 +159,18 @@ def check_reference(method: Method, lengths: _WindowLengths) -> None:
 
 
 def _as_dataset(data: object, model: str, options: dict[str, Any]) -> Dataset:
-    """How a recording is split depends on the lengths of the windows."""
+    """Load the data, and say how a recording was read. Its split depends on the lengths of the windows."""
     if isinstance(data, Dataset):
         return data
     lengths = {name: options[name] for name in ("L", "H") if name in options}
     config = configure(model, 1, **lengths)
     if isinstance(data, str | os.PathLike):
-        return load_source(os.fspath(data), config.L, config.H)
-    return load_recording(data, config.L, config.H)
+        dataset = load_source(os.fspath(data), config.L, config.H)
+    else:
+        dataset = load_recording(data, config.L, config.H)
+    if dataset.note:
+        print(dataset.note, flush=True)
+    return dataset
 
 
 def _with_no_more_anchors_than_windows(job: Job) -> Job:

@@ -3,18 +3,16 @@
 A *trial* is one recorded trajectory: T steps of d channels.
 """
 
-import os
 from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike
 
 from relalign.errors import InputError
 from relalign.systems import Dataset, make_dataset
-from relalign.toolkit.readers import SUFFIXES, Table, read, rows, times
+from relalign.toolkit.readers import Table, gaps, read, rows, times
+from relalign.toolkit.readers.files import SUFFIXES
 from relalign.toolkit.readers.table import count
 
 MAX_CHANNELS = 2048
@@ -39,7 +37,7 @@ class _Split(NamedTuple):
     description: str
 
 
-def load_recording(source: str | os.PathLike | Table | pd.DataFrame | ArrayLike, L: int, H: int) -> Dataset:
+def load_recording(source: object, L: int, H: int) -> Dataset:
     """Split a recording into training, validation and test parts, at 3 : 1 : 1, and z-score it.
 
     With three trials or more, each part gets whole trials. One or two trials are cut in time.
@@ -61,11 +59,14 @@ def load_recording(source: str | os.PathLike | Table | pd.DataFrame | ArrayLike,
     window = L + H
     table = read(source)
     _check_shape(table, window)
-    trial_tables = rows.trials_of(table)
     _check_trials_are_contiguous(table)
+    table = rows.in_order(table)
+    gaps.check_recording(table)
+    table, trial_tables = _long_enough_trials(table, window)
     trials = [_as_trial(trial_table) for trial_table in trial_tables]
+    table = table.remarking(*dict.fromkeys(trial.calendar_remark for trial in trials if trial.calendar_remark))
     dt = _common_step(trials)
-    split = _split_trials(trials, window) if len(trials) >= 3 else _split_in_time(trials, window)
+    split = _split(trials, window, has_gaps=table.request.gaps is not None)
 
     # One channel is no state, so its last few samples stand for the state.
     if table.values.shape[1] == 1:
@@ -75,14 +76,15 @@ def load_recording(source: str | os.PathLike | Table | pd.DataFrame | ArrayLike,
         delays = 1
         about_state = "The observed state stands for the true one, of which it may be only a part."
     sentences = [
-        _describe_reading(table, trial_tables, trials),
+        f"Read {table}.",
         "No time column, so dt = 1." if dt is None else f"dt = {dt:g}.",
         split.description,
         "Scaling comes from the training part alone.",
         about_state,
     ]
 
-    data = make_dataset(_name_of(table), split.train, split.val, split.test, dt or 1.0, channels=table.channels)
+    channels = table.channels or table.positions and [str(position + 1) for position in table.positions]
+    data = make_dataset(_name_of(table), split.train, split.val, split.test, dt or 1.0, channels or None)
     return replace(data, note=" ".join(sentences), delays=delays, recorded=True, differenced=table.differenced)
 
 
@@ -92,12 +94,18 @@ def _name_of(table: Table) -> str:
     return path.stem if path.suffix.lower() in SUFFIXES else table.name
 
 
-def _describe_reading(table: Table, trial_tables: list[Table], trials: list[_Trial]) -> str:
-    """The sentence on what was read, with the remarks that arose when it was cut into trials."""
-    calendar_remarks = [trial.calendar_remark for trial in trials if trial.calendar_remark]
-    distinct_remarks = dict.fromkeys(calendar_remarks)
-    cutting_remarks = trial_tables[0].said[len(table.said) :]  # `trials_of` adds its remarks after the table's own
-    return f"Read {table.saying(*distinct_remarks, *cutting_remarks)}."
+def _long_enough_trials(table: Table, window: int) -> tuple[Table, list[Table]]:
+    """The trials. Of those between gaps, whose lengths nobody chose, any without a whole window is left out."""
+    trials = rows.trials_of(table)
+    long_enough = [trial for trial in trials if len(trial.values) >= window]
+    if table.request.gaps is None or len(long_enough) == len(trials):
+        return table, trials
+    if not long_enough:
+        longest = max(len(trial.values) for trial in trials)
+        problem = f"the longest stretch between gaps has {count(longest, 'step')}, fewer than L + H = {window}"
+        raise InputError(f"{table.name}: {problem}; fill in the short gaps, or lower L and H")
+    remark = f"left out {count(len(trials) - len(long_enough), 'trial')} of fewer than L + H = {window} steps"
+    return table.remarking(remark), long_enough
 
 
 # Checks
@@ -106,11 +114,12 @@ def _describe_reading(table: Table, trial_tables: list[Table], trials: list[_Tri
 def _check_shape(table: Table, window: int) -> None:
     """Refuse data that look transposed, unless the user has named the axes; and data with too many channels."""
     T, d = table.values.shape
-    rows_are_known_to_be_steps = table.oriented or table.time is not None or table.trial is not None
+    has_named_axes = table.request.axes is not None
+    rows_are_known_to_be_steps = has_named_axes or table.time is not None or table.trial is not None
     if d > T and not rows_are_known_to_be_steps:
         fix = 'give axes="channel,time" if it is, and axes="time,channel" if it is not'
         raise InputError(f"{table.name}: {count(T, 'step')} of {d:,} channels looks transposed; {fix}")
-    if table.shape and not table.oriented:  # a three-dimensional array
+    if table.shape and not has_named_axes:  # a three-dimensional array
         trial_length = table.shape[1]
         if trial_length < min(d, window):
             problem = f"trials of {count(trial_length, 'step')} and {d:,} channels look transposed"
@@ -124,8 +133,7 @@ def _check_trials_are_contiguous(table: Table) -> None:
     """Refuse a trial label that comes back. Without times, that may be another trial or more of the same."""
     if table.trial is None or table.time is not None:
         return
-    trial_numbers = rows.codes(table.trial, len(table.values))  # in order of first appearance
-    goes_back = np.diff(trial_numbers) < 0
+    goes_back = np.diff(rows.trial_numbers(table)) < 0
     if goes_back.any():
         row = goes_back.argmax() + 1
         problem = f"trial {str(table.trial[row])!r}: the label returns in {table.where(row)}"
@@ -151,12 +159,14 @@ def _as_trial(table: Table) -> _Trial:
 
     unit = 1.0
     calendar_remark = ""
-    if table.clock == "dates":  # months and business days are even steps, though their lengths in seconds differ
+    if table.time_kind == "dates":  # months and business days are even steps, though their lengths in seconds differ
         clock, unit, calendar_remark = times.on_calendar(clock)
     step = times.even_step(clock)
     if np.isnan(step):
         problem = f"uneven {clock_name} steps, {_oddest_step(table, clock)}"
-        fix = "resample to an even step, start a new trial at each gap"
+        fix = "resample to an even step"
+        if table.request.gaps is None:
+            fix += f", end a trial at each gap with {table.request.call(gaps='split')}"
         raise InputError(f"{place}: {problem}; {fix}, {last_resort}")
 
     dt = None if table.time is None else float(f"{step * unit:.7g}")  # seven digits, so that 0.1 reads as 0.1
@@ -185,6 +195,26 @@ def _common_step(trials: list[_Trial]) -> float | None:
 
 
 # Splitting
+
+
+def _split(trials: list[_Trial], window: int, has_gaps: bool) -> _Split:
+    """Deal out three trials or more, and cut fewer in time. Those between gaps may be too unequal to deal out."""
+    if not has_gaps:
+        return _split_trials(trials, window) if len(trials) >= 3 else _split_in_time(trials, window)
+
+    long = [trial for trial in trials if len(trial.states) >= 7 * window]
+    if len(trials) >= 3:
+        split = _split_trials(trials, window)
+        train, val, test = (sum(map(len, part)) for part in (split.train, split.val, split.test))
+        is_balanced = train >= 0.4 * (train + val + test) and min(val, test) >= 0.1 * train
+        if is_balanced or not long:
+            return split
+    split = _split_in_time(long or trials, window)
+    short = [trial.states for trial in trials if len(trial.states) < 7 * window]
+    if not short:
+        return split
+    description = f"{split.description} Training also has {count(len(short), 'shorter trial')}."
+    return split._replace(train=split.train + short, description=description)
 
 
 def _split_trials(trials: list[_Trial], window: int) -> _Split:
@@ -222,7 +252,7 @@ def _split_in_time(trials: list[_Trial], window: int) -> _Split:
         val.append(trial.states[val_start:val_end])
         test.append(trial.states[test_start:])
 
-    subject = "The series" if len(trials) == 1 else "Each of the 2 trials"
+    subject = "The series" if len(trials) == 1 else f"Each of the {len(trials)} trials"
     train_steps = sum(len(states) for states in train)
     held_out_steps = sum(len(states) for states in test)
     description = (

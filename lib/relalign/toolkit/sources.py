@@ -14,8 +14,8 @@ from pathlib import Path
 from relalign.errors import InputError, check_choice
 from relalign.systems import Dataset
 from relalign.systems.registry import SYSTEMS, load_system
-from relalign.toolkit import readers
-from relalign.toolkit.readers import Table, plain_name, split_source
+from relalign.toolkit.readers import Table, files, plain_name, read, split_source
+from relalign.toolkit.readers.request import OPTIONS
 from relalign.toolkit.recordings import load_recording
 
 # Loading
@@ -63,18 +63,18 @@ def read_with(path: str, options: dict) -> Table:
     Example:
         >>> read_with("day1.csv", {"colums": ["x"]})  # doctest: +ELLIPSIS
         Traceback (most recent call last):
-        relalign.errors.InputError: unknown option of day1.csv: 'colums'; choose from columns, time, ...
+        relalign.errors.InputError: unknown option of day1.csv: 'colums'; choose from columns, ignore, ...
     """
     for option in options:
-        check_choice(f"option of {path}:", option, readers.OPTIONS)
-    return readers.read(path, **options)
+        check_choice(f"option of {path}:", option, OPTIONS)
+    return read(path, **options)
 
 
-def read_spaces(files: Iterable[str | os.PathLike]) -> Iterator[tuple[str, Table]]:
+def read_spaces(paths: Iterable[str | os.PathLike]) -> Iterator[tuple[str, Table]]:
     """Read files of latents, one at a time, and give each a name that no other has.
 
     Args:
-        files: paths, each perhaps with options of `read` in brackets.
+        paths: files, each perhaps with options of `read` in brackets.
 
     Yields:
         The name and the contents of each file.
@@ -87,7 +87,7 @@ def read_spaces(files: Iterable[str | os.PathLike]) -> Iterator[tuple[str, Table
         ...     [name for name, table in read_spaces([file, file])]
         ['gru', 'gru (2)']
     """
-    sources = [split_options(str(file)) for file in files]
+    sources = [split_options(str(path)) for path in paths]
     names = _distinct_names([path for path, _ in sources])
     for name, (path, options) in zip(names, sources, strict=True):
         yield name, read_with(path, options)
@@ -149,7 +149,7 @@ def source_name(source: str) -> str:
     """
     name, options = split_options(source)
     if not is_system(name):
-        name = readers.source_name(name)
+        name = files.source_name(name)
         if name in SYSTEMS:
             name += "_recording"
     if not options:
@@ -165,7 +165,7 @@ def source_name(source: str) -> str:
 def _distinct_names(sources: list[str]) -> list[str]:
     """The stem of each file. Where stems clash, the suffix tells them apart, or else the folder, or else a number."""
     paths = [split_source(source)[0].absolute() for source in sources]
-    stems = [readers.source_name(source) for source in sources]
+    stems = [files.source_name(source) for source in sources]
     paths_by_stem: dict[str, list[Path]] = {}
     for path, stem in zip(paths, stems, strict=True):
         paths_by_stem.setdefault(stem, []).append(path)

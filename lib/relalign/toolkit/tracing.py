@@ -37,12 +37,13 @@ class Trace:
     callers: dict[Call, list[Call]] = field(default_factory=dict)
 
 
-def trace(model: nn.Module, arguments: Arguments) -> Trace:
+def trace(model: nn.Module, arguments: Arguments, keep: Callable[[Call, Tensor], Tensor | None] | None = None) -> Trace:
     """Run a model once, and record the output of every module in it.
 
     Args:
         model: Any torch module that takes hooks.
         arguments: Its arguments. They and the outputs are copied, since an in-place module would change them.
+        keep: Gives what is kept of an output, or None for nothing. By default all of it is.
 
     Returns:
         The outputs on the CPU, and which call made which.
@@ -64,7 +65,10 @@ def trace(model: nn.Module, arguments: Arguments) -> Trace:
         call = running.pop()
         tensor = first_tensor(output)
         if tensor is not None:
-            recorded.outputs[call] = tensor.detach().to("cpu", copy=True)
+            tensor = tensor.detach().to("cpu", copy=True)
+            tensor = tensor if keep is None else keep(call, tensor)
+        if tensor is not None:
+            recorded.outputs[call] = tensor
             recorded.callers[call] = list(running)
 
     copies = map_nested(lambda value: value.clone() if isinstance(value, Tensor) else value, arguments)

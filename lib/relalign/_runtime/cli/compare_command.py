@@ -3,6 +3,7 @@
 import argparse
 import io
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib import rc_context
@@ -58,7 +59,8 @@ def run(args: argparse.Namespace) -> None:
         resamples=args.resamples,
         seed=args.seed,
     )
-    print(f"\n{result}\n")
+    other_notes = [note for note in result.notes if note not in result.readings]  # those were printed above
+    print(f"\n{replace(result, readings=[], notes=other_notes)}\n")
     _save(result, out)
     print(f"Wrote {', '.join(OUTPUTS)} to {printable(str(out))}")
 

@@ -4,6 +4,7 @@
 
     options, roster            what was asked for: the metrics, and which spaces meet which
     inputs, row_order, groups  from arrays and files to rows that are the same samples, in time order
+    carriers                   whether a few columns or rows carry a score
     prepared                   the spaces, centred once for all their pairs
     evaluators/                each metric on many subsets and orders of the rows
     intervals                  from scores without each fold of rows to a 95% interval

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from relalign.errors import InputError, enough_memory
 from relalign.toolkit.comparison import notes, validity
+from relalign.toolkit.comparison.carriers import check_carriers
 from relalign.toolkit.comparison.evaluators import choose_evaluators
 from relalign.toolkit.comparison.evaluators.base import Evaluator
 from relalign.toolkit.comparison.evaluators.plain import PlainEvaluator
@@ -44,7 +45,7 @@ def compare(
     Args:
         spaces: Names, each with an (N, k) array, tensor, DataFrame or path, or what `read` returns; k may differ.
             Row i is the same sample in each, unless the rows carry times or ids, which then match and order them. A
-            dict in the place of an array holds several seeds of one model.
+            dict in the place of an array holds several seeds of one model, and a list holds trials or batches.
         against: A second such dict. Then only the pairs across the two are scored.
         groups: The trajectory of each row. None takes the trials that the spaces carry, and if there are none, treats
             the rows as one series. That also suits independent rows.
@@ -99,7 +100,7 @@ def compare_keeping_invalid(
 
 
 def point_scores(spaces: Mapping, **options: Any) -> pd.DataFrame:
-    """Score arrays that hold nothing but latents, without intervals or p-values. No column is taken for a counter.
+    """Score each pair of spaces, without intervals or p-values.
 
     Args:
         spaces: As for `compare`.
@@ -114,7 +115,7 @@ def point_scores(spaces: Mapping, **options: Any) -> pd.DataFrame:
            a     b metric  score
         0  z  copy    rsa    1.0
     """
-    result = _compare(Roster(spaces), None, Options(resamples=0, **options), raw=True)
+    result = _compare(Roster(spaces), None, Options(resamples=0, **options))
     return result.table[["a", "b", "metric", "score"]].copy()
 
 
@@ -129,20 +130,21 @@ class _Findings:
 
 
 @enough_memory("compare fewer or narrower spaces at a time")
-def _compare(roster: Roster, groups: Groups, options: Options, raw: bool = False) -> Comparison:
-    """The steps of a comparison. With `raw`, no guesses are made about the columns and rows of the arrays."""
+def _compare(roster: Roster, groups: Groups, options: Options) -> Comparison:
+    """The steps of a comparison."""
     metrics = list(options.metrics)
     wants_tests = options.resamples > 0
-    arrays, trials, input_notes = match_rows(roster.sources, groups, raw)
-    _check_spaces(arrays, options)
+    tables, trials, readings, input_notes = match_rows(roster.sources, groups)
+    _check_spaces({label: table.values for label, table in tables.items()}, options)
+    input_notes += check_carriers(tables, roster.all_pairs)
     metrics_by_evaluator = choose_evaluators(metrics)
 
     # The progress bar has a stage for preparing the spaces. Then each evaluator has one to score, and one to test.
     stages = 1 + len(metrics_by_evaluator) * (2 if wants_tests else 1)
     with tqdm(total=stages + 1e-6, bar_format=PROGRESS_BAR, delay=3, mininterval=1, miniters=0) as bar:
         data = PreparedSpaces(np.bincount(trials), options, PlainEvaluator in metrics_by_evaluator, bar.update)
-        for label in data.with_progress(list(arrays)):
-            data.add(label, arrays.pop(label))  # letting each array go halves the memory that is needed
+        for label in data.with_progress(list(tables)):
+            data.add(label, tables.pop(label).values)  # letting each array go halves the memory that is needed
 
         evaluators = [evaluator(data, names) for evaluator, names in metrics_by_evaluator.items()]
         findings: dict[str, _Findings] = {}
@@ -161,7 +163,7 @@ def _compare(roster: Roster, groups: Groups, options: Options, raw: bool = False
     is_within = np.repeat([a == b for a, b in roster.pairs], len(metrics))
     between = table[~is_within].reset_index(drop=True)
     within = table[is_within].reset_index(drop=True)
-    return Comparison(between, within, all_notes, scores)
+    return Comparison(between, within, all_notes, scores, readings)
 
 
 def _check_spaces(arrays: dict[str, Array], options: Options) -> None:

@@ -1,81 +1,152 @@
-"""From what a user gives `compare` to arrays whose rows are the same samples, trial by trial and in time order."""
+"""From what a user gives `compare` to tables whose rows are the same samples, trial by trial and in time order."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy import ndarray as Array
 
 from relalign.errors import InputError
+from relalign.metrics import cka
 from relalign.toolkit.comparison.groups import Groups, number_groups
-from relalign.toolkit.comparison.row_order import align_rows
-from relalign.toolkit.readers import Table, read, rows
+from relalign.toolkit.comparison.row_order import align_rows, check_same_samples
+from relalign.toolkit.readers import Table, gaps, read, rows
+from relalign.toolkit.readers.files import naming
+from relalign.toolkit.readers.table import listing
 
 MIN_ROWS = 10
 MAX_FEATURES = 1_000_000
 
 
-def match_rows(
-    sources: Mapping[str, object], groups: Groups, raw: bool = False
-) -> tuple[dict[str, Array], Array, list[str]]:
+class MatchedRows(NamedTuple):
+    """What `match_rows` returns."""
+
+    tables: dict[str, Table]  # by label, with the same samples in the same rows
+    trials: Array  # (N,) the number of each row's trajectory
+    readings: list[str]  # what each space was read as
+    notes: list[str]  # the readings that hold a remark, and all that was moved
+
+
+def match_rows(sources: Mapping[str, object], groups: Groups) -> MatchedRows:
     """Read the spaces, check that they hold the same samples, and sort their rows by trajectory and time.
 
     Args:
-        sources: Arrays, tensors, DataFrames, paths or tables, by label.
+        sources: Anything that `read` takes or returns, by label.
         groups: As for `compare`.
-        raw: Take every column for a feature and every row for a sample, without guessing.
 
     Returns:
-        Each space as an (N, k) array; the number of each row's trajectory; and notes on all that was set aside or
-        moved.
+        The spaces, their trajectories, and what there is to say about them.
 
     Example:
         >>> z = np.random.default_rng(0).normal(size=(10, 2))
-        >>> arrays, trials, notes = match_rows({"a": z, "b": -z}, groups=list("pqpqpqpqpq"))
-        >>> trials
-        array([0, 0, 0, 0, 0, 1, 1, 1, 1, 1])
+        >>> matched = match_rows({"a": z, "b": -z}, groups=list("pqpqpqpqpq"))
+        >>> matched.trials, matched.readings
+        (array([0, 0, 0, 0, 0, 1, 1, 1, 1, 1]), ["spaces 'a', 'b': 10 rows x 2 channels"])
     """
-    tables = {label: _read(label, source, raw) for label, source in sources.items()}
-    notes = [f"space {label!r}: {'; '.join(table.said)}" for label, table in tables.items() if table.said]
+    has_groups = groups is not None
+    tables = {label: _read(label, source) for label, source in sources.items()}
+    readings = _readings(tables)
+    notes = _readings({label: table for label, table in tables.items() if table.remarks})
+    tables, is_kept = _rows_kept_by_all(tables)
     _check_row_counts(tables)
-    trials = None
+    _check_second_axes(tables)
     if groups is not None:
-        trials = number_groups(groups, sources, [table.values.shape for table in tables.values()])
+        trials = number_groups(groups, sources, [(len(is_kept), table.values.shape[1]) for table in tables.values()])
+        trials = trials[is_kept]
 
-    tables, notes_on_alignment = align_rows(tables, has_groups=groups is not None)
-    notes += notes_on_alignment
-    notes += _check_same_samples(tables, has_groups=groups is not None)
-    if trials is None:
-        trials = _trials_of_spaces(tables, notes)
+    tables, notes_on_moves = align_rows(tables, has_groups)
+    notes += notes_on_moves
+    for (label_a, a), (label_b, b) in combinations(tables.items(), 2):
+        notes += check_same_samples(a, b, f"{_title(label_a, a)} and {_title(label_b, b)}", has_groups)
+    if not has_groups:
+        with_trials = [label for label, table in tables.items() if table.trial is not None]
+        trials = rows.trial_numbers(tables[(with_trials or list(tables))[0]])
+        if with_trials:
+            notes.append(f"groups: the {trials.max() + 1} trials of {with_trials[0]!r}")
 
     order = _order_in_time(tables, trials, notes)
-    trials = trials[order]
-    arrays = {label: table.take(order).values for label, table in tables.items()}
-
-    is_padding = _find_padding({label: z for label, z in arrays.items() if not tables[label].raw}, trials, notes)
-    if is_padding.any():
-        arrays = {label: z[~is_padding] for label, z in arrays.items()}
-        trials = trials[~is_padding]
-    if len(trials) < MIN_ROWS:
-        raise InputError(f"only {len(trials)} rows are no padding; give {MIN_ROWS} rows or more")
-
-    arrays = {label: _without_rounding_noise(z) for label, z in arrays.items()}
-    return arrays, pd.factorize(trials)[0], notes
+    trials = pd.factorize(trials[order])[0]
+    for label, table in tables.items():
+        table = table.take(order)
+        if not table.request.raw:
+            with naming(f"space {label!r}"):
+                gaps.check_no_padding(table, trials)
+        if _is_symmetric(table.values):
+            notes.append(f"space {label!r} is symmetric, like a matrix of distances, but is scored as features")
+        tables[label] = replace(table, values=_without_rounding_noise(table.values))
+    return MatchedRows(tables, trials, readings, notes)
 
 
-def _read(label: str, source: object, raw: bool) -> Table:
+def _read(label: str, source: object) -> Table:
     """Read one space, and name it in any error."""
-    is_layer = isinstance(source, torch.Tensor) and hasattr(source, "from_layer")  # then no column is a counter
-    try:
-        table = read(source, raw=raw or is_layer)
-    except InputError as error:
-        raise InputError(f"space {label!r}: {error}") from None
+    with naming(f"space {label!r}"):
+        table = read(source)
+        if not isinstance(source, Table):
+            _check_members_are_no_seeds(table)
     k = table.values.shape[1]
     if k > MAX_FEATURES:
         raise InputError(f"space {label!r} has {k:,} features, above the limit of {MAX_FEATURES:,}; pool or project it")
     return table
+
+
+def _readings(tables: dict[str, Table]) -> list[str]:
+    """A line for each way in which spaces were read, with the labels of those spaces."""
+    labels_by_description: dict[str, list[str]] = {}
+    for label, table in tables.items():
+        labels_by_description.setdefault(table.description, []).append(repr(label))
+    lines = []
+    for description, labels in labels_by_description.items():
+        lines.append(f"{'space' if len(labels) == 1 else 'spaces'} {listing(labels)}: {description}")
+    return lines
+
+
+def _check_members_are_no_seeds(table: Table) -> None:
+    """A few long arrays that align with each other row by row are more likely seeds or layers than trials."""
+    lengths = table.member_lengths
+    if len(set(lengths)) != 1 or len(lengths) < 2 or lengths[0] < 5 * len(lengths):
+        return
+    first, second = np.split(table.values, len(lengths))[:2]
+    if cka(first[:500], second[:500]) > 0.3:
+        problem = f"its {len(lengths)} arrays seem to hold the same samples, but a list holds trials or batches"
+        fix = f"give seeds as a dict, such as dict(enumerate(seeds)), or {table.request.call()} to join them"
+        raise InputError(f"{problem}; {fix}")
+
+
+def _check_second_axes(tables: dict[str, Table]) -> None:
+    """In (N, layers, D) arrays taken for trials, the mean of each layer makes unrelated models seem aligned."""
+    stacked = [(label, table) for label, table in tables.items() if table.shape and table.request.axes is None]
+    if len(stacked) < 2:
+        return
+    (label_a, a), (label_b, b) = stacked[0], stacked[-1]
+    n, T = a.shape
+    if n < 4 * T or T > 100:
+        return
+    x, y = (table.values.reshape(n, T, -1)[: 1000 // T] for table in (a, b))
+    as_trials = cka(np.concatenate(x), np.concatenate(y))
+    without_means = cka(np.concatenate(x - x.mean(axis=0)), np.concatenate(y - y.mean(axis=0)))
+    if as_trials - without_means > 0.3:
+        problem = (
+            f"{label_a!r} and {label_b!r} may hold {n} trials of {T} steps, or {n} samples at {T} layers: cka is "
+            f"{as_trials:z.3f}, and {without_means:z.3f} without the mean of each of the {T}"
+        )
+        readings = {"for trials": {"axes": "trial,time,channel"}, "for layers": {"axes": "sample,channel,channel"}}
+        raise a.request.ambiguous(problem, readings)
+
+
+def _rows_kept_by_all(tables: dict[str, Table]) -> tuple[dict[str, Table], Array]:
+    """A row that one space has left out as padding or a gap is left out of all. Also says which rows are kept."""
+    masks = [np.ones(len(table.values), bool) if table.is_kept is None else table.is_kept for table in tables.values()]
+    if len({len(mask) for mask in masks}) > 1:  # some came without those rows
+        return tables, np.ones(masks[0].sum(), bool)
+    has_labels = any(table.time is not None or table.id_names for table in tables.values())
+    if has_labels and len({mask.sum() for mask in masks}) == 1:  # the labels will match the rows, in whatever order
+        return tables, masks[0]
+    is_kept = np.logical_and.reduce(masks)
+    kept_rows = [np.flatnonzero(is_kept[mask]) for mask in masks]
+    return {label: tables[label].take(kept) for label, kept in zip(tables, kept_rows, strict=True)}, is_kept
 
 
 def _title(label: str, table: Table) -> str:
@@ -111,47 +182,12 @@ def _fix_for_row_counts(label_a: str, a: Table, label_b: str, b: Table) -> str:
     if suspects:
         _, label = min(suspects)
         return f"{label!r} looks transposed, so give (samples, features)"
+    if a.member_lengths or b.member_lengths:
+        return "a list is joined as trials or batches, so give seeds as a dict, such as dict(enumerate(seeds))"
     if a.shape or b.shape:
-        return "give every space one row for each sample, or name an array's axes with ra.read"
+        call = (a if a.shape else b).request.call(axes="sample,channel,channel")
+        return f"three axes are taken for trials, so for a row for each sample pick one layer, or give {call}"
     return "give every space one row for each sample"
-
-
-def _check_same_samples(tables: dict[str, Table], has_groups: bool) -> list[str]:
-    """Refuse spaces that disagree on the trial or the time of a row. Times that were only guessed get a note."""
-    notes = []
-    for (label_a, a), (label_b, b) in combinations(tables.items(), 2):
-        disagreements = []
-        if a.trial is not None and b.trial is not None and not has_groups:
-            disagreements.append(("trial", pd.factorize(a.trial)[0] != pd.factorize(b.trial)[0]))
-            if set(a.trial) == set(b.trial):  # the same labels in another order are other trials
-                disagreements.append(("trial", a.trial != b.trial))
-        if a.time is not None and b.time is not None:
-            usual_step = np.median(np.diff(np.unique(a.time))) if np.ptp(a.time) else 0
-            time_differs = np.abs(a.time - b.time) > 0.4 * usual_step
-            if "guessed" not in (a.clock, b.clock):
-                disagreements.append(("time", time_differs))
-            elif time_differs.any():
-                notes.append(
-                    f"{label_a!r} and {label_b!r} seem to have different times; their rows are paired in order"
-                )
-
-        for column, differs in disagreements:
-            if differs.any():
-                place = a.where(differs.argmax())
-                problem = f"{_title(label_a, a)} and {_title(label_b, b)} disagree on the {column} in {place}"
-                raise InputError(f"{problem}; give both the same samples, or read one with {column}=False to ignore it")
-    return notes
-
-
-def _trials_of_spaces(tables: dict[str, Table], notes: list[str]) -> Array:
-    """(N,): the trials of the first space that has any, with a note. If none has, all rows are one series."""
-    N = len(next(iter(tables.values())).values)
-    for label, table in tables.items():
-        if table.trial is not None:
-            trials = rows.codes(table.trial, N)
-            notes.append(f"groups: the {trials.max() + 1} trials of {label!r}")
-            return trials
-    return np.zeros(N, int)
 
 
 def _order_in_time(tables: dict[str, Table], trials: Array, notes: list[str]) -> Array:
@@ -160,26 +196,12 @@ def _order_in_time(tables: dict[str, Table], trials: Array, notes: list[str]) ->
     counters = [rows.clock(table) for table in tables.values()]
     time = next((clock for clock in times + counters if clock is not None), None)
 
-    order = rows.by_time(time, trials)
-    if rows.is_reordered(order, trials):
-        notes.append("the rows were put in the order of their times or ids")
-    elif time is not None:
-        steps_back = (np.diff(time[order]) < 0) & (np.diff(trials[order]) == 0)
-        if steps_back.any():
-            notes.append("times repeat and run backwards, but p-values take the rows as they stand; give groups")
+    order, is_reordered = rows.by_time(time, trials)
+    if is_reordered:
+        notes.append(rows.REORDERED)
+    elif time is not None and ((np.diff(time[order]) < 0) & (np.diff(trials[order]) == 0)).any():
+        notes.append("times repeat and run backwards, but p-values take the rows as they stand; give groups")
     return order
-
-
-def _find_padding(arrays: dict[str, Array], trials: Array, notes: list[str]) -> Array:
-    """(N,): the rows that pad a trial in any of these spaces. Notes say so, and say if a space looks like distances."""
-    is_padding = np.zeros(len(trials), bool)
-    for label, z in arrays.items():
-        pads_this_space, remarks = rows.padding(z, trials)
-        is_padding |= pads_this_space
-        if _is_symmetric(z):
-            remarks = [*remarks, "it is symmetric, like a matrix of distances, but its columns are scored as features"]
-        notes += [f"space {label!r}: {remark}" for remark in remarks]
-    return is_padding
 
 
 def _is_symmetric(z: Array) -> bool:

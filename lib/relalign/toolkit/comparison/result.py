@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """The result of `compare`. It prints as its tables and notes, and Jupyter shows it as heatmaps.
+    """The result of `compare`. It prints as what was read, its tables and its notes. Jupyter adds heatmaps.
 
     Attributes:
         table: A row for each pair and metric, with the columns a, b, metric, score, low, high (a 95% interval),
@@ -35,6 +35,7 @@ class Comparison:
         within: The same columns, between the seeds of each model that has several: a and b are both its name. With
             only two seeds, low and high are NaN.
         notes: How the numbers were obtained, and what they assume.
+        readings: What each space was read as.
 
     Example:
         >>> from relalign import compare
@@ -48,6 +49,7 @@ class Comparison:
     within: pd.DataFrame
     notes: list[str]
     _scores: dict[str, dict[ModelPair, JackknifedScore]]  # by metric, in the order of the table
+    readings: list[str]
 
     def closer(self, a: Hashable, b: Hashable, *, than: Hashable) -> pd.DataFrame:
         """Ask whether `a` is closer to `b` than to a third space.
@@ -112,12 +114,17 @@ class Comparison:
         write_atomic(Path(path).expanduser().absolute(), safe_csv.to_csv(self._all_rows))
 
     def __repr__(self) -> str:
-        lines = [tables.as_text(self._all_rows).to_string(index=False), ""]
-        lines += [f"- {note}" for note in self.notes]
-        return "\n".join(lines)
+        rows = tables.as_text(self._all_rows).to_string(index=False)
+        notes = [f"- {note}" for note in self._notes_after_table]
+        return "\n".join([*self.readings, "", rows, "", *notes]).lstrip("\n")
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self._all_rows, self.notes, self._heatmaps(None).html())
+        return tables.as_html(self._all_rows, self._notes_after_table, self._heatmaps(None).html(), self.readings)
+
+    @property
+    def _notes_after_table(self) -> list[str]:
+        """The notes, without the readings that are shown first."""
+        return [note for note in self.notes if note not in self.readings]
 
     @property
     def _pairs(self) -> list[ModelPair]:

@@ -113,7 +113,7 @@ def _check_seeds(name: Hashable, seeds: Mapping) -> None:
     if not seeds:
         raise InputError(f"space {name!r} is an empty dict; give its seeds, as in {{0: z0, 1: z1}}")
     # `layers` also gives a dict, and leaves each layer's name on its tensor. A mean over layers would be no score.
-    keys_name_layers = all(hasattr(z, "from_layer") and z.from_layer == key for key, z in seeds.items())
+    keys_name_layers = all(hasattr(z, "layer_name") and z.layer_name == key for key, z in seeds.items())
     if len(seeds) > 1 and keys_name_layers:
         problem = f"space {name!r} holds the layers of a model, which would be taken for its seeds"
         raise InputError(f"{problem}; pick one layer, or use compare(layers_of_a, against=layers_of_b)")

@@ -1,7 +1,7 @@
 """The table of a comparison as text, as HTML and as LaTeX. In each, the names of the spaces stay plain text."""
 
 import textwrap
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from html import escape
 
 import numpy as np
@@ -68,16 +68,17 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     return texts
 
 
-def as_html(table: pd.DataFrame, notes: list[str], heatmaps: str) -> str:
+def as_html(table: pd.DataFrame, notes: list[str], heatmaps: str, readings: Iterable[str] = ()) -> str:
     """Put together what Jupyter shows of a comparison.
 
     Args:
         table: Rows of a comparison's table.
         notes: Its notes, as plain text.
         heatmaps: Its heatmaps, as HTML.
+        readings: What each space was read as, as plain text.
 
     Returns:
-        The heatmaps, the table and the notes, as HTML.
+        The readings, the heatmaps, the table and the notes, as HTML.
 
     Example:
         >>> row = dict(a="x", b="y", metric="cka", score=0.5, low=0.4, high=0.6, p_value=0.01, null="swap")
@@ -87,9 +88,10 @@ def as_html(table: pd.DataFrame, notes: list[str], heatmaps: str) -> str:
     rows = as_text(table).to_html(index=False, max_rows=600, border=0)
     details_tag = "<details open>" if len(table) <= MOST_OPEN_ROWS else "<details>"
     note_items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+    reading_lines = "".join(f"<div>{escape(reading)}</div>" for reading in readings)
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'  # keeps Jupyter from reading dollar signs as mathematics
-        f"{heatmaps}{details_tag}<summary>the table</summary>{rows}</details>"
+        f"{reading_lines}{heatmaps}{details_tag}<summary>the table</summary>{rows}</details>"
         f"<ul>{note_items}</ul></div>"
     )
 

@@ -26,6 +26,16 @@ class Entry(NamedTuple):
     load: Callable[[], Any] | None = None
 
 
+def _with_list(name: str, members: dict[str, Entry]) -> dict[str, Entry]:
+    """The members of a list. If they are arrays that differ at most in length, the list is an entry too."""
+    loaders = [entry.load for entry in members.values() if entry.load and entry.kind != "list"]
+    row_shapes = {entry.shape[1:] for entry in members.values()}
+    if len(members) < 2 or len(loaders) < len(members) or len(row_shapes) > 1:
+        return members
+    length = sum(math.prod(entry.shape[:1]) for entry in members.values())
+    return {name: Entry("list", (length, *row_shapes.pop()), lambda: [load() for load in loaders]), **members}
+
+
 def load(path: Path, key: str | None) -> tuple[Any, str, list[str]]:
     """The chosen array or table, its key, and the keys of the others."""
     try:
@@ -36,7 +46,7 @@ def load(path: Path, key: str | None) -> tuple[Any, str, list[str]]:
             what = repr(key) if key else "the content"
             raise InputError(f"{what} is of type {entry.kind}, which is not read; save a plain array of numbers")
         check_size(math.prod(entry.shape))
-        other_keys = [name for name in entries if name != key]
+        other_keys = [name for name in _outside_lists(entries) if name != key]
         return entry.load(), key, other_keys
     except (InputError, PermissionError):
         raise
@@ -66,7 +76,7 @@ def _choose(entries: Mapping[str, Entry], path: Path, key: str | None) -> str:
     if not names:
         raise InputError("the file holds no array; save it again")
     if key is None:
-        readable = [name for name, entry in entries.items() if entry.load] or names[:1]
+        readable = [name for name in _outside_lists(entries) if entries[name].load] or names[:1]
         arrays = [name for name in readable if math.prod(entries[name].shape) > 1] or readable
         if len(arrays) > 1:
             example = f"{path.name}:{arrays[0]}"
@@ -79,6 +89,12 @@ def _choose(entries: Mapping[str, Entry], path: Path, key: str | None) -> str:
     if key not in entries:
         raise InputError(f"no array is named {key!r}; choose from {listing(names)}")
     return key
+
+
+def _outside_lists(entries: Mapping[str, Entry]) -> list[str]:
+    """The keys, without those of the members of a list that can be read as a whole."""
+    lists = tuple(f"{name}." if name else "" for name, entry in entries.items() if entry.kind == "list")
+    return [name for name, entry in entries.items() if entry.kind == "list" or not name.startswith(lists)]
 
 
 def _npy_entry(file: IO[bytes], load: Callable[[], np.ndarray]) -> Entry:
@@ -119,8 +135,10 @@ def _mat(path: Path) -> dict[str, Entry]:
             for field in item.dtype.names:
                 yield from walk(f"{name}.{field}", item[field].item())
         elif type(item) is np.ndarray and item.dtype.kind in "OV":
+            members: dict[str, Entry] = {}
             for i, member in enumerate(item.ravel("F"), 1):
-                yield from walk(f"{name}.{i}", np.array(member) if item.dtype.names else member)
+                members |= walk(f"{name}.{i}", np.array(member) if item.dtype.names else member)
+            yield from (members if item.dtype.names else _with_list(name, members)).items()
         else:
             yield name, Entry("text or object")
 
@@ -156,7 +174,7 @@ def _hdf5(path: Path, matlab: bool = False) -> dict[str, Entry]:
 
     def load_dense(name: str) -> np.ndarray:
         with h5py.File(path) as file:
-            values = _hdf5_values(file[name])
+            values = _decoded(_hdf5_values(file[name]), file[name].attrs)
         return _from_matlab(values.T) if matlab else values
 
     def load_sparse(name: str, shape: tuple[int, int]) -> np.ndarray:
@@ -186,6 +204,16 @@ def _hdf5(path: Path, matlab: bool = False) -> dict[str, Entry]:
     with h5py.File(path) as file:
         file.visititems(add_entry)
     return entries
+
+
+def _decoded(values: np.ndarray, attributes: Mapping) -> np.ndarray:
+    """The numbers that packed values stand for, by the conventions of netCDF, with NaN for a missing one."""
+    marks = [mark for name in ("_FillValue", "missing_value") for mark in np.ravel(attributes.get(name, []))]
+    if values.dtype.kind not in "iuf" or not (marks or "scale_factor" in attributes or "add_offset" in attributes):
+        return values
+    scale = np.ravel(attributes.get("scale_factor", np.float32(1)))[0]
+    offset = np.ravel(attributes.get("add_offset", np.float32(0)))[0]
+    return np.where(np.isin(values, np.array(marks, values.dtype)), np.nan, values * (scale * 1.0) + offset)
 
 
 def _hdf5_values(dataset: Any) -> np.ndarray:
@@ -240,8 +268,12 @@ def _pt(path: Path) -> dict[str, Entry]:
         if isinstance(item, torch.Tensor):
             yield name, Entry("tensor", tuple(item.shape), lambda: from_torch(item).copy())
         elif isinstance(item, Mapping | list | tuple):
+            members: dict[str, Entry] = {}
             for key, child in item.items() if isinstance(item, Mapping) else enumerate(item):
-                yield from walk(child, f"{name}.{key}" if name else str(key))
+                members |= walk(child, f"{name}.{key}" if name else str(key))
+            is_pair = isinstance(item, tuple) and len(item) == 2  # more often inputs and targets than two batches
+            are_batches = not isinstance(item, Mapping) and not is_pair and all(map(torch.is_tensor, item))
+            yield from (_with_list(name, members) if are_batches else members).items()
         else:
             yield name, Entry(type(item).__name__)
 

@@ -1,95 +1,238 @@
-"""Which columns are bookkeeping. Values decide, a name helps where they cannot, and the user overrules both."""
+"""The role of each column of a table, from its type, from its name, or from plainly counting the rows.
+
+date, time, step   when a row was recorded. A `clock` has no such name, but goes in even steps
+year ... second    a part of a date
+counter, id        tells the rows apart, in steps of 1 or in any other way
+trial, block       tells the trials apart: by its name, or by staying the same for many rows
+label              any other text, or whole numbers named like a class
+"""
 
 import re
 import unicodedata
-from typing import Any
+from collections import Counter
+from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
+from numpy import ndarray as Array
 
-from relalign.toolkit.readers.times import DATE, UNIT, even_step
+from relalign.toolkit.readers import times
+from relalign.toolkit.readers.cells import DATE, Column
+from relalign.toolkit.readers.request import Request
 
-COUNTER = r"( ?(id|idx|index|no|nr|num|number|name|label))?"
+MIN_ROWS_TO_COUNT = 8  # fewer rows may go in even steps by chance
+NUMBERING = r"( ?(id|idx|index|no|nr|num|number|name|label))?"
 NAMES = {
-    "time": rf"(elapsed )?(times?|time ?stamps?|date ?time|dates?)( ?(in )?({UNIT}))?|t( ({UNIT}))?|seconds",
-    "step": rf"(time ?)?(steps?|frame){COUNTER}|time ?(index|point)",
-    "trial": rf"(trials?|trajectory|traj|episode|run|groups?){COUNTER}",
-    "index": rf"unnamed 0( \d)?|index|idx|id|(row|sample){COUNTER}",
+    "time": rf"(elapsed )?(times?|time ?stamps?|date ?time|dates?)( ?(in )?({times.UNIT}))?|seconds",
+    "t": rf"t( ({times.UNIT}))?",
+    "step": rf"(time ?)?(steps?|frame){NUMBERING}|time ?(index|point)",
+    "trial": rf"(trials?|trajectory|traj|episode|run|groups?){NUMBERING}",
+    "subject": rf"(subject|participant|animal|session){NUMBERING}",
+    "id": rf"|unnamed 0( \d)?|index|idx|(.* )?ids?|rownames|record|(row|sample){NUMBERING}",
+    "label": rf"(labels?|class){NUMBERING}",
 }
-HEAD = 300  # rows that are looked at before a whole column is
+DATE_PARTS = {  # the names of each, and its least and its largest value
+    "year": ("year|yr|yyyy", 0, 9999),
+    "quarter": ("quarter|qtr", 1, 4),
+    "month": ("month|mon|mo|mm", 1, 12),
+    "day": ("day|dy|dd|doy", 1, 366),
+    "hour": ("hour|hr|hh", 0, 24),
+    "minute": ("minute", 0, 59),
+    "second": ("second", 0, 60),
+}
 
 
-def role(name: Any) -> str | None:
-    """What a column's name says that it holds, in any letter case and with or without a unit."""
-    name = re.sub(r"[(\[].*[)\]]", "", unicodedata.normalize("NFKC", str(name))).lower()
-    words = " ".join(re.findall(r"[^\W_]+", name))
+def words_of(name: str) -> str:
+    """A name in lower case, without a unit in brackets.
+
+    Example:
+        >>> words_of("imageId"), words_of("Elapsed_Time (s)")
+        ('image id', 'elapsed time')
+    """
+    name = re.sub(r"[(\[].*[)\]]", "", unicodedata.normalize("NFKC", name))
+    name = re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", name.lower()))
+
+
+def named_role(name: str | None) -> str | None:
+    """What a column's name says that it holds.
+
+    Example:
+        >>> named_role("Time (s)"), named_role("image_id"), named_role("voltage")
+        ('time', 'id', None)
+    """
+    if name is None:
+        return None
+    words = words_of(name)
+    if name and not words:  # such as "%" or "[mV]"
+        return None
     return next((role for role, pattern in NAMES.items() if re.fullmatch(pattern, words)), None)
 
 
-def suspects(head: np.ndarray) -> np.ndarray:
-    """Which columns of an array's first rows are worth judging one by one."""
-    steps = np.diff(head, axis=0, prepend=head[:1])
-    one_way = np.maximum((steps >= 0).mean(0), (steps <= 0).mean(0)) > 0.7
-    return np.flatnonzero(one_way | (head == np.round(head)).all(0) | (np.arange(head.shape[1]) < 4))
+def assign_roles(columns: list[Column], request: Request) -> None:
+    """Give a role to each of these columns that is no channel, and refuse one that may be either."""
+    for column in columns:
+        column.role = _role_by_type_or_name(column)
+
+    # Beside another time, T is a temperature.
+    time_columns = [column for column in columns if column.role in ("date", "time", "step")]
+    for column in time_columns:
+        if len(time_columns) > 1 and re.match(r"T\b", column.name or ""):
+            column.role = None
+            columns = [other for other in columns if other is not column]
+
+    if not request.raw:
+        _find_date_parts(columns)
+        _assign_by_counting([column for column in columns if column.role is None], request)
 
 
-def judge(x: np.ndarray) -> str | None:
-    """By values alone. They count, in any order: "index" in steps of 1, "time" in others, "date" as in 20240131.
-
-    Or whole numbers are constant within blocks: "block" if each has one, else "steps". Or they only keep "rising".
-    """
-    if len(x) < 8 or not np.isfinite(x).all():
-        return None
-    whole, steps, ordered = (x == np.round(x)).all(), np.diff(x), np.unique(x)
-    if whole and _is_date(ordered):
+def _role_by_type_or_name(column: Column) -> str | None:
+    named = named_role(column.name)
+    if column.cells.dtype.kind in "mM":
         return "date"
-    for counted in [x, ordered] if len(ordered) == len(x) else [x]:
-        if step := _usual_step(counted):
-            return "index" if whole and abs(step) == 1 else "time"
-    lengths = np.diff([0, *np.flatnonzero(steps) + 1, len(x)])
-    if whole and 3 * len(lengths) <= len(x) and lengths[1:-1].min(initial=3) >= 3 and lengths.max() < 0.95 * len(x):
-        return "block" if len(lengths) == len(ordered) else "steps"
-    return "rising" if len(x) >= 30 and (steps > 0).all() else None
+    if not column.is_numeric:
+        if named == "trial":
+            return "trial"
+        are_dates = named in ("time", "t", "step") or column.cells[:3].str.match(DATE).any()
+        return "date" if are_dates else _kind_of_label(column.cells)
 
-
-def _usual_step(x: np.ndarray) -> float:
-    """The step of a counter or a clock, which may jump or start again; 0 for anything else."""
-    if not (usual := np.median(steps := np.diff(x))):
-        return 0
-    off = np.abs(steps / usual - 1)
-    counts = np.mean(off < 0.02) >= 0.7 and np.mean((off >= 0.02) & (off < 0.9)) < 0.02
-    return usual if counts or (steps > 0).all() and np.isfinite(even_step(x)) else 0
-
-
-def _is_date(x: np.ndarray) -> bool:
-    """Different whole numbers, in order, that are all days as in 20240131, or months as in 202401."""
-    days = x[0] >= 1e7 and x[-1] < 2.3e7
-    months = (x // 100 if days else x) % 100
-    valid = ((months >= 1) & (months <= 12)).all() and (not days or ((x % 100 >= 1) & (x % 100 <= 31)).all())
-    return bool(len(x) >= 8 and valid and (days or x[0] >= 1e5 and x[-1] < 2.3e5 and np.ptp(x) > 100))
-
-
-def guess(name: Any, column: pd.Series, by_values: bool = True) -> str | None:
-    """A column's role, or None for a channel. Text that is no bookkeeping is "text"."""
-    named = "index" if name == "" else role(name)
-    if column.dtype.kind in "mM":
+    if named is None:
+        is_too_long_for_a_float = column.cells.dtype.kind in "iu" and column.cells.max() > 2**53
+        return "id" if is_too_long_for_a_float and not _counting_step(_present(column)) else None
+    x = _present(column)
+    if named != "trial" and times.are_written_dates(x):
         return "date"
-    if column.dtype.kind not in "biuf":
-        if named in ("time", "step") or named != "trial" and DATE.match(column.iloc[0]):
-            return "date"
-        if named == "trial" or 3 * (column != column.shift()).sum() <= len(column):
-            return "trial" if named == "trial" else "block"
-        return "index" if named or len(column) > 2 and column.is_unique else "text"
-    x = column.to_numpy(float, na_value=np.nan)
-    found, head = judge(x) if by_values or named else None, x[:HEAD]
-    measured = len(np.unique(head[head > np.floor(head)])) > 0.5 * len(
-        head
-    )  # as a channel's values are, and labels are not
-    runs_on = found in ("index", "time", "date", "rising") or (np.diff(x) >= 0).mean() > 0.8 if len(x) > 1 else True
-    if not named or found == "date" and named != "trial":
-        return found
     if named == "time":
-        return "time" if runs_on or len(str(name).partition(" ")[0]) > 1 or found else None  # T may be a temperature
-    if measured:
-        return "time" if runs_on and named != "trial" else None
-    return "block" if named == "index" and found == "block" else named
+        return "time"
+    if named in ("t", "step"):  # "t" may be any variable, and "steps" those of a walker
+        mostly_rises = len(x) < 2 or np.mean(np.diff(x) >= 0) > 0.8
+        is_time = mostly_rises or _counting_step(x) or _counting_step(np.unique(x))
+        return {"t": "time", "step": "step"}[named] if is_time else None
+
+    are_measurements = len(np.unique(x[x % 1 != 0])) > len(x) / 2  # as a stock's "index" is
+    if are_measurements:
+        return None
+    if named == "trial":
+        return "trial"
+    return "counter" if abs(_counting_step(x)) == 1 else _kind_of_label(column.cells)
+
+
+def _kind_of_label(cells: pd.Series) -> str:
+    if cells.nunique() > len(cells) / 2:
+        return "id"
+    block_count = (cells != cells.shift()).sum()
+    is_complete = cells.notna().all() and not cells.isin([""]).any()
+    return "block" if is_complete and 1 < block_count <= len(cells) / 3 else "label"
+
+
+def _find_date_parts(columns: list[Column]) -> None:
+    """A year and its month, day and so on: by their names, or as the whole numbers that follow a column of years."""
+    whole = [column for column in columns if column.role is None and (_present(column) % 1 == 0).all()]
+    named: dict[str, Column] = {}
+    for column, (part, (names, least, most)) in product(whole, DATE_PARTS.items()):
+        if re.fullmatch(names, words_of(column.name or "")) and column.cells.dropna().between(least, most).all():
+            named.setdefault(part, column)
+
+    has_dates = any(column.role == "date" for column in columns)
+    parts = named if has_dates or "year" in named and len(named) > 1 else {}
+    years = [column for column in whole if _counts_years(_present(column))]
+    if years and not parts:
+        parts = {"year": years[0]}
+    if "year" not in parts and not has_dates:
+        return
+
+    by_position = {column.position: column for column in whole}
+    for earlier, part in pairwise(["year", "month", "day", "hour", "minute"]):
+        column = by_position.get(parts[earlier].position + 1) if earlier in parts and not has_dates else None
+        if column is None or part in parts or column in parts.values():
+            continue
+        _, least, most = DATE_PARTS[part]
+        dates_repeat = pd.concat([known.cells for known in parts.values()], axis=1).duplicated().any()
+        if dates_repeat and column.cells.between(least, 31 if part == "day" else most).all():
+            parts["quarter" if part == "month" and set(column.cells) == {1, 2, 3, 4} else part] = column
+    for part, column in parts.items():
+        column.role = part
+
+
+def _counts_years(x: Array) -> bool:
+    """Whether whole numbers are years that each last several rows, and then go on to the next."""
+    steps = np.abs(np.diff(x))
+    are_years = len(x) >= MIN_ROWS_TO_COUNT and x.min() >= 1000 and x.max() <= 2200
+    return bool(are_years and steps.max() <= 1 and steps.mean() < 1 / 3)
+
+
+def _assign_by_counting(columns: list[Column], request: Request) -> None:
+    """Find counters, clocks and trials among columns of numbers whose names say nothing."""
+    stems = Counter(_stem(column) for column in columns)
+    all_are_whole = all((_present(column) % 1 == 0).all() for column in columns)
+    patterns = {column.position: _counting_pattern(_present(column)) for column in columns}
+    all_count = all(patterns.values())
+
+    for column in columns:
+        pattern = patterns[column.position]
+        is_numbered = _stem(column) is not None and stems[_stem(column)] > 1  # named like a channel, as z0 and z1 are
+        is_count_data = all_are_whole and (is_numbered or column.name is None)  # such as spikes, or a one-hot code
+        if pattern is None or is_count_data and pattern in ("block", "levels"):
+            continue
+        if request.columns is None and all_count and (pattern == "ranks" or column is columns[-1]):
+            continue  # some column must be the data
+
+        role = {"ranks": "counter", "levels": "block"}.get(pattern, pattern)
+        if request.columns is None and (is_numbered or pattern != role):
+            option, meaning = ("trial", "number the trials") if role == "block" else ("time", "count the rows")
+            readings: dict[str, dict] = {"if it does": {option: column.key}, "if it is data": {"raw": True}}
+            raise request.ambiguous(f"{column.title} may {meaning}", readings)
+        column.role = role
+
+
+def _counting_pattern(x: Array) -> str | None:
+    """How numbers count: as a "date", "counter", "clock" or "block"; or, in doubt, as "ranks" or "levels"."""
+    if len(x) < MIN_ROWS_TO_COUNT:
+        return None
+    if times.are_written_dates(x):
+        return "date"
+    are_whole = (x % 1 == 0).all()
+    if step := _counting_step(x):
+        return "counter" if are_whole and abs(step) == 1 else "clock"
+
+    distinct = np.unique(x)
+    if len(distinct) == len(x) and (step := _counting_step(distinct)):  # the same, with the rows shuffled
+        if distinct[0] <= 1 and step == 1 or distinct[-1] == 1:
+            return "ranks"
+        return "counter" if step == 1 else "clock"
+
+    starts = np.flatnonzero(np.diff(x)) + 1
+    lengths = np.diff([0, *starts, len(x)])
+    each_has_one_block = are_whole and len(lengths) == len(distinct)
+    blocks_are_long = len(lengths) <= len(x) / 3 and lengths[1:-1].min(initial=3) >= 3
+    if each_has_one_block and blocks_are_long and lengths.max() < 0.95 * len(x):
+        return "block" if (x[starts] - x[starts - 1] == 1).all() else "levels"
+    return None
+
+
+def _counting_step(x: Array) -> float:
+    """The step of a counter or a clock, which may jump or start again; 0 for anything else."""
+    if len(x) < MIN_ROWS_TO_COUNT:
+        return 0
+    steps = np.diff(x)
+    usual = float(np.median(steps))
+    if usual == 0:
+        return 0
+    deviations = np.abs(steps / usual - 1)
+    is_usual = deviations < 0.02
+    is_jump = deviations > 0.9
+    if is_usual.mean() >= 0.7 and (is_usual | is_jump).mean() > 0.98:
+        return usual
+    is_rounded_clock = (steps > 0).all() and np.isfinite(times.even_step(x))
+    return usual if is_rounded_clock else 0
+
+
+def _present(column: Column) -> Array:
+    x = column.numbers()
+    return x[np.isfinite(x)]
+
+
+def _stem(column: Column) -> str | None:
+    """What comes before the number in a name such as "z12"."""
+    match = re.fullmatch(r"(.*?)\d+", column.name or "")
+    return match[1] if match else None

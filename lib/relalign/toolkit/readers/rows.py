@@ -1,97 +1,127 @@
-"""The rows of a table: their order, and those that hold no data."""
+"""The order of a table's rows, and its trials."""
 
-import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy import ndarray as Array
 
 from relalign.errors import InputError
-from relalign.toolkit.readers.table import Table, count
+from relalign.toolkit.readers.table import Table, count, listing
+
+REORDERED = "the rows were put in the order of their times or ids"
 
 
-def codes(trial: np.ndarray | None, N: int) -> np.ndarray:
-    """(N,): trials numbered in order of appearance."""
-    return np.zeros(N, int) if trial is None else pd.factorize(trial)[0]
+def trial_numbers(table: Table) -> Array:
+    """(N,): the trials, numbered from 0 in their order of appearance."""
+    return np.zeros(len(table.values), int) if table.trial is None else pd.factorize(table.trial)[0]
 
 
-def clock(table: Table) -> np.ndarray | None:
-    """What orders the rows: their times, or else a counter. Other ids say nothing of order."""
-    if table.time is not None or table.ids is None or table.ids.dtype.kind != "f" or table.ids_from == "default":
+def nested(outer: Array | None, inner: Array) -> Array:
+    """(N,): labels such as "mouse/3", for trials within larger units."""
+    if outer is None:
+        return inner
+    return np.strings.add(np.strings.add(outer.astype(str), "/"), inner.astype(str))
+
+
+def is_plain_counter(ids: Array) -> bool:
+    """Whether these ids go up by 1 from each row to the next, and so say nothing that the order does not."""
+    return ids.dtype.kind == "i" and bool((np.diff(ids) == 1).all())
+
+
+def clock(table: Table) -> Array | None:
+    """What orders the rows: their times, or else ids that count them. Other ids say nothing of order."""
+    if table.time is not None or not table.id_names:
         return table.time
-    steps = np.diff(np.unique(table.ids))
-    return table.ids if len(steps) and np.mean(steps == 1) > 0.5 else None
+    ids = table.labels[table.id_names[0]]
+    steps = np.diff(np.unique(ids)) if ids.dtype.kind == "i" else []
+    return ids if len(steps) and np.mean(steps == 1) > 0.5 else None
 
 
-def by_time(time: np.ndarray | None, trials: np.ndarray) -> np.ndarray:
-    """The rows by trial and time. They keep their order within a trial if a time is missing or repeated."""
-    if time is not None and not np.isnan(time).any():
-        order = np.lexsort([time, trials])
-        if (np.diff(time[order]).astype(bool) | np.diff(trials[order]).astype(bool)).all():
-            return order
-    return np.argsort(trials, kind="stable")
+def by_time(time: Array | None, trials: Array) -> tuple[Array, bool]:
+    """The order of the rows by trial and time, and whether it changes any trial. Repeated times leave each as it is."""
+    by_trial = np.argsort(trials, kind="stable")
+    if time is None or np.isnan(time).any():
+        return by_trial, False
+    order = np.lexsort([time, trials])
+    is_repeat = (np.diff(time[order]) == 0) & (np.diff(trials[order]) == 0)
+    if is_repeat.any():
+        return by_trial, False
+    return order, not np.array_equal(order, by_trial)
 
 
-def is_reordered(order: np.ndarray, trials: np.ndarray) -> bool:
-    return not np.array_equal(order, np.argsort(trials, kind="stable"))
-
-
-def padding(values: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """For rows in order: which hold one filler, such as 0, to make trials of unequal length equal; and a remark."""
-    low, high = values.min(1), values.max(1)
-    blank = (low == high) & ((low == 0) | (values.shape[1] >= 3))
-    if not blank.any() or blank.all():
-        return blank & False, []
-    filler = pd.Series(low[blank]).mode()[0]
-    blank &= low == filler
-    filled = pd.Series(~blank).groupby(trials)
-    before, lengths = filled.cumsum().to_numpy(), filled.transform("sum").to_numpy()
-    outer = (before == 0) | (before == lengths)
-    if outer[blank].all() and 0 < lengths.min() < lengths.max() and blank.sum() > 1:
-        return blank, [
-            f"left out {count(int(blank.sum()), 'row')} of {filler:g} that pad the trials; raw=True keeps them"
-        ]
-    runs = (blank[1:] & blank[:-1]).sum() > 0.7 * blank.sum() and blank.mean() > 0.05
-    return blank & False, [f"{blank.sum()} rows hold only {filler:g}; if they are padding, remove them"] * bool(runs)
-
-
-def check_values(table: Table) -> None:
-    """Refuse what is no finite number, and a value that lies so far out that it must stand for a missing one."""
-    x = table.values
-    low, high = x.min(0), x.max(0)
-    if not np.isfinite([low, high]).all():
-        row, j = np.unravel_index(np.isfinite(x).argmin(), x.shape)
-        place = f"a NaN or an infinity in {table.where(row)}, {table.column(j)}"
-        raise InputError(f"there is {place}; fill it in or remove the row")
-    for extremes in (low, high) if not table.raw and len(x) >= 20 else ():
-        for j in np.flatnonzero(np.abs(extremes) >= 99):
-            value, column = float(extremes[j]), x[:, j].astype(float)
-            rest = column[column != value]
-            nines = re.fullmatch(r"-?(9{3,}(\.9+)?|99\.9+)|-99", f"{value:.7g}")
-            if len(rest) > len(x) / 2 and np.abs(rest - value).min() > (2 if nines else 100) * np.ptp(rest) > 0:
-                place = f"{table.where((column == value).argmax())}, {table.column(j)} is {value:g}"
-                fix = "fill it in or remove the row, or read it with raw=True (ra.read) if it is data"
-                raise InputError(f"{place}, far from all else, like a mark for a missing value; {fix}")
+def in_order(table: Table) -> Table:
+    """The table trial by trial, each in the order of its times."""
+    order, is_reordered = by_time(clock(table), trial_numbers(table))
+    table = table.take(order)
+    return table.remarking(REORDERED) if is_reordered else table
 
 
 def trials_of(table: Table) -> list[Table]:
-    """Each trial, in the order of its times and without its padding. What was done is said by the first."""
-    trials, time = codes(table.trial, len(table.values)), clock(table)
-    order = by_time(time, trials)
-    blank, said = padding(table.values[order], trials[order]) if not table.raw else (order < 0, [])
-    said += ["the rows were put in the order of their times or ids"] * is_reordered(order, trials)
-    order, table = order[~blank], table.saying(*said)
-    return [table.take(rows) for rows in np.split(order, np.flatnonzero(np.diff(trials[order])) + 1)]
-
-
-def joined(tables: list[Table], **changes: Any) -> Table:
-    parts = {name: [getattr(table, name) for table in tables] for name in ("values", "rows", "time", "trial", "ids")}
-    whole: dict = {name: None if any(x is None for x in own) else np.concatenate(own) for name, own in parts.items()}
-    return replace(tables[0], shape=(), **whole | changes)
+    """Each trial of a table that is in order."""
+    starts = np.flatnonzero(np.diff(trial_numbers(table))) + 1
+    return [table.take(indices) for indices in np.split(np.arange(len(table.values)), starts)]
 
 
 def differenced(table: Table) -> Table:
     """Each row less the one before it in its trial."""
-    steps = [t.take(np.arange(1, len(t.values))).saying(values=np.diff(t.values, axis=0)) for t in trials_of(table)]
-    return joined(steps).saying("differenced", differenced=True)
+    table = in_order(table)
+    later = np.flatnonzero(np.diff(trial_numbers(table)) == 0) + 1
+    if not len(later):
+        raise InputError(f"{table.name}: no trial has two rows to take a difference of; leave out difference=True")
+    changes = table.values[later] - table.values[later - 1]
+    return replace(table.take(later), values=changes, is_kept=None, differenced=True).remarking("differenced")
+
+
+def joined(members: dict[str, Table]) -> Table:
+    """One table from several, each of which is a trial or holds some. Channels are matched by their names."""
+    tables = list(members.values())
+    first_name, first = next(
+        ((name, table) for name, table in members.items() if table.channels), [*members.items()][0]
+    )
+    values, trials, time = [], [], []
+    for name, table in members.items():
+        order = _order_of_channels(table, first)
+        if order is None:
+            problem = f"{name} has {_channels(table)} but {first_name} has {_channels(first)}"
+            raise InputError(f"{problem}; give every trial the same channels")
+        N = len(table.values)
+        values.append(table.values[:, order])
+        trials.append(np.full(N, name) if table.trial is None else nested(np.full(N, name), table.trial))
+        time.append(np.full(N, np.nan) if table.time is None else table.time)
+
+    time_kind = next((table.time_kind for table in tables if table.time is not None), "")
+    label_names = [name for name in first.labels if all(name in table.labels for table in tables)]
+    remarks = dict.fromkeys(remark for table in tables for remark in table.remarks)
+    return replace(
+        first,
+        values=np.concatenate(values),
+        rows=np.concatenate([table.rows for table in tables]),
+        is_array=any(table.is_array for table in tables),
+        time=np.concatenate(time) if time_kind else None,
+        time_kind=time_kind,
+        trial=None if first.request.trial is False else np.concatenate(trials),
+        labels={name: np.concatenate([table.labels[name] for table in tables]) for name in label_names},
+        id_names=tuple(name for name in first.id_names if name in label_names),
+        has_default_index=False,
+        shape=(),
+        is_kept=None,
+        remarks=tuple(remarks)[:8],
+    )
+
+
+def _order_of_channels(table: Table, first: Table) -> list[int] | None:
+    """Where the first table's channels are in another, or None if it has other channels."""
+    k = first.values.shape[1]
+    if table.values.shape[1] != k:
+        return None
+    names = [name.casefold() for name in table.channels or ()]
+    wanted = [name.casefold() for name in first.channels or ()]
+    if not names or names == wanted:
+        return list(range(k))
+    return [names.index(name) for name in wanted] if len(set(names) & set(wanted)) == k else None
+
+
+def _channels(table: Table) -> str:
+    names = f" ({listing(table.channels)})" if table.channels else ""
+    return count(table.values.shape[1], "channel") + names

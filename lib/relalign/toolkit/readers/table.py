@@ -2,59 +2,87 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from numpy import ndarray as Array
 
 from relalign.errors import InputError
+from relalign.toolkit.readers.request import Request
 
 MAX_VALUES = 1_000_000_000
+INDEX = ""  # among the labels, the name of a DataFrame's index, and of the unnamed column that pandas saves it as
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """Finite numbers, with a row for each sample, and what the columns that are no channels say of the rows."""
+    """Numbers with a row for each sample, and what else the source says of the rows. It prints as what was read."""
 
-    values: np.ndarray  # (N, k); float32 or float64
-    rows: np.ndarray  # (N,) where each row is in its source, for messages
-    unit: str = "row"  # what those count; in a text file, lines
+    values: Array  # (N, k), float32 or float64
+    rows: Array  # (N,) where each row is in its source, for messages
+    request: Request
     name: str = "data"
-    shape: tuple[int, ...] = ()  # (n, T) if the rows were stacked from an array of trials
-    channels: tuple[str, ...] | None = None
-    time: np.ndarray | None = None  # (N,); dates become seconds
-    clock: str = ""  # "dates", "named", or "guessed" from its values alone
-    trial: np.ndarray | None = None  # (N,) labels
-    ids: np.ndarray | None = None  # (N,) a counter, or other names of the rows
-    ids_from: str = ""  # a "column", a DataFrame's "index", or its "default" one
-    said: tuple[str, ...] = ()  # what was set aside, used or noticed
-    raw: bool = False  # whether the user has asked for no guesses
-    oriented: bool = False  # whether the user has named the axes
+    unit: str = "row"  # what `rows` counts; in a text file, lines
+    is_array: bool = False  # whether the values came as an array, which is data whatever it holds
+    channels: tuple[str, ...] | None = None  # their names
+    positions: Sequence[int] | None = None  # where the channels are among the source's columns
+
+    time: Array | None = None  # (N,); dates become seconds
+    time_kind: str = ""  # "dates", "named", or "counted" if only its even steps made it the time
+    trial: Array | None = None  # (N,) labels
+    labels: dict[str, Array] = field(default_factory=dict)  # (N,) for each other column that was set aside
+    id_names: tuple[str, ...] = ()  # the labels that tell the rows apart, the most telling first
+    has_default_index: bool = False  # whether it was a DataFrame with the index 0, 1, 2, ...
+
+    shape: tuple[int, ...] = ()  # (n, T) if the rows came from an array of trials
+    member_lengths: tuple[int, ...] = ()  # the rows of each member, if they came from a list of arrays
+    is_kept: Array | None = None  # for each row of the source, if padding or gaps were left out
     differenced: bool = False  # whether each row is the change from the row before it
+    remarks: tuple[str, ...] = ()  # what was set aside, left out or noticed
 
     def __repr__(self) -> str:
-        sizes = zip((*self.shape, self.values.shape[1])[-3:], ("trial", "row", "channel"), strict=False)
-        plain = [(len(self.values), "row"), (self.values.shape[1], "channel")]
-        size = " x ".join(count(n, noun) for n, noun in (sizes if self.shape else plain))
-        return "; ".join(
-            [f"{self.name}: {size}" + (f" ({listing(self.channels)})" if self.channels else ""), *self.said]
+        return f"{self.name}: {self.description}"
+
+    @property
+    def description(self) -> str:
+        """The size, the channels and the remarks."""
+        N, k = self.values.shape
+        size = f"{count(self.shape[0], 'trial')} x {count(self.shape[1], 'row')}" if self.shape else count(N, "row")
+        names = f" ({listing(self.channels)})" if self.channels else ""
+        return "; ".join([f"{size} x {count(k, 'channel')}{names}", *self.remarks])
+
+    def where(self, *indices: int | np.integer) -> str:
+        """These rows, as their source numbers them."""
+        places = listing([str(self.rows[index]) for index in indices])
+        return f"{self.unit} {places}" if len(indices) == 1 else f"{self.unit}s {places}"
+
+    def column(self, j: int | np.integer) -> str:
+        """A channel, as its source names or numbers it."""
+        return f"column {self.channels[j]!r}" if self.channels else f"column {self.position(j) + 1}"
+
+    def position(self, j: int | np.integer) -> int:
+        """Where a channel is among the source's columns, from 0."""
+        return int(j) if self.positions is None else self.positions[j]
+
+    def remarking(self, *remarks: str) -> "Table":
+        """The table with further remarks."""
+        return replace(self, remarks=(*self.remarks, *remarks))
+
+    def take(self, indices: Array) -> "Table":
+        """The table with these rows, in this order."""
+        if np.array_equal(indices, np.arange(len(self.values))):
+            return self  # spares a copy of the values
+        return replace(
+            self,
+            values=self.values[indices],
+            rows=self.rows[indices],
+            time=None if self.time is None else self.time[indices],
+            trial=None if self.trial is None else self.trial[indices],
+            labels={name: labels[indices] for name, labels in self.labels.items()},
+            shape=(),
+            member_lengths=(),
         )
-
-    def where(self, row: Any) -> str:
-        return f"{self.unit} {self.rows[row]}"
-
-    def column(self, j: Any) -> str:
-        return f"column {self.channels[j]!r}" if self.channels else f"column {j + 1}"
-
-    def saying(self, *remarks: str, **changes: Any) -> "Table":
-        return replace(self, said=(*self.said, *remarks), **changes)
-
-    def take(self, rows: np.ndarray) -> "Table":
-        if np.array_equal(rows, np.arange(len(self.values))):
-            return self
-        parts = {name: getattr(self, name) for name in ("values", "rows", "time", "trial", "ids")}
-        return self.saying(shape=(), **{name: x if x is None else x[rows] for name, x in parts.items()})
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -84,9 +112,11 @@ def listing(names: Sequence[str], most: int = 8) -> str:
 
 
 def count(n: int, noun: str) -> str:
+    """A number with its noun, in the singular or the plural."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def check_size(values: int) -> None:
+    """Refuse an array with more numbers than the limit."""
     if values > MAX_VALUES:
         raise InputError(f"{values:,} numbers exceed the limit of {MAX_VALUES:,}; save a subset of the rows")

@@ -4,96 +4,279 @@ import csv
 import io
 import re
 from collections import Counter
+from itertools import islice
 
 import pandas as pd
 from bs4 import UnicodeDammit
 from packaging.version import Version
 
 from relalign.errors import InputError
-from relalign.toolkit.readers.cells import MISSING, NUMBER
-from relalign.toolkit.readers.roles import role
+from relalign.toolkit.readers.cells import DATE, MISSING, NUMBER, VECTOR
+from relalign.toolkit.readers.request import Request
+from relalign.toolkit.readers.roles import named_role
 from relalign.toolkit.readers.table import count
-from relalign.toolkit.readers.times import DATE, UNIT
+from relalign.toolkit.readers.times import UNIT
 
-MAX_BYTES = 2_000_000_000
-COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|%|//)+")  # #N/A and #### are a spreadsheet's errors
+Lines = dict[int, str]  # by their numbers
+Row = list[str]  # the cells of a line
+
+# A spreadsheet quotes a comment that holds the separator. #N/A and #### are its errors, and no comments.
+COMMENT = re.compile(r'\s*("?)(#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|%|//)+')
+OPEN_QUOTE = re.compile(r'(^|[,;\t])"([^"]|"")*$')
+QUOTE_AS_WORD = re.compile(r'("[^"\s]*?)((?:[ \t,;][-+\d.eE]+){2,}\s*)')  # as in a file of word vectors
 UNITS = re.compile(
     rf"|-|[(\[].*[)\]]|{UNIT}|(?-i:(?!NA|na))[mµμunkc]?(v|a|m|g|hz|pa)(/s\^?2?)?|rad|deg|°c?|%|a\.u\.", re.I
 )
-Lines = dict[int, str]
+HEAD = 200  # the lines that decide the layout
 # Before 3.1, pandas may get a number's last digit wrong unless asked. Since then it is exact, and warns if asked.
 EXACT_FLOATS = {"float_precision": "round_trip"} if Version(pd.__version__) < Version("3.1") else {}
 
 
+def read_frame(content: bytes, request: Request, separator: str | None) -> tuple[pd.DataFrame, bool, str, list[str]]:
+    """The cells, whether the columns have names, the separator, and remarks on the lines that were skipped."""
+    lines, comments = read_lines(content)
+    separator = separator or _find_separator(list(islice(lines.values(), HEAD)))
+    head = {number: split(line, separator) for number, line in islice(lines.items(), HEAD)}
+    start, width = _find_table(head)
+    above = {number: row for number, row in head.items() if number < start}
+    rows = [row for number, row in head.items() if number >= start]
+
+    names = _names_above(above, rows, width, separator) or _names_in_comment(comments, start, width, separator)
+    skipped = len(above) - any(row in (names, names[1:]) for row in above.values()) if names else len(above)
+    remarks = [f"skipped {count(skipped, 'line')} of titles or units"] if skipped else []
+    if len(rows) > 1 and _first_row_names_columns(rows, start, bool(names), request):
+        remarks.append(f"line {start} is taken for the names of the columns")
+        names, rows = rows[0], rows[1:]
+        start += 1
+
+    body = {number: line for number, line in lines.items() if number >= start}
+    after_header = max(above, default=0)
+    body |= _rows_among_comments({n: line for n, line in comments.items() if n > after_header}, rows, separator)
+    frame = _parse(dict(sorted(body.items())), separator, len(names) or width)
+    frame.columns = pd.Index(names or range(width))
+
+    passed_over = max(body) - min(body) + 1 - len(body)
+    if passed_over:
+        remarks.append(f"passed over {count(passed_over, 'blank or comment line')}")
+    return frame, bool(names), separator, remarks
+
+
 def read_lines(content: bytes) -> tuple[Lines, Lines]:
-    """The lines that hold cells, and the comments, by their numbers."""
+    """The lines that hold cells, and the comments. A quoted cell may go on over several lines."""
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError("it holds binary data, or UTF-16 without its mark; save the table as CSV in UTF-8")
-    lines, comments, numbered = {}, {}, enumerate(io.StringIO(text, newline=None), 1)
-    for number, line in numbered:
-        while line.count('"') % 2 and re.search(r'(^|[,;\t])"[^"]*$', line):  # a line break within a quoted cell
-            if len(line) > 100_000 or not (more := next(numbered, (0, ""))[1]):
+
+    lines, comments = {}, {}
+    numbered_lines = enumerate(io.StringIO(text, newline=None), start=1)
+    for number, line in numbered_lines:
+        if line.count('"') == 1 and (word := QUOTE_AS_WORD.fullmatch(line)):
+            line = f'""{word[1]}"{word[2]}'
+        while line.count('"') % 2 and OPEN_QUOTE.search(line):
+            _, next_line = next(numbered_lines, (0, ""))
+            if not next_line or len(line) > 100_000:
                 raise InputError(f"a quote that opens in line {number} is not closed; close it")
-            line = f"{line.rstrip()} {more}"
+            line = f"{line.rstrip()} {next_line}"
         if COMMENT.match(line):
-            comments[number] = COMMENT.sub("", line, count=1).strip()
+            comments[number] = line.strip()
         elif line.strip(" \t\n,;|"):
             lines[number] = line.rstrip("\n")
     return lines, comments
 
 
-def split(line: str, separator: str) -> list[str]:
-    """A line's cells, without the empty ones at its end. Between spaces, a unit in brackets stays with its name."""
-    line = re.sub(r" (?=[(\[])", "\xa0", " ".join(line.split())) if separator == " " else line.rstrip(f" {separator}")
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+def split(line: str, separator: str) -> Row:
+    """A line's cells, without the empty ones at its end. Between spaces, a unit in brackets stays with its name.
+
+    Example:
+        >>> split('0.5; "left arm";;', ";")
+        ['0.5', 'left arm']
+    """
+    if separator == " ":
+        line = re.sub(r" (?=[(\[])", "\xa0", " ".join(line.split()))
+    try:
+        cells = next(csv.reader([line.rstrip(f" {separator}")], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # one cell is too long for it, as the whole of a wide line is under the wrong separator
+        cells = line.split(separator)
+    return [cell.strip() for cell in cells]
 
 
-def find_separator(lines: list[str]) -> str:
+def _pattern(row: Row) -> tuple[bool, ...]:
+    """Which cells are numbers or vectors."""
+    return tuple(bool(NUMBER.fullmatch(cell) or VECTOR.fullmatch(cell)) for cell in row)
+
+
+def _find_separator(lines: list[str]) -> str:
     """That of the last lines with digits. A comma comes last, since it may be a decimal mark."""
     sample = [line for line in lines if re.search(r"\d", line)][-10:]
 
-    def numbers(separator: str) -> float:
-        rows = [row for line in sample if len(row := split(line, separator)) > 1]
-        return sum(map(sum, map(_pattern, rows))) / sum(map(len, rows)) if 2 * len(rows) > len(sample) else 0
+    def share_of_numbers(separator: str) -> float:
+        rows = [split(line, separator) for line in sample]
+        rows = [row for row in rows if len(row) > 1]
+        is_number = [flag for row in rows for flag in _pattern(row)]
+        return sum(is_number) / len(is_number) if 2 * len(rows) > len(sample) else 0
 
-    if found := [separator for separator in ";\t|" if numbers(separator)]:
-        return found[0]
-    with_commas = [cell for line in sample for cell in line.split() if "," in cell]
-    if with_commas and all(re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell) for cell in with_commas):
-        words = [line for line in lines if not all(_pattern(line.split())) and not re.search(r"\d,\d", line)]
-        if not (header := (words or [""])[-1]) and len(sample[-1].split()) == 1:
-            problem = f"{with_commas[0]!r} may be two numbers or one with a decimal comma"
-            raise InputError(f"{problem}; put a name for each column above it")
-        return "," if "," in header else " " if len(sample[-1].split()) > 1 else "\t"
-    return " " if numbers(" ") > numbers(",") else ","
+    for separator in ";\t|":
+        if share_of_numbers(separator):
+            return separator
+    if any(VECTOR.search(line) for line in sample):  # the spaces within a vector separate no columns
+        return ","
+    with_commas = [word for line in sample for word in line.split() if "," in word]
+    commas_may_be_decimal = with_commas and all(re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", word) for word in with_commas)
+    if not commas_may_be_decimal:
+        return " " if share_of_numbers(" ") > share_of_numbers(",") else ","
+
+    # Only a header can tell: it has commas if they are separators.
+    headers = [line for line in lines if not all(_pattern(line.split())) and not re.search(r"\d,\d", line)]
+    has_spaces = len(sample[-1].split()) > 1
+    if headers and "," in headers[-1]:
+        return ","
+    if not headers and not has_spaces:
+        problem = f"{with_commas[0]!r} may be two numbers or one with a decimal comma"
+        raise InputError(f"{problem}; put a name for each column above it")
+    return " " if has_spaces else "\t"
 
 
-def read_frame(content: bytes, separator: str = "") -> tuple[pd.DataFrame, str, list[str]]:
-    """The cells, the separator and remarks. The columns have names if there is a header, and otherwise numbers."""
-    lines, comments = read_lines(content)
-    head = {number: lines[number] for number in list(lines)[:200]}
-    separator = separator or find_separator(list(head.values()))
-    head_cells = {number: split(line, separator) for number, line in head.items()}
-    start, width, names, remarks = _layout(head_cells, comments, separator)
+def _find_table(head: dict[int, Row]) -> tuple[int, int]:
+    """The table's first line and its width. It starts at the first usual row, or at broken rows just above it."""
+    numbers, rows = list(head), list(head.values())
+    patterns = Counter(_pattern(row) for row in reversed(rows) if any(_pattern(row)))
+    if not patterns:
+        raise InputError("no rows of plain numbers were found; save one row of numbers for each sample")
+    usual, _ = patterns.most_common(1)[0]
+    first = next(i for i, row in enumerate(rows) if _pattern(row) == usual)
+    start = first
+    while start > 0 and _is_broken_row(rows[start - 1], rows[first]):
+        start -= 1
+    return numbers[start], len(usual)
 
-    body = {number: line.rstrip(f" \t{separator}") for number, line in lines.items() if number >= start}
-    frame = _parse(body, separator, width)
-    frame.index = pd.Index(list(body))
-    frame.columns = pd.Index(names or range(width))
 
-    lines_passed_over = max(body) - start + 1 - len(body)
-    if lines_passed_over:
-        remarks.append(f"passed over {count(lines_passed_over, 'blank or comment line')}")
-    return frame, separator, remarks
+def _is_broken_row(row: Row, usual: Row) -> bool:
+    """Whether a line above the usual rows is one of them. Then it is reported with its place, and is not skipped."""
+    if row[0] and row[0] == usual[0] or DATE.match(row[0]) and DATE.match(usual[0]):
+        return True
+    if _is_header(row) or len(row) > 1 and all(UNITS.fullmatch(cell) for cell in row):
+        return False
+    if len(row) == len(usual):
+        return True
+    is_value = [bool(NUMBER.fullmatch(cell) or MISSING.fullmatch(cell)) for cell in row]
+    return _pattern(usual)[0] and is_value[0] and sum(is_value) > len(row) / 2
+
+
+def _is_header(row: Row) -> bool:
+    """Words alone; or numbered channels beside a word or pandas' empty corner; or whole numbers beside a known name."""
+    numbers = [cell for cell in row if NUMBER.fullmatch(cell)]
+    words = [cell for cell in row if not NUMBER.fullmatch(cell)]
+    if not words or all(MISSING.fullmatch(cell) for cell in row):
+        return False
+    if any(DATE.match(word) or VECTOR.fullmatch(word) for word in words):
+        return False
+    if not numbers:
+        return True
+    has_known_name = any(named_role(word) for word in words if len(word) != 1)
+    if has_known_name and len(numbers) > 1 and all(cell.isdigit() for cell in numbers):
+        return len(set(numbers)) == len(numbers)
+    return _are_consecutive(numbers) and not any(word and MISSING.fullmatch(word) for word in words)
+
+
+def _are_consecutive(cells: Row) -> bool:
+    return any(cells == [str(first + j) for j in range(len(cells))] for first in (0, 1))
+
+
+def _names_above(above: dict[int, Row], rows: list[Row], width: int, separator: str) -> Row:
+    """The header among the lines of titles, names and units; or no names."""
+    headers = [row for row in above.values() if _is_header(row)]
+    fitting = [row for row in headers if len(row) == width]
+    not_units = [row for row in fitting if not all(UNITS.fullmatch(cell) for cell in row)] or fitting[:1]
+    # A logger writes several lines, of which the one with the names is the one that names the time.
+    naming_time = [row for row in not_units if "time" in map(named_role, row) and len(set(row)) == width]
+    if naming_time and width > 2 and separator != " ":
+        return naming_time[-1]
+    if not_units:
+        return not_units[-1]
+    if not headers or headers[-1] is not above[max(above)]:
+        return []
+
+    names = headers[-1]
+    labels = [row[0] for row in rows]
+    has_row_labels = len(set(labels)) == len(labels) and all(c.isdigit() or not NUMBER.fullmatch(c) for c in labels)
+    if len(names) == width - 1 and has_row_labels and (width > 2 or _are_consecutive(labels[:2])):
+        return ["", *names]  # R and DataFrame.to_string leave the row labels without a heading
+    if len(names) > width and separator != " ":
+        return names  # the last columns are empty, which is reported with its place
+    if len(names) > 1 and (any(map(named_role, names)) or len(names) == width - 1 and separator != " "):
+        problem = f"line {max(above)} names {len(names)} columns but the rows have {width}"
+        raise InputError(f"{problem}; name each column, or start the line with # if it is a title")
+    return []
+
+
+def _names_in_comment(comments: Lines, start: int, width: int, separator: str) -> Row:
+    """The names in the last comment above the table, as NumPy writes them; or no names."""
+    earlier = [COMMENT.sub(r"\1", line, count=1).strip() for number, line in comments.items() if number < start]
+    for mark in (separator, ",", " ") if earlier else ():
+        row = split(earlier[-1], mark)
+        is_prose = any(cell.endswith((",", ";", ":", ".")) for cell in row)
+        if len(row) == width and _is_header(row) and not is_prose:
+            return row
+    return []
+
+
+def _first_row_names_columns(rows: list[Row], line: int, has_names: bool, request: Request) -> bool:
+    """Whether the first row is a header of numbers: distinct whole ones above decimals, or those of pandas."""
+    first, second = rows[:2]
+    if request.header is not None:
+        return request.header and not has_names
+    positions = [j for j, cell in enumerate(first) if NUMBER.fullmatch(cell)]
+    numbers = [first[j] for j in positions]
+    words = [cell for j, cell in enumerate(first) if j not in positions]
+    if not numbers or not all(cell.isdigit() for cell in numbers) or len(set(numbers)) < len(numbers):
+        return False
+    if any(DATE.match(word) or word in second for word in words):
+        return False
+    if words and _is_header(first) and any(named_role(word) for word in words if len(word) != 1):
+        return not has_names or len(numbers) > 2  # such as "trial,0,1"
+    if has_names:
+        return False
+
+    below = [row[j] for row in rows[1:] for j in positions if j < len(row)]
+    is_above_decimals = sum(bool(re.search("[.,]", cell)) for cell in below) > 0.7 * len(below)
+    if _are_consecutive(numbers) and (words and len(numbers) > 1 or len(numbers) > 2 and is_above_decimals):
+        return True
+    are_pandas_numbers = _are_consecutive(numbers) and numbers[0] == "0" and not words
+    if are_pandas_numbers or is_above_decimals and len(numbers) > 1 and not _starts_a_clock(rows):
+        readings: dict[str, dict] = {"for names": {"header": True}, "for a row": {"header": False}}
+        raise request.ambiguous(f"line {line} may be the names of the columns or the first row", readings)
+    return False
+
+
+def _starts_a_clock(rows: list[Row]) -> bool:
+    """Whether the first column goes on from the first row in even steps, as the times after an initial state do."""
+    cells = [row[0].replace(",", ".") for row in rows[:3]]
+    if len(cells) < 3 or not all(re.fullmatch(r"\d+\.?\d*", cell) for cell in cells):
+        return False
+    first, second, third = map(float, cells)
+    return abs(third - 2 * second + first) < 0.02 * (second - first)
+
+
+def _rows_among_comments(comments: Lines, rows: list[Row], separator: str) -> Lines:
+    """In a table of words, a line such as "# 0.1 0.2" or "##ing 0.1 0.2" is a row."""
+    first_cells = [row[0] for row in rows]
+    words = {cell for cell in first_cells if not NUMBER.fullmatch(cell) and not DATE.match(cell)}
+    if len(words) <= len(rows) / 2:
+        return {}
+    after_word = _pattern(rows[-1])[1:]
+    return {number: line for number, line in comments.items() if _pattern(split(line, separator))[1:] == after_word}
 
 
 def _parse(body: Lines, separator: str, width: int) -> pd.DataFrame:
     """A row for each line. A line that is too short ends in empty cells, and one that is too long is refused."""
     dummy_header = separator.join("0" * width)  # tells pandas the width
+    lines = [line.rstrip(f" \t{separator}") for line in body.values()]
+    # If the first line is the one that is too long, pandas does not fail: it takes the extra cells for an index.
+    if len(split(lines[0], separator)) > width:
+        raise _too_many_cells(body, separator, width)
     try:
         frame = pd.read_csv(
-            io.StringIO("\n".join([dummy_header, *body.values()])),
+            io.StringIO("\n".join([dummy_header, *lines])),
             sep=r"\s+" if separator == " " else separator,
             skipinitialspace=True,
             na_filter=False,
@@ -103,134 +286,17 @@ def _parse(body: Lines, separator: str, width: int) -> pd.DataFrame:
         )
     except pd.errors.ParserError:
         raise _too_many_cells(body, separator, width) from None
-    # If the first line is the one that is too long, pandas does not fail: it takes the extra cells for an index.
-    if not isinstance(frame.index, pd.RangeIndex) or len(split(body[min(body)], separator)) > width:
+    if not isinstance(frame.index, pd.RangeIndex) or len(frame) != len(body):
         raise _too_many_cells(body, separator, width)
-    return frame
+    return frame.set_axis(list(body))
 
 
 def _too_many_cells(body: Lines, separator: str, width: int) -> InputError:
-    """The error that names the first line with more cells than the table is wide."""
-    number = next((number for number, line in body.items() if len(split(line, separator)) > width), min(body))
-    cell_count = len(split(body[number], separator))
-    fix = "correct the line, or start it with # if it is a comment"
-    return InputError(f"line {number} has {count(cell_count, 'cell')} where the table has {width}; {fix}")
-
-
-def _layout(rows: dict[int, list[str]], comments: Lines, separator: str) -> tuple[int, int, list[str] | None, list]:
-    """The table starts at the first row that looks like most, or at broken rows just above it."""
-    numbers, cells = list(rows), list(rows.values())
-    if not (patterns := Counter(_pattern(row) for row in reversed(cells) if any(_pattern(row)))):
-        raise InputError("no rows of plain numbers were found; save one row of numbers for each sample")
-    usual = patterns.most_common(1)[0][0]
-    width, said = len(usual), []
-    start = next(i for i, row in enumerate(cells) if _pattern(row) == usual)
-    headed = any(len(row) == width and not any(_pattern(row)) and any(map(role, row)) for row in cells[:start])
-    if start + 1 < len(cells) and not headed and _is_header(cells[start]):  # its numbers name the channels
-        start += not any(
-            a == b and not NUMBER.fullmatch(a) for a, b in zip(*cells[start : start + 2], strict=False) if a
-        )
-    while start and _is_broken_row(cells[start - 1], cells[start]):
-        start -= 1
-    first, above = cells[start], cells[:start]
-    fitting = [row for row in above if len(row) == width and _is_header(row)]
-    worded = [row for row in fitting if not all(map(UNITS.fullmatch, row))] or fitting[:1]
-    names = worded[-1] if worded else None
-    if not names and above and _is_header(last := above[-1]):
-        labels = [row[0] for row in cells[start:]]
-        labelled = len(set(labels)) == len(labels) and all(c.isdigit() or not NUMBER.fullmatch(c) for c in labels)
-        if len(last) == width - 1 and labelled and (width > 2 or labels[:2] in (["0", "1"], ["1", "2"])):
-            names = ["", *last]  # R and DataFrame.to_string leave the row labels without a heading
-        elif len(last) > width and separator != " ":
-            names = last  # the last columns are empty, which is reported with its place
-        elif len(last) > 1 and (any(map(role, last)) or len(last) == width - 1 and separator != " "):
-            problem = f"line {numbers[start - 1]} names {len(last)} columns but the rows have {width}"
-            raise InputError(f"{problem}; name each column, or start the line with # if it is a title")
-    for comment in [text for n, text in comments.items() if n < numbers[start] and not names][-1:]:  # as NumPy writes
-        for row in (split(comment, own) for own in (separator, ",", " ")):
-            prose = any(cell.endswith((",", ";", ":", ".")) for cell in row)
-            names = names or (row if len(row) == width and _is_header(row) and not prose else None)
-    if not names and _counts(first) and len(cells) > start + 1:
-        if width >= 3 and any(re.search("[.,]", cell) for cell in cells[start + 1]):
-            names, start, said = first, start + 1, [f"line {numbers[start]} is taken for the numbers of the columns"]
-        elif first[0] == "0":
-            problem = f"line {numbers[start]} may be pandas' column numbers or the first row"
-            raise InputError(f"{problem}; replace it by column names, or put column names above it")
-        elif width > 1:
-            said = [f"line {numbers[start]} is taken for data, though it may number the columns"]
-    skipped = len(above) - (names in above or bool(names and names[1:] in above))
-    said += [f"skipped {count(skipped, 'line')} of titles or units"] * bool(skipped)
-    return numbers[start], len(names or usual), names, said
-
-
-def _pattern(cells: list[str]) -> tuple[bool, ...]:
-    return tuple(bool(NUMBER.fullmatch(cell)) for cell in cells)
-
-
-def _counts(cells: list[str]) -> bool:
-    return cells in ([str(j + first) for j in range(len(cells))] for first in (0, 1))
-
-
-def _is_header(cells: list[str]) -> bool:
-    """Words alone; or numbered channels beside a word or pandas' empty corner, or whole numbers beside a known name."""
-    numbers, words = ([c for c in cells if bool(NUMBER.fullmatch(c)) == kind] for kind in (True, False))
-    if any(map(DATE.match, cells)) or all(map(MISSING.fullmatch, cells)) or not words:
-        return False
-    named = any(role(word) and len(word) > 3 for word in words) and len(numbers) > 1 and all(map(str.isdigit, numbers))
-    return not numbers or named or _counts(numbers) and not any(word and MISSING.fullmatch(word) for word in words)
-
-
-def _is_broken_row(cells: list[str], following: list[str]) -> bool:
-    """It is reported with its place, where a title would be skipped."""
-    if cells[0] and cells[0] == following[0] or DATE.fullmatch(cells[0]) and DATE.match(following[0]):
-        return True
-    if _is_header(cells) or len(cells) > 1 and all(map(UNITS.fullmatch, cells)):
-        return False
-    plain = all(NUMBER.fullmatch(cell) or MISSING.fullmatch(cell) for cell in cells)
-    return plain or len(cells) == len(following) or _pattern(cells)[0] and sum(_pattern(cells)) > len(cells) / 2
-
-
-def read_label_cells(content: bytes, N: int) -> tuple[pd.Series, str]:
-    """A label for each row, and a remark on the header. Labels may be words, so their number N helps to find it."""
-    lines, _comments = read_lines(content)
-    if not lines:
-        raise InputError("no labels were found; give one label for each row")
-    grid = _label_grid(lines)
-    height, width = grid.shape
-    if height == 1:  # all the labels are on one line
-        return pd.Series(grid.iloc[0].to_numpy(), list(lines) * width), ""
-
-    headings = []  # the line and the column of each cell that names the trial, and is not itself a repeated label
-    for (number, j), cell in grid[:20].stack().items():
-        if role(cell) == "trial" and (grid[j] == cell).sum() == 1:
-            headings.append((number, j))
-    has_index = width == 2 and role(grid.iloc[0, 0] or "index") == "index"
-    if len(headings) > 1 or (not headings and width > 1 and not has_index):
-        raise InputError("the file has several columns; name the one with the labels 'trial'")
-    if headings:
-        number, j = headings[0]
-        column = grid[j].loc[number:]
-    else:
-        column = grid.iloc[:, -1]
-
-    top, rest = column.iloc[0], column.iloc[1:]
-    top_is_lone_word = not NUMBER.fullmatch(top) and top not in set(rest)
-    word_over_numbers = top_is_lone_word and all(_pattern(list(rest)))
-    one_cell_too_many = len(rest) == N and (top_is_lone_word or top == "0")  # pandas heads an unnamed column with 0
-    if headings or has_index or word_over_numbers or one_cell_too_many:
-        return rest, f"; line {column.index[0]} is the header"
-    return column, ""
-
-
-def _label_grid(lines: Lines) -> pd.DataFrame:
-    """The cells of a file of labels, by line number. A label may hold spaces, so they seldom count as separators."""
-    first_line, last_line = lines[min(lines)], lines[max(lines)]
-    first_words, last_words = first_line.split(), last_line.split()
-    heading_names_trial = any(role(word) == "trial" for word in first_words if word not in last_words)
-    spaces_separate = len(lines) == 1 or (len(first_words) == len(last_words) and heading_names_trial)
-    separator = next((mark for mark in ";\t," if mark in last_line), " " if spaces_separate else "\t")
-
-    rows = [split(line, separator) for line in lines.values()]
-    width = max(len(row) for row in rows)
-    padded_rows = [row + [""] * (width - len(row)) for row in rows]
-    return pd.DataFrame(padded_rows, index=list(lines), dtype=object)
+    """The error that names the first line with more cells than the table is wide, or else a stray quote."""
+    for number, line in body.items():
+        cell_count = len(split(line, separator))
+        if cell_count > width:
+            fix = "correct the line, or start it with # if it is a comment"
+            return InputError(f"line {number} has {count(cell_count, 'cell')} where the table has {width}; {fix}")
+    number = next((number for number, line in body.items() if line.count('"') % 2), min(body))
+    return InputError(f"line {number} cannot be split into {count(width, 'cell')}; check its quotes and spaces")

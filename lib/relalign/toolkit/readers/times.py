@@ -2,40 +2,73 @@
 
 import re
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from relalign.errors import InputError
-from relalign.toolkit.readers.table import as_text
+from relalign.toolkit.readers.cells import MISSING, MONTH, Column, to_labels
 
 UNIT = r"[mμun]?s|m?secs?|(milli|micro)?seconds?|min|minutes?|h|hours?|days?|utc"
-MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = re.compile(
-    rf"\d{{1,4}}[-/.](\d\d?|{MONTH})[-/.]\d{{2,4}}|\d{{4}}/\d\d?/\d|\d\d?:\d\d|\d+ days"
-    r"|\d{4}[-/M]\d\d$|\d{4}[- ]?Q[1-4]$"
-    rf"|(\d\d? )?{MONTH}[- ](\d\d?, )?\d{{4}}|\d{{4}} {MONTH}$",
-    re.I,
-)
+TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 DAY, MEAN_MONTH = 86400, 2629746
+LENGTHS = {"hour": 3600, "minute": 60, "second": 1}
 # A difference takes the finer unit of its two sides, and nanoseconds reach only from 1677 to 2262.
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")
 
 
-def seconds(column: pd.Series, title: str, unit: str) -> np.ndarray:
-    """From a column of dates or clock times, typed or as text. Its index says where each is."""
-    cells = as_text(column)
-    if column.dtype.kind in "mM":
-        readings = [_since_1970(column)]
-    else:
-        cells = cells.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)  # a decimal comma in the seconds
-        readings = _readings(cells)
+def is_time_of_day(column: Column) -> bool:
+    """Whether a column holds text such as 12:30."""
+    return not column.is_numeric and TIME_OF_DAY.match(str(column.cells.iloc[0])) is not None
 
+
+def are_written_dates(x: np.ndarray) -> bool:
+    """Whether these numbers are all days as in 20240131, or all months as in 202401."""
+    x = x[np.isfinite(x)]
+    if not len(x) or x.min() < 1e5 or (x % 1 != 0).any() or len(np.unique(x)) < 8:
+        return False
+    if x.min() >= 1e7 and np.isin(x % 100, range(1, 32)).all():
+        x = x // 100
+    elif np.ptp(x) < 100:  # within one year, they may as well count something else
+        return False
+    return bool(x.max() < 2.3e5 and np.isin(x % 100, range(1, 13)).all())
+
+
+def days_from_parts(parts: dict[str, np.ndarray]) -> np.ndarray:
+    """The seconds since 1970 at which each day begins, from its year, and its quarter, month or day if they are known.
+
+    Example:
+        >>> days_from_parts({"year": np.array([1970.0]), "month": np.array([2.0]), "day": np.array([3.0])}) / DAY
+        array([33.])
+    """
+    month = parts.get("month", 3 * parts.get("quarter", 1) - 2)
+    months_since_1970 = 12 * (parts["year"] - 1970) + month - 1
+    first_of_month = np.nan_to_num(months_since_1970).astype(int).astype("datetime64[M]").astype("datetime64[s]")
+    time = first_of_month.astype(float) + DAY * (parts.get("day", 1) - 1)
+    return np.where(np.isnan(months_since_1970), np.nan, time)
+
+
+def seconds(column: Column) -> np.ndarray:
+    """From a column of dates or times of day: typed, as text, or as numbers like 20240131. A missing one is NaN."""
+    if column.cells.dtype.kind in "mM":
+        return _since_1970(column.cells)
+    text = to_labels(column.cells).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)  # a comma in the seconds
+    is_present = ~text.str.fullmatch(MISSING).to_numpy(bool)
+    time = np.full(len(text), np.nan)
+    if is_present.any():
+        time[is_present] = _parse(replace(column, cells=text[is_present]))
+    return time
+
+
+def _parse(column: Column) -> np.ndarray:
+    """The seconds of a column of text, under the one format that fits all its cells."""
+    readings = _readings(column.cells)
     complete = [times for times in readings if not np.isnan(times).any()]
     if not complete:
-        row = max(int(np.isnan(times).argmax()) for times in readings)  # where the best reading fails
-        problem = f"{unit} {column.index[row]}, {title} is {cells.iloc[row][:40]!r}, not a time"
+        index = max(int(np.isnan(times).argmax()) for times in readings)  # where the best reading fails
+        problem = f"{column.place(index)} is {column.cells.iloc[index][:40]!r}, not a time"
         raise InputError(f"{problem}; write every time as a number or as 2024-01-31 12:00:00")
     if all(np.allclose(np.diff(times), np.diff(complete[0]), atol=1e-6) for times in complete):
         return complete[0]
@@ -43,7 +76,7 @@ def seconds(column: pd.Series, title: str, unit: str) -> np.ndarray:
     # Day first and month first both fit, and disagree. Even steps under just one of them settle it.
     evenly_spaced = [times for times in complete if _has_even_steps(times)]
     if len(evenly_spaced) != 1:
-        problem = f"{cells.iloc[0]!r} in {unit} {column.index[0]} may have the day or the month first"
+        problem = f"{column.cells.iloc[0]!r} in {column.place(0)} may have the day or the month first"
         raise InputError(f"{problem}; write dates as 2024-01-31")
     return evenly_spaced[0]
 
@@ -58,6 +91,8 @@ def _has_even_steps(times: np.ndarray) -> bool:
 def _readings(cells: pd.Series) -> list[np.ndarray]:
     """The seconds under each format that the first cell allows, with NaN where a cell does not fit it."""
     first = cells.iloc[0]
+    if re.fullmatch(r"\d\d?:\d\d(:\d\d)? ?[AP]M", first, re.I):
+        return [_since_1970(pd.to_datetime("1970-01-01 " + cells, format="mixed", errors="coerce"))]
     if re.fullmatch(r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?|\d+ days?", first):  # a clock or a duration
         with_seconds = cells.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
         return [_since_1970(pd.to_timedelta(with_seconds, errors="coerce"))]
@@ -106,10 +141,13 @@ def on_calendar(time: np.ndarray) -> tuple[np.ndarray, float, str]:
         months = np.round(days * DAY / MEAN_MONTH)
         if np.abs(days - months * MEAN_MONTH / DAY).max() <= 6:
             return months, MEAN_MONTH, "months count as even steps"
-    if np.median(np.diff(days)) == 1 and len(weekdays := np.unique(days % 7)) == 5:
+    if np.median(np.diff(days)) == 1 and len(weekdays := np.unique(days % 7)) == 5 and days[-1] >= 7:
         open_days = days // 7 * 5 + np.searchsorted(weekdays, days % 7)
-        if np.diff(open_days).max() <= 5 and (closed := int(open_days[-1]) + 1 - len(days)) < 0.1 * len(days):
-            return np.arange(len(days)), DAY, f"business days count as even steps, with {closed} holidays left out"
+        steps = np.diff(open_days)
+        holidays = int((steps[steps <= 5] - 1).sum())  # a closure of a week or more stays a gap
+        if holidays < 0.1 * len(days):
+            business_days = np.cumsum([0, *np.where(steps <= 5, 1, steps)])
+            return business_days, DAY, f"business days count as even steps, with {holidays} holidays left out"
     return days, DAY, ""
 
 
