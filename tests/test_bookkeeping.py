@@ -54,12 +54,11 @@ def test_a_counter_is_set_aside_whatever_its_name_and_way_in(tmp_path, column):
         same(cka(*given), cka(A[order], B[order]), f"column {next(iter(column))!r}")
 
 
-def test_an_array_or_a_file_without_a_header_loses_its_counter_too_unless_the_user_keeps_it(tmp_path):
-    a, b = (np.c_[np.arange(N), z] for z in (A, B))
-    np.savetxt(tmp_path / "b.txt", b)
-    same(cka(a, tmp_path / "b.txt"), cka(A, B), "column 1 (index)")
-    for options in ({"raw": True}, {"columns": range(4)}):
-        assert cka(ra.read(a, **options), ra.read(b, **options)).table.score[0] > 0.99
+def test_a_file_without_a_header_loses_its_counter_too_unless_the_user_keeps_it(tmp_path):
+    for name, z in {"a": A, "b": B}.items():
+        np.savetxt(tmp_path / f"{name}.txt", np.c_[np.arange(N), z])
+    same(cka(tmp_path / "a.txt", tmp_path / "b.txt"), cka(A, B), "column 1 (index)")
+    assert cka(*(ra.read(tmp_path / f"{name}.txt", raw=True) for name in "ab")).table.score[0] > 0.99
 
 
 def test_what_pandas_reads_gives_what_its_file_gives(tmp_path):
@@ -88,7 +87,7 @@ def test_a_shuffled_frame_is_matched_to_one_with_the_default_index():
 
 
 def test_ids_that_only_overlap_are_refused_and_counters_that_start_elsewhere_are_not():
-    with pytest.raises(InputError, match="'a' has the id 0.* and 'b' has not"):
+    with pytest.raises(InputError, match="'a' and 'b' have different ids, such as '0', which only one has"):
         cka(frame(A, id=3 * np.arange(N)), frame(B, id=3 * np.arange(N) + 30))
     same(cka(frame(A, id=np.arange(N)), frame(B, id=np.arange(N) + 1)), cka(A, B))
 
@@ -146,17 +145,15 @@ def test_the_user_overrules_the_guesses():
         ra.read(table, time="Time")
 
 
-@pytest.mark.parametrize(
-    "column, remark", [(TRIAL % 2, "constant within blocks"), (np.cumsum(np.abs(B[:, 0])), "rises in every row")]
-)
-def test_a_channel_that_could_be_bookkeeping_is_kept_and_named(column, remark):
-    assert f"column 'u' {remark}" in str(table := ra.read(frame(A, u=column))).replace("is constant", "constant")
-    assert table.values.shape == (N, 4)
+@pytest.mark.parametrize("column", [TRIAL % 2, np.cumsum(np.abs(B[:, 0]))], ids=["switches", "rises"])
+def test_a_channel_that_does_not_plainly_count_is_data(column):
+    assert ra.read(frame(A, u=column)).channels == ("u", "x", "y", "z")
 
 
 def test_spike_counts_and_one_hot_codes_are_data():
     for z in (RNG.poisson(0.05, (N, 40)), np.eye(4)[np.arange(N) // 50], RNG.integers(0, 1000, (N, 3))):
-        assert np.array_equal((table := ra.read(z)).values, z) and not table.said
+        for source in (z, pd.DataFrame(z)):
+            assert np.array_equal((table := ra.read(source)).values, z) and not table.remarks
 
 
 def test_labels_that_differ_only_in_case_and_a_header_of_numbers_are_said(tmp_path):
@@ -166,29 +163,35 @@ def test_labels_that_differ_only_in_case_and_a_header_of_numbers_are_said(tmp_pa
 
 
 @pytest.mark.parametrize("filler, front", [(0, False), (-1, False), (0, True)])
-def test_padding_is_left_out(filler, front):
+def test_padding_is_left_out_of_a_table_and_of_an_array_on_request(filler, front):
     kept = (19 - STEP if front else STEP) < 11 + TRIAL
     a, b = (np.where(kept[:, None], z, filler) for z in (A, B))
     expected = cka(A[kept], B[kept], groups=TRIAL[kept])
-    same(cka(a.reshape(10, 20, 3), b.reshape(10, 20, 3)), expected, "pad the trials")
-    same(cka(a, B, groups=TRIAL), expected)
-    assert "if they are padding" in " ".join(cka(a, b).notes)
-    padded, ragged = (
-        load_recording(x, 6, 4) for x in (a.reshape(10, 20, 3), frame(A, trial=TRIAL)[kept].reset_index(drop=True))
-    )
-    assert torch.equal(padded.mean, ragged.mean)
+    same(cka(frame(a, trial=TRIAL), frame(b, trial=TRIAL)), expected, "pad the trials")
+    same(cka(*(ra.read(z.reshape(10, 20, 3), padding=filler) for z in (a, b))), expected, "pad the trials")
+    same(cka(ra.read(a, padding=filler), B, groups=TRIAL), expected)
+    ragged = load_recording(frame(A, trial=TRIAL)[kept].reset_index(drop=True), 6, 4)
+    assert torch.equal(load_recording(ra.read(a.reshape(10, 20, 3), padding=filler), 6, 4).mean, ragged.mean)
+
+    for use in (lambda x: cka(x, B), lambda x: load_recording(x, 6, 4), lambda x: ra.read(x, difference=True)):
+        with pytest.raises(InputError, match=rf"like padding; give ra.read\(data, padding={filler}"):
+            use(a.reshape(10, 20, 3))
 
 
 @pytest.mark.parametrize("mark", [-9999, 1e9, 9.97e36, -99.99, 32767])
 def test_a_mark_for_a_missing_value_is_refused_with_its_row(mark):
     a = np.where((np.arange(N)[:, None] == 17) & (np.arange(3) > 0), mark, A + 20 * (mark == -99.99))
-    with pytest.raises(InputError, match="'a': row 17, column 2 is .* missing value"):
+    with pytest.raises(InputError, match="'a': row 17 would carry the score, filled with"):
         cka(a, B)
-    assert ra.read(a, raw=True).values[17, 1] == mark
+    with pytest.raises(InputError, match="'a': row 17, column 'y' is .* missing value"):
+        cka(frame(a), B)
+    with pytest.raises(InputError, match="row 17, column 2 is .* missing value"):
+        load_recording(a, 6, 4)
+    assert ra.read(frame(a), raw=True).values[17, 1] == mark
 
 
 def test_heavy_tails_are_data():
-    assert not ra.read(1000 * np.exp(2 * A)).said
+    assert not ra.read(frame(1000 * np.exp(2 * A))).remarks
 
 
 def test_shapes_that_are_not_trials():

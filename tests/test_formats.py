@@ -70,7 +70,7 @@ def test_a_table_is_the_same_in_excel_parquet_and_hdf5(tmp_path):
         file["records"] = table[["u", "v"]].to_records()
     for name in ("a.xlsx", "a.xlsx:Data", "a.parquet", "a.h5:day1/signal", "a.h5:day1.signal", "a.h5:records"):
         np.testing.assert_allclose((found := ra.read(f"{tmp_path}/{name}")).values, X, rtol=1e-14)
-        assert (found.clock == "dates") == ("h5" not in name)
+        assert (found.time_kind == "dates") == ("h5" not in name)
 
 
 def test_a_spreadsheet_names_the_row_of_a_broken_cell_and_its_sheets(tmp_path):

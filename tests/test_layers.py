@@ -73,8 +73,12 @@ def test_attention_is_a_leaf_and_further_arguments_follow_their_rows(batch_first
     x, mask = torch.randn(7, 5, 4), torch.arange(5) > torch.arange(7)[:, None]
     given = {"src": x if batch_first else x.transpose(0, 1), "src_key_padding_mask": mask}
     found, out = ra.layers(block, given), block(**given)
-    assert found["self_attn"].shape == (7, 20)
-    assert_close(found["norm2"], (out if batch_first else out.transpose(0, 1)).flatten(1))
+    out = out if batch_first else out.transpose(0, 1)
+    assert found["self_attn"].shape == (7, 4)
+    assert_close(
+        found["norm2"], torch.stack([tokens[~padding].mean(0) for tokens, padding in zip(out, mask, strict=True)])
+    )
+    assert_close(ra.layers(block, given, mask=False)["norm2"], out.flatten(1))
 
 
 def test_what_does_not_vary_with_the_inputs_is_left_out():
@@ -122,7 +126,8 @@ def test_a_time_first_loop_of_ones_own():
         return h
 
     found = ra.layers(Wrapped(forward, inward=nn.Linear(4, 5), w=nn.Linear(5, 5)), torch.randn(7, 20, 4))
-    assert len(found) == 8 and {len(z) for z in found.values()} == {20}
+    assert "w" not in found  # its first call is on the zeros
+    assert len(found) == 7 and {len(z) for z in found.values()} == {20}
 
 
 def test_a_time_first_model_with_noise_or_slow_inputs():
@@ -207,3 +212,92 @@ def test_bad_input_gets_one_line(model, x, message):
     with pytest.raises(InputError, match=message):
         ra.layers(model, x)
     assert torch.backends.mha.get_fastpath_enabled()
+
+
+# Models that take a tokenizer's output
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.softmax, self.mix, self.norm = nn.Softmax(-1), nn.Linear(width, width), nn.LayerNorm(width)
+
+    def forward(self, h, mask):
+        weights = self.softmax((h @ h.mT).masked_fill(mask[:, None] == 0, -1e9))
+        mixed = self.mix((weights @ h).flatten(0, 1)).view_as(h)
+        return (self.norm(h + mixed),)
+
+
+class Bert(nn.Module):
+    """Built and called as Hugging Face's encoders are."""
+
+    def __init__(self, depth, width=8):
+        super().__init__()
+        self.word, self.position, self.kind = (nn.Embedding(n, width) for n in (20, 64, 2))
+        self.layer = nn.ModuleList(Block(width) for _ in range(depth))
+        self.pooler = nn.Linear(width, width)
+
+    def forward(self, input_ids, attention_mask):
+        h = self.word(input_ids) + self.position(torch.arange(input_ids.shape[1])[None]) + self.kind(0 * input_ids)
+        for block in self.layer:
+            [h] = block(h, attention_mask)
+        return {"last_hidden_state": h, "pooler_output": self.pooler(h[:, 0])}
+
+
+def tokenized(length, side="right", N=30):
+    """The same sentences of 1 to 6 tokens, padded to a length."""
+    generator = torch.Generator().manual_seed(0)
+    sentences = [torch.randint(1, 20, (i % 6 + 1,), generator=generator) for i in range(N)]
+    pads = [(0, length - len(ids)) if side == "right" else (length - len(ids), 0) for ids in sentences]
+    input_ids = torch.stack([nn.functional.pad(ids, pad) for ids, pad in zip(sentences, pads, strict=True)])
+    return {"input_ids": input_ids, "attention_mask": (input_ids > 0).long()}
+
+
+@pytest.mark.parametrize(
+    "length, side", [(6, "right"), (8, "right"), (30, "right"), (11, "left")], ids=["least", "width", "N", "left"]
+)
+def test_padding_does_not_count(length, side):
+    model = Bert(depth=2)
+    found = ra.layers(model, tokenized(length, side))
+    assert_close(found, ra.layers(model, tokenized(7)))
+    for row, ids in enumerate(tokenized(6)["input_ids"]):
+        alone = model(ids[ids > 0][None], torch.ones(1, int((ids > 0).sum())))
+        assert_close(found["layer.1.norm"][row], alone["last_hidden_state"][0].mean(0))
+        assert_close(found["pooler"][row], alone["pooler_output"][0])
+
+
+def test_a_constant_layer_is_left_out_so_that_two_models_can_be_compared():
+    shallow, deep = (ra.layers(Bert(depth), tokenized(9)) for depth in (1, 2))
+    assert list(shallow) == ["word", "layer.0.softmax", "layer.0.mix", "layer.0.norm", "pooler"]
+    assert ra.compare(shallow, against=deep, metrics="cka", resamples=0).matrix().shape == (5, 8)
+
+
+def test_whole_blocks_can_be_asked_for():
+    model, batch = Bert(depth=3), tokenized(9)
+    blocks = ra.layers(model, batch, blocks=True)
+    assert list(blocks) == ["layer.0", "layer.1", "layer.2"]
+    assert_close(blocks["layer.2"], ra.layers(model, batch)["layer.2.norm"])
+    assert list(ra.layers(model, batch, blocks=["layer.*", "pooler"])) == [*blocks, "pooler"]
+    stages = nn.Sequential(nn.Linear(3, 4), *(nn.Sequential(nn.Linear(4, 4), nn.ReLU()) for _ in range(2)))
+    assert list(ra.layers(stages, torch.randn(9, 3), blocks=True)) == ["1", "2"]
+
+
+def test_a_mask_may_be_given_for_any_model():
+    gru, x = nn.GRU(2, 3), torch.randn(6, 9, 2)
+    lengths = torch.arange(9) % 6 + 1
+    expected = torch.stack([gru(x[:length, i])[0].mean(0) for i, length in enumerate(lengths)])
+    assert_close(ra.layers(gru, x, mask=torch.arange(6) < lengths[:, None])["GRU"], expected)
+
+
+@pytest.mark.parametrize(
+    "changes, options, message",
+    [
+        ({}, {"blocks": "encoder.*"}, "finds no module; give names from word, position, kind, layer, layer.0"),
+        ({}, {"mask": torch.ones(30, 4)}, r"the mask has shape \(30, 4\), and x has shape \(30, 9\)"),
+        ({}, {"mask": torch.zeros(30, 9)}, "a token in every row"),
+        ({"decoder_attention_mask": torch.ones(30, 2)}, {}, "give the model's encoder alone"),
+    ],
+)
+def test_a_bad_mask_or_block_gets_one_line(changes, options, message):
+    with pytest.raises(InputError, match=message):
+        ra.layers(Bert(depth=1), tokenized(9) | changes, **options)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from relalign.errors import InputError
-from relalign.toolkit.readers import plain_name, read, read_labels, text
+from relalign.toolkit.readers import files, plain_name, read, read_labels
 
 X = [[1.5, -2.0], [0.25, 4.0], [3.0, 0.001]]
 
@@ -137,9 +137,9 @@ def test_dates_become_seconds(tmp_path, names, stamps, step):
         ("x,y,z\n1.5,2\n3,4,5\n6,7,8\n", "line 2, column 'z' is empty"),
         ("x,y\n1.5,2\n3,4\n5,6,7\n", "line 4 has 3 cells"),
         ("time,x,y\n0.5,1,2,3\n1.5,4,5,6\n", "line 1 names 3 columns but the rows have 4"),
-        ("label,x\ncat,1.5\ndog,2\n", "column 'label' is 'cat'"),
+        ("kind,x\ncat,1.5\ndog,2\ncat,3\ndog,1\n", "column 'kind' may tell trials apart"),
         ("1,5\n2,25\n", "two numbers or one with a decimal comma"),
-        ("0,1\n0.5,0.25\n", "pandas' column numbers or the first row"),
+        ("0,1\n0.5,0.25\n", "names of the columns or the first row"),
         ("x\ty\n1,234\t5\n2,500\t6\n", "decimals or thousands"),
         ("x;y\n1.234;5,5\n", "one decimal mark"),
         ("date,x\n01/02/2024,1.5\n02/02/2024,2\n", "day or the month first"),
@@ -163,7 +163,7 @@ def test_what_is_broken_or_ambiguous_gets_one_line(tmp_path, text, message):
 
 def test_oversized_text_is_refused_by_its_size(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(text.MAX_BYTES + 1)
+        file.truncate(files.MAX_TEXT_BYTES + 1)
     with pytest.raises(InputError, match="exceed the limit"):
         read(str(tmp_path / "big.csv"))
 

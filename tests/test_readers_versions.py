@@ -70,7 +70,7 @@ def test_a_missing_trial_number_is_refused():
 def test_a_missing_date_is_refused():
     dates = pd.Series(pd.date_range("2020", periods=40))
     dates[3] = pd.NaT
-    with pytest.raises(InputError, match="row 3, column 'date' is '', not a time"):
+    with pytest.raises(InputError, match="row 3 has no time"):
         ra.read(pd.DataFrame({"date": dates, "u": X[:, 0]}))
 
 

@@ -73,8 +73,10 @@ def test_an_array_a_table_and_a_folder_give_the_same_data(tmp_path):
     assert from_folder.name == "my.trials"
     assert "notes.md" in from_folder.note and "._trial0" not in from_folder.note
 
-    pd.DataFrame(x[0], columns=["v", "u"]).to_csv(folder / "trial5.csv", index=False)
-    with pytest.raises(InputError, match=r"trial5.csv has 2 channels \(v, u\) but"):
+    pd.DataFrame(x[5, :, ::-1], columns=["V", "u"]).to_csv(folder / "trial5.csv", index=False)
+    assert torch.equal(load_recording(folder, L, H).train, expected.train)
+    pd.DataFrame(x[0], columns=["w", "u"]).to_csv(folder / "trial5.csv", index=False)
+    with pytest.raises(InputError, match=r"trial5.csv has 2 channels \(w, u\) but"):
         load_recording(str(folder), L, H)
 
 

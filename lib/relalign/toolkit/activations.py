@@ -64,6 +64,7 @@ def layers(
     holds_several_arguments = type(x) is tuple or isinstance(x, Mapping)
     with blame("x", "give a tensor or an array, or a tuple or a dict of them"):
         arguments = map_nested(partial(_as_input_of, model), x if holds_several_arguments else (x,))
+    mask, arguments = find_mask(mask, arguments)
     first = first_tensor(arguments)
     if first is None or isinstance(x, PackedSequence):
         raise InputError(f"x is a {type(x).__name__}; give a tensor or an array, or a tuple or a dict of them")
@@ -71,15 +72,12 @@ def layers(
         raise InputError(f"x has shape {tuple(first.shape)}, with no inputs in it; give some")
     if axis is not None:
         _check_axis(axis, first)
-
+    elif isinstance(arguments, dict) and "input_ids" in arguments:
+        axis = 0
     block_names = _block_names(model, blocks)
-    mask, arguments = find_mask(mask, arguments)
 
     unsteady = set()  # calls in which an input's row was another in the trial pass
     with observed(model), enough_memory("give fewer inputs"):
-        if axis is None and isinstance(arguments, dict) and "input_ids" in arguments:
-            axis = 0
-        first = first_tensor(arguments)
         trial_passes = find_layouts(model, arguments, first, axis)
         N = first.shape[trial_passes.axis]
         token_means = None if mask is None else TokenMeans(model, arguments, first, trial_passes, mask)
@@ -97,10 +95,11 @@ def layers(
             full_pass = trace(model, arguments, keep=rows_of)
 
     callers = {caller for callers in full_pass.callers.values() for caller in callers} if block_names is None else ()
-    calls = [call for call, rows in full_pass.outputs.items() if call not in callers and _varies(rows)]
+    calls = [call for call, rows in full_pass.outputs.items() if call not in callers]
+    calls = [call for call in calls if _varies(full_pass.outputs[call])] or calls
     if not calls:
         fix = "give axis=, the inputs' axis" if mask is None else "give mask=False, if its outputs are not by token"
-        raise InputError(f"no output of the model has a row for each input that varies with it; {fix}")
+        raise InputError(f"no output of the model has a row for each input; {fix}")
     unsteady_names = [_layer_name(call, model) for call in calls if call in unsteady]
     if unsteady_names:
         cause = "which is fine for noise or batch statistics; but if the model sorts them, its rows are out of order"
@@ -137,8 +136,8 @@ def _block_names(model: nn.Module, blocks: bool | str | Sequence[str]) -> set[st
 
 
 def _varies(rows: Tensor) -> bool:
-    """Whether the rows differ by more than the rounding of a mean. A single row cannot show that."""
-    return len(rows) == 1 or not torch.allclose(rows, rows[:1].expand_as(rows), rtol=1e-6, atol=0)
+    """Whether the rows differ by more than the rounding of a mean."""
+    return not torch.allclose(rows, rows[:1].expand_as(rows), rtol=1e-6, atol=0)
 
 
 def _as_input_of(model: nn.Module, value: object) -> object:

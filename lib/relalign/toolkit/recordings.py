@@ -83,7 +83,7 @@ def load_recording(source: object, L: int, H: int) -> Dataset:
         about_state,
     ]
 
-    channels = table.channels or table.positions and [str(position + 1) for position in table.positions]
+    channels = table.channels or [str(position + 1) for position in table.positions or ()]
     data = make_dataset(_name_of(table), split.train, split.val, split.test, dt or 1.0, channels or None)
     return replace(data, note=" ".join(sentences), delays=delays, recorded=True, differenced=table.differenced)
 

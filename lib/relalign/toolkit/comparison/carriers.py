@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from relalign._runtime.linalg import centred, safe_divisor
+from relalign.errors import InputError
 from relalign.metrics import cka
 from relalign.toolkit.readers import Table
 from relalign.toolkit.readers.files import naming
@@ -47,9 +48,9 @@ def check_carriers(tables: dict[str, Table], pairs: Iterable[Array]) -> list[str
         suspect_columns.append(sorted({*large_columns[-1], *_few_whole_columns(z)}))
         large_rows.append(_large_rows(table.values, z))
         with naming(f"space {label!r}"):
-            _check_no_filled_rows(table, large_rows[-1], z)
+            _check_no_filled_rows(table, large_rows[-1])
 
-    notes = []
+    notes: list[str] = []
     noted: set[int] = set()  # each space is looked at in its first pair only
     for i, j in pairs:
         a, b = spaces[i], spaces[j]
@@ -94,7 +95,7 @@ def _large_rows(z: Array, sample: Array) -> Array:
     return np.flatnonzero(is_large & is_few & holds_most)
 
 
-def _check_no_filled_rows(table: Table, large_rows: Array, sample: Array) -> None:
+def _check_no_filled_rows(table: Table, large_rows: Array) -> None:
     """Refuse rows that are filled with one number, far beyond all the numbers of the other rows."""
     z = table.values
     least, most = z.min(axis=1), z.max(axis=1)
@@ -116,72 +117,78 @@ def _check_no_filled_rows(table: Table, large_rows: Array, sample: Array) -> Non
 
 def _check_no_shared_bookkeeping(a: Table, b: Table, of_a: list[int], of_b: list[int], sample: Array) -> None:
     """Refuse columns that are the same in both spaces, if they are labels that move the score, or if they swamp it."""
-    shared = [(i, j) for i, j in product(of_a, of_b) if _hold_the_same(a, b, i, j)]
-    if not shared or a.request.raw or b.request.raw:
+    if a.request.raw or b.request.raw:
         return
-    in_a, in_b = (sorted(set(columns)) for columns in zip(*shared, strict=True))
-    x, y = a.values[sample], b.values[sample]
-    if len(in_a) == x.shape[1] or len(in_b) == y.shape[1]:
-        return
+    shared = []
+    for i, j in product(of_a, of_b):
+        x, y = a.values[:, i], b.values[:, j]
+        if np.allclose(x, y, rtol=2e-7, atol=0):  # one may have been saved in float32
+            shared.append((i, j))
+        elif not (a.is_array or b.is_array) and _may_be_ids(x) and np.array_equal(np.sort(x), np.sort(y)):
+            raise _refusal(a, [i], f"{a.column(i)} holds the same in both, like ids, but in different orders")
 
+    in_a, in_b = sorted({i for i, _ in shared}), sorted({j for _, j in shared})
+    if not shared or len(in_a) == a.values.shape[1] or len(in_b) == b.values.shape[1]:
+        return
+    x, y = a.values[sample], b.values[sample]
     with_them, without = cka(x, y), _cka_without(x, y, in_a, in_b)
-    if (x[:, in_a] == x[:, in_a].round()).all():
+    if (x[:, in_a] % 1 == 0).all():
         x, y = (centred(z) / safe_divisor(centred(z).std(axis=0)) for z in (x, y))  # as the anchor metrics see them
         change_in_z_scores = cka(x, y) - _cka_without(x, y, in_a, in_b)
         carries = max(abs(with_them - without), abs(change_in_z_scores)) > 0.01
     else:
         carries = with_them > 0.99 and without < 0.9
     if carries:
-        titles = listing([a.column(i) for i in in_a])
-        problem = (
-            f"{titles} holds the same in both, like bookkeeping: cka is {with_them:z.3f}, and {without:z.3f} without"
-        )
-        keys = [a.channels[i] if a.channels else a.position(i) for i in in_a]
-        is_id = len(keys) == 1 and len(np.unique(a.values[:, in_a])) == len(a.values)
-        readings: dict[str, dict] = {"in both to match the rows by it": {"ids": keys[0]}} if is_id else {}
-        readings = readings or {"in both to set it aside": {"ignore": keys}}
-        raise a.request.ambiguous(problem, readings | {"if it is data": {"raw": True}})
+        titles = " and ".join(a.column(i) for i in in_a)
+        raise _refusal(a, in_a, f"both hold the same in {titles}, like bookkeeping: {_scores(with_them, without)}")
 
 
-def _hold_the_same(a: Table, b: Table, i: int, j: int) -> bool:
-    """Whether two columns are equal. In tables, ids that are equal but for their order count too."""
-    x, y = a.values[:, i], b.values[:, j]
-    if np.allclose(x, y, rtol=2e-7, atol=0):  # one may have been saved in float32
-        return True
-    may_be_ids = not (a.is_array or b.is_array) and (x == x.round()).all() and len(np.unique(x)) > len(x) / 2
-    return bool(may_be_ids and np.array_equal(np.sort(x), np.sort(y)))
+def _may_be_ids(x: Array) -> bool:
+    return bool((x % 1 == 0).all() and len(np.unique(x)) > len(x) / 2)
+
+
+def _refusal(table: Table, columns: list[int], problem: str) -> InputError:
+    keys = [table.channels[j] if table.channels else table.position(j) for j in columns]
+    readings: dict[str, dict] = {"for each to set it aside": {"ignore": [*(table.request.ignore or []), *keys]}}
+    if len(keys) == 1 and _may_be_ids(table.values[:, columns[0]]):
+        readings = {"for each to match the rows by it": {"ids": keys[0]}}
+    return table.request.ambiguous(problem, readings | {"if it is data": {"raw": True}})
 
 
 def _cka_without(x: Array, y: Array, columns_of_x: list[int], columns_of_y: list[int]) -> float:
     return cka(np.delete(x, columns_of_x, axis=1), np.delete(y, columns_of_y, axis=1))
 
 
+def _scores(with_them: float, without: float) -> str:
+    return f"cka is {with_them:z.3f}, and {without:z.3f} without"
+
+
 def _on_columns(pair: dict[str, Table], columns: list[list[int]], sample: Array) -> list[str]:
-    if not any(columns):
+    titles = []
+    for (label, table), large in zip(pair.items(), columns, strict=True):
+        titles += [f"{table.column(j)} of {label!r}" for j in large]
+    if not titles:
         return []
     x, y = (table.values[sample] for table in pair.values())
     with_them, without = cka(x, y), _cka_without(x, y, *columns)
-    if abs(with_them - without) < 0.2:
-        return []
-    titles = [
-        f"{table.column(j)} of {label!r}"
-        for (label, table), large in zip(pair.items(), columns, strict=True)
-        for j in large
-    ]
-    subject = f"{titles[0]} carries" if len(titles) == 1 else f"{' and '.join(titles)} carry"
-    return [
-        f"{subject} the score of {' and '.join(map(repr, pair))}: cka is {with_them:z.3f}, and {without:z.3f} without"
-    ]
+    return (
+        [_note(" and ".join(titles), len(titles), pair, with_them, without)] if abs(with_them - without) > 0.2 else []
+    )
 
 
 def _on_rows(pair: dict[str, Table], large_rows: Array, sample: Array) -> list[str]:
-    others = np.setdiff1d(sample, large_rows)
-    if not len(large_rows) or len(others) < 4:
+    if not len(large_rows):
         return []
     a, b = pair.values()
     scored = np.union1d(sample, large_rows[:SAMPLE_ROWS])
+    others = np.setdiff1d(sample, large_rows)
     with_them, without = cka(a.values[scored], b.values[scored]), cka(a.values[others], b.values[others])
-    subject = f"{a.where(*large_rows)} {'carries' if len(large_rows) == 1 else 'carry'}"
-    return [
-        f"{subject} the score of {' and '.join(map(repr, pair))}: cka is {with_them:z.3f}, and {without:z.3f} without"
-    ]
+    # CKA leaves out each row's product with itself, so it may miss a lone row that sways the other metrics.
+    carries = abs(with_them - without) > 0.2 or len(large_rows) == 1
+    return [_note(a.where(*large_rows), len(large_rows), pair, with_them, without)] if carries else []
+
+
+def _note(subject: str, count: int, pair: dict[str, Table], with_them: float, without: float) -> str:
+    first, second = pair
+    verb = "carries" if count == 1 else "carry"
+    return f"{subject} {verb} the score of {first!r} and {second!r}: {_scores(with_them, without)}"

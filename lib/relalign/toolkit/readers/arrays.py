@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ def from_array(source: object, request: Request, first_row: int) -> Table:
         table = replace(table, shape=(n, T), trial=trial)
 
     if hasattr(source, "coords") and hasattr(source, "dims"):
-        return _with_coordinates(table, source, kinds)
+        return _with_coordinates(table, cast("xarray.DataArray", source), kinds)
     names_columns = any(
         key is not None for key in (request.columns, request.ignore, request.time, request.trial, request.ids)
     )
@@ -57,7 +57,11 @@ def as_array(x: object) -> Array:
         check_size(math.prod(x.shape))  # type: ignore[attr-defined]
         x = x.toarray() if hasattr(x, "toarray") else formats.from_torch(x)
     try:
-        array = x.astype(float).filled(np.nan) if isinstance(x, np.ma.MaskedArray) and x.mask.any() else np.asarray(x)
+        array = (
+            np.ma.filled(x.astype(float), np.nan)
+            if isinstance(x, np.ma.MaskedArray) and x.mask.any()
+            else np.asarray(x)
+        )
     except (ValueError, RuntimeError):
         raise InputError(
             "it is not one table; give rows of equal length, or a list with an array for each trial"
@@ -111,7 +115,9 @@ def _with_coordinates(table: Table, source: "xarray.DataArray", kinds: list[int]
     for position, name in enumerate(names):
         cells = frame[name] if frame[name].dtype.kind in "biufmM" else as_text(frame[name])
         columns.append(Column(position, str(name), cells.set_axis(table.rows), "row"))
-    chosen = frames.choose_columns(columns, replace(table.request, columns=None))
+    if table.request.columns is not None:
+        raise InputError("an xarray takes no columns=; choose its channels with .sel or .isel")
+    chosen = frames.choose_columns(columns, table.request)
     roles.assign_roles([column for column in columns if column.role is None], replace(table.request, raw=True))
     for column in columns:
         if column.name in row_axes[:-1]:
@@ -120,6 +126,4 @@ def _with_coordinates(table: Table, source: "xarray.DataArray", kinds: list[int]
         elif column.role is None:
             column.role = "id" if column.name == row_axes[-1] or column.cells.is_unique else "label"
     table = with_bookkeeping(table, columns, chosen)
-    if table.request.columns is not None:
-        table = replace(table, values=table.values[:, list(table.request.columns)])
     return table.remarking(*frames.remark_on_set_aside(columns, channels=[]))

@@ -15,7 +15,7 @@ from relalign.toolkit.readers.cells import Column
 from relalign.toolkit.readers.request import Request
 from relalign.toolkit.readers.table import Table, as_text, listing, plain_name
 
-SHOWN_ROLES = {"date": "time", "step": "time", "clock": "time", "counter": "index", "block": "label"}
+SHOWN_ROLES = {"date": "time", "step": "time", "clock": "time", "counter": "index", "id": "index", "block": "label"}
 
 
 def from_frame(frame: pd.DataFrame, request: Request, has_header: bool, unit: str, separator: str = "") -> Table:
@@ -108,8 +108,8 @@ def _read_text(columns: list[Column], channels: list[Column], request: Request, 
 
     From here on, a column holds numbers, typed dates, vectors, or the text of `as_text`, whose dtype is `object`.
     """
-    must_be_numbers = []
-    may_be_numbers = []
+    must_be_numbers: list[Column] = []
+    may_be_numbers: list[Column] = []
     for column in columns:
         if column.role == "ignored":
             continue

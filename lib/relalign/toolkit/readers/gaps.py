@@ -97,9 +97,8 @@ def _jumps(trial: Table) -> Array:
     elif trial.time_kind == "dates":
         clock, _, _ = times.on_calendar(clock)
     steps = np.diff(clock)
-    if not len(steps) or (steps > 0).all() and np.isfinite(times.even_step(clock)):
-        return np.zeros(len(steps), bool)
-    return steps > 1.5 * np.quantile(steps, 0.5, method="lower")
+    usual_step = np.quantile(steps, 0.5, method="lower") if len(steps) else 0
+    return steps > 1.5 * usual_step
 
 
 def padding_of(values: Array, trials: Array) -> float | None:

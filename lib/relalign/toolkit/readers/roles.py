@@ -114,7 +114,7 @@ def _role_by_type_or_name(column: Column) -> str | None:
         return None
     if named == "trial":
         return "trial"
-    return "counter" if abs(_counting_step(x)) == 1 else _kind_of_label(column.cells)
+    return "counter" if named == "id" and abs(_counting_step(x)) == 1 else _kind_of_label(column.cells)
 
 
 def _kind_of_label(cells: pd.Series) -> str:
@@ -143,13 +143,13 @@ def _find_date_parts(columns: list[Column]) -> None:
 
     by_position = {column.position: column for column in whole}
     for earlier, part in pairwise(["year", "month", "day", "hour", "minute"]):
-        column = by_position.get(parts[earlier].position + 1) if earlier in parts and not has_dates else None
-        if column is None or part in parts or column in parts.values():
+        following = by_position.get(parts[earlier].position + 1) if earlier in parts and not has_dates else None
+        if following is None or part in parts or following in parts.values():
             continue
         _, least, most = DATE_PARTS[part]
         dates_repeat = pd.concat([known.cells for known in parts.values()], axis=1).duplicated().any()
-        if dates_repeat and column.cells.between(least, 31 if part == "day" else most).all():
-            parts["quarter" if part == "month" and set(column.cells) == {1, 2, 3, 4} else part] = column
+        if dates_repeat and following.cells.between(least, 31 if part == "day" else most).all():
+            parts["quarter" if part == "month" and set(following.cells) == {1, 2, 3, 4} else part] = following
     for part, column in parts.items():
         column.role = part
 

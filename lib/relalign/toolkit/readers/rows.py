@@ -34,8 +34,10 @@ def clock(table: Table) -> Array | None:
     if table.time is not None or not table.id_names:
         return table.time
     ids = table.labels[table.id_names[0]]
-    steps = np.diff(np.unique(ids)) if ids.dtype.kind == "i" else []
-    return ids if len(steps) and np.mean(steps == 1) > 0.5 else None
+    if ids.dtype.kind != "i":
+        return None
+    steps = np.diff(np.unique(ids))
+    return ids if (steps == 1).sum() > len(steps) / 2 else None
 
 
 def by_time(time: Array | None, trials: Array) -> tuple[Array, bool]:

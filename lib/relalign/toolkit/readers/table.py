@@ -63,7 +63,7 @@ class Table:
 
     def position(self, j: int | np.integer) -> int:
         """Where a channel is among the source's columns, from 0."""
-        return int(j) if self.positions is None else self.positions[j]
+        return int(j) if self.positions is None else self.positions[int(j)]
 
     def remarking(self, *remarks: str) -> "Table":
         """The table with further remarks."""

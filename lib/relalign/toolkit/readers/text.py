@@ -222,30 +222,31 @@ def _names_in_comment(comments: Lines, start: int, width: int, separator: str) -
 
 def _first_row_names_columns(rows: list[Row], line: int, has_names: bool, request: Request) -> bool:
     """Whether the first row is a header of numbers: distinct whole ones above decimals, or those of pandas."""
+    if request.header is not None and not has_names:
+        return request.header
     first, second = rows[:2]
-    if request.header is not None:
-        return request.header and not has_names
     positions = [j for j, cell in enumerate(first) if NUMBER.fullmatch(cell)]
     numbers = [first[j] for j in positions]
     words = [cell for j, cell in enumerate(first) if j not in positions]
-    if not numbers or not all(cell.isdigit() for cell in numbers) or len(set(numbers)) < len(numbers):
-        return False
-    if any(DATE.match(word) or word in second for word in words):
-        return False
-    if words and _is_header(first) and any(named_role(word) for word in words if len(word) != 1):
-        return not has_names or len(numbers) > 2  # such as "trial,0,1"
-    if has_names:
+    are_distinct_and_whole = len({cell for cell in numbers if cell.isdigit()}) == len(numbers) > 0
+    if not are_distinct_and_whole or any(DATE.match(word) or word in second for word in words):
         return False
 
     below = [row[j] for row in rows[1:] for j in positions if j < len(row)]
     is_above_decimals = sum(bool(re.search("[.,]", cell)) for cell in below) > 0.7 * len(below)
-    if _are_consecutive(numbers) and (words and len(numbers) > 1 or len(numbers) > 2 and is_above_decimals):
+    has_known_name = _is_header(first) and any(named_role(word) for word in words if len(word) != 1)
+    are_consecutive = _are_consecutive(numbers)
+    if has_names:
+        is_in_doubt = has_known_name and are_consecutive  # the names above may be a title
+    elif has_known_name or are_consecutive and len(first) > 2 and (words or is_above_decimals):
         return True
-    are_pandas_numbers = _are_consecutive(numbers) and numbers[0] == "0" and not words
-    if are_pandas_numbers or is_above_decimals and len(numbers) > 1 and not _starts_a_clock(rows):
+    else:
+        may_be_from_pandas = are_consecutive and first[0] == "0"
+        is_in_doubt = may_be_from_pandas or is_above_decimals and len(numbers) > 1 and not _starts_a_clock(rows)
+    if is_in_doubt and request.header is None:
         readings: dict[str, dict] = {"for names": {"header": True}, "for a row": {"header": False}}
         raise request.ambiguous(f"line {line} may be the names of the columns or the first row", readings)
-    return False
+    return is_in_doubt and bool(request.header)
 
 
 def _starts_a_clock(rows: list[Row]) -> bool:
