@@ -165,9 +165,9 @@ def test_a_comparison_shows_what_it_read_before_its_scores():
     "name, count",
     [
         ("sample", np.arange(1000) % 256),
-        ("counter", np.arange(1000) % 250),
+        ("counter", np.arange(1000) % 8),
         ("frame", np.arange(90, 1090) % 256),
-        ("ms", np.arange(1000) * 4 % 1000),
+        ("ms", np.arange(1000) * 4 % 900),
     ],
 )
 def test_a_count_that_may_wrap_is_refused_with_a_call_for_each_reading(name, count):
@@ -182,23 +182,39 @@ def test_a_counter_that_wraps_beside_a_time_is_one_series():
     assert torch.equal(load_recording(frame, 6, 4).train, load_recording(SERIES, 6, 4).train)
 
 
-def test_a_count_that_ends_at_different_numbers_starts_trials():
-    assert trial_count(ra.read(table(SERIES, sample=np.r_[:300, :200, :500]))) == 3
+@pytest.mark.parametrize(
+    "column, trials",
+    [
+        ({"sample": np.r_[:300, :200, :500]}, 3),
+        ({"Zeit": np.arange(1000) % 200 / 10}, 5),
+        ({"Proband": np.repeat([104, 17, 230, 8], 250)}, 4),
+    ],
+    ids=["uneven counts", "whole runs", "levels"],
+)
+def test_a_first_column_that_plainly_marks_trials_does_so(column, trials):
+    read = ra.read(table(SERIES, **column))
+    assert trial_count(read) == trials and np.array_equal(read.values, SERIES)
+
+
+def test_a_measurement_named_like_an_id_is_data_with_either_decimal_mark(tmp_path):
+    table(A, index=100 + NOISE[2, :, 0]).to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
+    assert ra.read(tmp_path / "a.csv").channels[0] == "index"
 
 
 @pytest.mark.parametrize(
     "frame",
     [
-        table(A, popularity=SHUFFLE + 1),
-        table(A, percentile=(SHUFFLE + 1) / N),
+        table(A).assign(popularity=SHUFFLE + 1),
+        table(A).assign(percentile=(SHUFFLE + 1) / N),
         table(np.c_[np.linspace(-1, 1, N), A]),
         pd.DataFrame(np.c_[np.arange(N), A]),
-        table(A, dose=np.repeat([5, 50, 20], 100)),
+        table(A).assign(dose=np.repeat([5, 50, 20], 100)),
+        table(A).assign(phase=np.arange(N) % 50 / 50),
     ],
-    ids=["ranks", "quantiles", "a ramp among latents", "numbered columns", "levels"],
+    ids=["ranks", "quantiles", "a ramp among latents", "numbered columns", "levels", "sawtooth"],
 )
 def test_a_column_that_may_count_or_be_data_is_refused_with_a_call_for_each_reading(frame):
-    as_bookkeeping, as_data = offered(lambda: ra.read(frame), frame)
+    as_bookkeeping, *_, as_data = offered(lambda: ra.read(frame), frame)
     assert np.array_equal(as_bookkeeping.values, A)
     assert np.array_equal(as_data.values, frame)
 

@@ -25,7 +25,7 @@ def with_bookkeeping(table: Table, columns: list[Column], chosen: Chosen) -> Tab
         table, best_ids = _with_labels(table, columns, chosen.get("ids"))
         clock = clock or best_ids
     if clock is not None:
-        table = _with_restarts(table, clock)
+        table = _with_restarts(table, clock, columns)
     if request.trial is None and request.columns is None and not table.is_array:
         _check_no_label_may_be_the_trial(table, columns)
     return table
@@ -78,7 +78,9 @@ def _with_trials(table: Table, columns: list[Column], chosen: list[Column] | Non
         readings["for both"] = {"trial": [column.key for column in named]}
         raise table.request.ambiguous("two columns both look like the trial", readings)
 
-    for column in chosen or _having(columns, "trial", "block") or _telling_equal_times_apart(table, columns):
+    subjects = [column for column in _having(columns, "label") if named and roles.named_role(column.name) == "subject"]
+    found = subjects + _having(columns, "trial", "block")
+    for column in chosen or found or _telling_equal_times_apart(table, columns):
         column.role = "trial"
         labels, remarks = cells.to_trials(column.cells, table.unit)
         table = replace(table, trial=rows.nested(table.trial, labels)).remarking(*remarks)
@@ -125,7 +127,7 @@ def _label_name(column: Column) -> str:
     return INDEX if words.startswith("unnamed") else words
 
 
-def _with_restarts(table: Table, column: Column) -> Table:
+def _with_restarts(table: Table, column: Column, columns: list[Column]) -> Table:
     """A count that starts again starts a trial, unless it may be a counter that wraps round."""
     count = rows.clock(table)
     if count is None or table.trial is not None:
@@ -136,7 +138,7 @@ def _with_restarts(table: Table, column: Column) -> Table:
     if table.request.trial is False:
         return replace(table, time=None, id_names=())
 
-    if table.request.time is None and _may_wrap(count, starts, column):
+    if table.request.time is None and _may_wrap(count, starts, column, columns):
         problem = f"{column.title} starts again in {table.where(starts[0])}, at a new trial or because it wraps round"
         readings: dict[str, dict] = {f"for {len(starts) + 1} trials": {"time": column.key}}
         readings["for one series"] = {"trial": False}
@@ -148,19 +150,23 @@ def _with_restarts(table: Table, column: Column) -> Table:
     return replace(table, trial=trial).remarking(f"the count starts again, so the rows are {len(starts) + 1} trials")
 
 
-def _may_wrap(count: Array, starts: Array, column: Column) -> bool:
+def _may_wrap(count: Array, starts: Array, column: Column, columns: list[Column]) -> bool:
     """A counter that wraps always gets to its largest value. So do equal trials, but they begin and end whole."""
     if (count[starts - 1] != count.max()).any():
         return False
-    all_are_whole = count[0] == count.min() and count[-1] == count.max()
-    is_time_or_index = column.role in ("date", "time", "step") or _label_name(column) == INDEX
-    return not (all_are_whole and is_time_or_index)
+    if count[0] != count.min() or count[-1] != count.max():
+        return True
+    if column.role in ("date", "time", "step") or _label_name(column) == INDEX:
+        return False
+    fills_its_bits = int(starts[0]).bit_count() == 1  # as 256 does
+    follows_a_channel = any(other.role is None for other in columns[: column.position])  # as a sawtooth would
+    return fills_its_bits or follows_a_channel
 
 
 def _check_no_label_may_be_the_trial(table: Table, columns: list[Column]) -> None:
     """Labels that alternate may mark series whose rows are interleaved, unless each row has its own time or name."""
     has_own_times = table.time is not None and len(np.unique(table.time)) == len(table.time)
-    has_own_names = any(not rows.is_plain_counter(table.labels[name]) for name in table.id_names)
+    has_own_names = bool(table.id_names) and rows.clock(table) is None
     if table.trial is not None or has_own_times or has_own_names:
         return
     for column in _having(columns, "label"):

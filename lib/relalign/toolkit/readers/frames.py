@@ -108,36 +108,36 @@ def _read_text(columns: list[Column], channels: list[Column], request: Request, 
 
     From here on, a column holds numbers, typed dates, vectors, or the text of `as_text`, whose dtype is `object`.
     """
-    must_be_numbers: list[Column] = []
-    may_be_numbers: list[Column] = []
     for column in columns:
-        if column.role == "ignored":
+        if column.is_numeric or column.cells.dtype.kind in "mM" or column.role == "ignored":
             continue
-        is_text = not column.is_numeric and column.cells.dtype.kind not in "mM"
-        if is_text and cells.holds_vectors(column.cells):
+        if cells.holds_vectors(column.cells):
             column.role = "vectors"
-        elif is_text:
-            column.cells = as_text(column.cells)
-            _check_no_totals(column)
-        if column.role in ("vectors", "trial", "id") or column.cells.dtype.kind in "mM":
             continue
-
-        named = roles.named_role(column.name)
-        if is_text and (column.cells == "").all() and (named == "id" or not column.name):
+        column.cells = as_text(column.cells)
+        _check_no_totals(column)
+        if (column.cells == "").all() and (not column.name or roles.named_role(column.name) == "id"):
             column.role = "empty"
-        elif column in channels or not is_text and not channels:
-            must_be_numbers.append(column)
-        elif is_text and named not in ("id", "trial", "subject", "label") and cells.holds_numbers(column.cells):
-            (may_be_numbers if channels and column.role != "time" else must_be_numbers).append(column)
 
-    decimal_commas = cells.has_decimal_commas(must_be_numbers, separator)
+    of_numbers = [column for column in columns if column.role in (None, "time") and _holds_numbers(column, channels)]
+    wanted = [column for column in of_numbers if not channels or column in channels or column.role == "time"]
+    decimal_commas = cells.has_decimal_commas(wanted, separator)
     fix_for_missing = None if request.gaps else gaps.fix_for_missing(request)
-    for column in must_be_numbers:
-        if not column.is_numeric:
+    for column in (column for column in of_numbers if not column.is_numeric):
+        if column in wanted:
             column.cells = cells.to_numbers(column, decimal_commas, fix_for_missing)
-    for column in may_be_numbers:
-        with suppress(InputError):
-            column.cells = cells.to_numbers(column, decimal_commas=True, fix_for_missing=None)
+        else:
+            with suppress(InputError):
+                column.cells = cells.to_numbers(column, decimal_commas=True, fix_for_missing=None)
+
+
+def _holds_numbers(column: Column, channels: list[Column]) -> bool:
+    """Whether a column holds numbers, or text that stands for them. Labels stay text, even if they are digits."""
+    if column.cells.dtype.kind != "O":
+        return column.is_numeric
+    if roles.named_role(column.name) in ("id", "trial", "subject", "label") and column not in channels:
+        return bool(column.cells[: cells.HEAD].str.fullmatch(r"-?\d+[.,]\d+").mean() > 0.5)  # as a stock's "index" is
+    return column in channels or cells.holds_numbers(column.cells)
 
 
 def _check_no_totals(column: Column) -> None:

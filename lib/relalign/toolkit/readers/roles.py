@@ -74,16 +74,14 @@ def assign_roles(columns: list[Column], request: Request) -> None:
     for column in columns:
         column.role = _role_by_type_or_name(column)
 
-    # Beside another time, T is a temperature.
+    # Beside another time, T is a temperature, however evenly it rises.
     time_columns = [column for column in columns if column.role in ("date", "time", "step")]
-    for column in time_columns:
-        if len(time_columns) > 1 and re.match(r"T\b", column.name or ""):
-            column.role = None
-            columns = [other for other in columns if other is not column]
-
+    temperatures = [column for column in time_columns if len(time_columns) > 1 and re.match(r"T\b", column.name or "")]
     if not request.raw:
         _find_date_parts(columns)
         _assign_by_counting([column for column in columns if column.role is None], request)
+    for column in temperatures:
+        column.role = None
 
 
 def _role_by_type_or_name(column: Column) -> str | None:
@@ -98,7 +96,7 @@ def _role_by_type_or_name(column: Column) -> str | None:
 
     if named is None:
         is_too_long_for_a_float = column.cells.dtype.kind in "iu" and column.cells.max() > 2**53
-        return "id" if is_too_long_for_a_float and not _counting_step(_present(column)) else None
+        return "id" if is_too_long_for_a_float and not _counting_pattern(_present(column)) else None
     x = _present(column)
     if named != "trial" and times.are_written_dates(x):
         return "date"
@@ -162,23 +160,23 @@ def _counts_years(x: Array) -> bool:
 
 
 def _assign_by_counting(columns: list[Column], request: Request) -> None:
-    """Find counters, clocks and trials among columns of numbers whose names say nothing."""
+    """Find counters, clocks and trials among the columns of numbers whose names say nothing."""
     stems = Counter(_stem(column) for column in columns)
+    patterns = [_counting_pattern(_present(column)) for column in columns]
     all_are_whole = all((_present(column) % 1 == 0).all() for column in columns)
-    patterns = {column.position: _counting_pattern(_present(column)) for column in columns}
-    all_count = all(patterns.values())
 
-    for column in columns:
-        pattern = patterns[column.position]
+    for column, pattern in zip(columns, patterns, strict=True):
         is_numbered = _stem(column) is not None and stems[_stem(column)] > 1  # named like a channel, as z0 and z1 are
         is_count_data = all_are_whole and (is_numbered or column.name is None)  # such as spikes, or a one-hot code
         if pattern is None or is_count_data and pattern in ("block", "levels"):
             continue
-        if request.columns is None and all_count and (pattern == "ranks" or column is columns[-1]):
+        if request.columns is None and all(patterns) and (pattern == "ranks" or column is columns[-1]):
             continue  # some column must be the data
 
+        # Ranks and levels may as well be data, except where bookkeeping usually is: before all other numbers.
         role = {"ranks": "counter", "levels": "block"}.get(pattern, pattern)
-        if request.columns is None and (is_numbered or pattern != role):
+        is_in_doubt = is_numbered or role != pattern and column is not columns[0]
+        if is_in_doubt and request.columns is None:
             option, meaning = ("trial", "number the trials") if role == "block" else ("time", "count the rows")
             readings: dict[str, dict] = {"if it does": {option: column.key}, "if it is data": {"raw": True}}
             raise request.ambiguous(f"{column.title} may {meaning}", readings)
@@ -206,7 +204,7 @@ def _counting_pattern(x: Array) -> str | None:
     each_has_one_block = are_whole and len(lengths) == len(distinct)
     blocks_are_long = len(lengths) <= len(x) / 3 and lengths[1:-1].min(initial=3) >= 3
     if each_has_one_block and blocks_are_long and lengths.max() < 0.95 * len(x):
-        return "block" if (x[starts] - x[starts - 1] == 1).all() else "levels"
+        return "block" if (np.abs(x[starts] - x[starts - 1]) == 1).all() else "levels"
     return None
 
 
