@@ -64,6 +64,7 @@ def test_a_table_is_the_same_in_excel_parquet_and_hdf5(tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         table.to_excel(book, sheet_name="Data", startrow=2, startcol=1, index=False)
         book.sheets["Data"]["A1"] = "Two channels, by month"
+        book.book.create_sheet("Read me", 0)["A1"] = "Measured in 1950"
     table.set_index("Date").to_parquet(tmp_path / "a.parquet")
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["day1/signal"], file["day1/rate"] = X, 30.0

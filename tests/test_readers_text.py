@@ -43,6 +43,13 @@ def test_each_form_gives_the_same_numbers(tmp_path, form):
     assert read(save(tmp_path, FORMS[form])).values.tolist() == X
 
 
+@pytest.mark.parametrize(
+    "text", ['x,y\n"1,234.5",1\n"2,000",2\n', "x;y\n1.234,5;1\n2.000;2\n", "x;y\n1\xa0234,5;1\n2 000;2\n"]
+)
+def test_marks_between_thousands_are_read_where_the_column_shows_what_they_are(tmp_path, text):
+    assert read(save(tmp_path, text)).values.tolist() == [[1234.5, 1], [2000, 2]]
+
+
 @pytest.mark.parametrize("seed", range(200))
 def test_a_random_table_in_a_random_dialect_is_read_back(tmp_path, seed):
     rng = np.random.default_rng(seed)
@@ -133,6 +140,8 @@ def test_dates_become_seconds(tmp_path, names, stamps, step):
         ("1.5,oops\n1.5,2\n3,4\n", "line 1, column 2 is 'oops'"),
         ("x,y\noops,2.5\n1.5,2\n3,4\n", "line 2, column 'x' is 'oops'"),
         ("x,y\n1.5,2\n3,1e999\n", "line 3, column 'y'"),
+        ("x,y\n1.5,2mV\n3,4mV\n", "line 2, column 'y' is '2mV', not a plain number"),
+        ("time,y\n0,1.5\ninf,2.5\n", "line 3 has no time"),
         ("x,y\n1.5,2\n3,1_0\n", "line 3, column 'y'"),
         ("x,y,z\n1.5,2\n3,4,5\n6,7,8\n", "line 2, column 'z' is empty"),
         ("x,y\n1.5,2\n3,4\n5,6,7\n", "line 4 has 3 cells"),

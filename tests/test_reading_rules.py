@@ -393,6 +393,20 @@ def test_labels_that_fail_to_match_are_refused_with_the_call_that_ignores_them(o
     assert score(a, *offered(lambda: score(a, b), b)) == cka(A, RELATED)
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index(SCATTERED, name="gene"),
+        pd.Index(SCATTERED / 7),
+        pd.Index([(i, i) for i in range(N)], tupleize_cols=False),
+    ],
+    ids=["named", "fractions", "tuples"],
+)
+def test_an_index_is_never_a_channel(index):
+    a, b = (table(z).set_axis(index) for z in (A, RELATED))
+    assert score(a, b.iloc[SHUFFLE]) == cka(A, RELATED)
+
+
 def test_the_coordinates_of_an_xarray_match_its_rows():
     xr = pytest.importorskip("xarray")
     for coordinates in [
@@ -422,7 +436,7 @@ def test_the_channels_of_a_list_of_tables_are_matched_by_name():
         ra.read(trials)
 
 
-@pytest.mark.parametrize("member", [np.asarray, torch.tensor, pd.DataFrame])
+@pytest.mark.parametrize("member", [np.asarray, torch.tensor, pd.DataFrame, ra.read])
 def test_a_list_of_trials_of_unequal_length_is_read(member):
     lengths = [100, 250, 30, 400, 220]
     trials = [member(x) for x in np.split(SERIES, np.cumsum(lengths)[:-1])]
@@ -431,7 +445,7 @@ def test_a_list_of_trials_of_unequal_length_is_read(member):
 
 
 def test_lists_of_vectors_are_rows_if_their_lengths_agree_and_trials_if_not():
-    assert np.array_equal(ra.read(list(torch.tensor(A))).values, A)
+    assert np.array_equal(ra.read(list(torch.tensor(A, requires_grad=True))).values, A)
     read = ra.read([SERIES[:40, 0], SERIES[40:100, 0]])
     assert np.array_equal(read.values, SERIES[:100, :1]) and trial_count(read) == 2
 
@@ -460,6 +474,8 @@ def test_seeds_in_a_list_are_not_taken_for_trials():
     for other in (b, A):
         with pytest.raises(InputError, match=r"give seeds as a dict, such as dict\(enumerate"):
             score(a, other)
+    with pytest.raises(InputError, match="give seeds as a dict"):
+        score([table(z) for z in a], [table(z) for z in b])
     assert score(dict(enumerate(a)), dict(enumerate(b))) == pytest.approx(1)
     assert score(ra.read(a), ra.read(b)) == cka(np.concatenate(a), np.concatenate(b))
 

@@ -13,6 +13,7 @@ from relalign._runtime.linalg import centred, safe_divisor
 from relalign.errors import InputError
 from relalign.metrics import cka
 from relalign.toolkit.readers import Table
+from relalign.toolkit.readers.cells import are_whole
 from relalign.toolkit.readers.files import naming
 from relalign.toolkit.readers.table import listing
 
@@ -132,7 +133,7 @@ def _check_no_shared_bookkeeping(a: Table, b: Table, of_a: list[int], of_b: list
         return
     x, y = a.values[sample], b.values[sample]
     with_them, without = cka(x, y), _cka_without(x, y, in_a, in_b)
-    if (x[:, in_a] % 1 == 0).all():
+    if are_whole(x[:, in_a]):
         x, y = (centred(z) / safe_divisor(centred(z).std(axis=0)) for z in (x, y))  # as the anchor metrics see them
         change_in_z_scores = cka(x, y) - _cka_without(x, y, in_a, in_b)
         carries = max(abs(with_them - without), abs(change_in_z_scores)) > 0.01
@@ -144,7 +145,7 @@ def _check_no_shared_bookkeeping(a: Table, b: Table, of_a: list[int], of_b: list
 
 
 def _may_be_ids(x: Array) -> bool:
-    return bool((x % 1 == 0).all() and len(np.unique(x)) > len(x) / 2)
+    return are_whole(x) and len(np.unique(x)) > len(x) / 2
 
 
 def _refusal(table: Table, columns: list[int], problem: str) -> InputError:

@@ -18,6 +18,7 @@ import pandas as pd
 
 from relalign.errors import InputError
 from relalign.toolkit.readers import arrays, files, frames, rows, text
+from relalign.toolkit.readers.cells import Grid
 from relalign.toolkit.readers.files import split_source
 from relalign.toolkit.readers.gaps import check_recording, without_gaps
 from relalign.toolkit.readers.labels import read_labels
@@ -92,7 +93,8 @@ def _read(source: object, request: Request) -> Table:
     with files.naming(source):
         content, name, remarks = files.load(source)
         if isinstance(content, bytes):
-            table = _from_text(content, request, is_sheet=split_source(source)[0].suffix.lower() == ".xlsx")
+            is_sheet = split_source(source)[0].suffix.lower() == ".xlsx"
+            table = _from_grid(text.read_grid(content, request, is_sheet), request)
         else:
             table = _from_memory(content, request, first_row=1)
     return replace(table, name=name).remarking(*remarks)
@@ -111,15 +113,10 @@ def _from_folder(source: str, request: Request) -> Table:
     return replace(table, name=plain_name(folder.resolve().name), remarks=tuple(remarks))
 
 
-def _from_text(content: bytes, request: Request, is_sheet: bool) -> Table:
-    frame, has_header, separator, remarks = text.read_frame(content, request, "\t" if is_sheet else None)
-    return _from_frame(frame, request, has_header, "row" if is_sheet else "line", separator).remarking(*remarks)
-
-
 def _from_memory(x: object, request: Request, first_row: int) -> Table:
     """Messages count rows from `first_row`, which is 0 in Python and 1 in a file."""
     if isinstance(x, Table):
-        if replace(request, difference=False, raw=False).call() != "ra.read(data)":
+        if request.options().keys() - {"difference", "raw"}:
             raise InputError("this has been read already; give the options to the first ra.read")
         return replace(x, request=replace(x.request, raw=True)) if request.raw else x
     if isinstance(x, list | tuple) and _holds_trials(x):
@@ -136,31 +133,32 @@ def _from_memory(x: object, request: Request, first_row: int) -> Table:
     if frame.empty:
         raise InputError(f"the table has shape {frame.shape}; give a row for each sample")
     has_default_index = frame.index.names == [None] and frame.index.equals(pd.RangeIndex(len(frame)))
+    index_count = 0 if has_default_index else frame.index.nlevels
     if not has_default_index:
         frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
     frame.index = pd.RangeIndex(first_row, first_row + len(frame))
-    table = _from_frame(frame, request, has_header=True, unit="row")
+    table = _from_grid(Grid(frame, index_count=index_count), request)
     return replace(table, has_default_index=has_default_index and len(table.values) == len(frame))
 
 
-def _from_frame(frame: pd.DataFrame, request: Request, has_header: bool, unit: str, separator: str = "") -> Table:
-    if request.axes is None or arrays.kinds_of_axes(request.axes, 2) != [arrays.CHANNEL, arrays.TIME]:
-        return without_gaps(frames.from_frame(frame, request, has_header, unit, separator))
-
-    # Each row is a channel. So the numbers are read as they stand, and get their roles once they are turned.
-    as_they_stand = replace(request, time=False, trial=False, ids=None, raw=True)
-    numbers = frames.from_frame(frame, as_they_stand, has_header, unit, separator)
-    turned = pd.DataFrame(numbers.values.T, index=[numbers.position(j) + 1 for j in range(numbers.values.shape[1])])
-    table = frames.from_frame(turned, replace(request, columns=None), has_header=False, unit="step")
-    return without_gaps(table).remarking(*numbers.remarks)
+def _from_grid(grid: Grid, request: Request) -> Table:
+    if request.axes is not None and arrays.kinds_of_axes(request.axes, 2) == [arrays.CHANNEL, arrays.TIME]:
+        # Each row is a channel. So the numbers are read as they stand, and get their roles once they are turned.
+        numbers = frames.from_grid(
+            grid, Request(request.path, request.columns, trial=False, gaps=request.gaps, raw=True)
+        )
+        turned = pd.DataFrame(numbers.values.T, index=np.arange(numbers.values.shape[1]) + 1)
+        grid = Grid(turned, has_header=False, unit="step", remarks=numbers.remarks)
+        request = replace(request, columns=None)
+    return without_gaps(frames.from_grid(grid, request))
 
 
 def _holds_trials(members: Sequence) -> bool:
     """Whether a list holds arrays, tables or files. A list of vectors of one length is one array, row by row."""
-    if not all(isinstance(member, str | os.PathLike | Table) or hasattr(member, "shape") for member in members):
-        return False
-    shapes = {tuple(member.shape) if hasattr(member, "shape") else (0, 0) for member in members}
-    return len(shapes) > 1 or any(len(shape) > 1 for shape in shapes)
+    if any(isinstance(member, str | os.PathLike | Table) for member in members):
+        return True
+    shapes = {tuple(getattr(member, "shape", ())) for member in members}
+    return () not in shapes and (len(shapes) > 1 or any(len(shape) > 1 for shape in shapes))
 
 
 def _from_list(members: Sequence, request: Request, first_row: int) -> Table:
@@ -169,7 +167,7 @@ def _from_list(members: Sequence, request: Request, first_row: int) -> Table:
     if request.axes is not None and len(arrays.axis_names(request.axes)) > getattr(members[0], "ndim", 2):
         outer_axis, *inner_axes = arrays.axis_names(request.axes)  # the first name is that of the list itself
         if arrays.kinds_of_axes(request.axes, len(inner_axes) + 1)[0] != arrays.TRIAL:
-            return _from_memory(np.stack([arrays.as_array(member) for member in members]), request, first_row)
+            return _from_memory(arrays.as_array(members), request, first_row)
         member_request = replace(request, axes=",".join(inner_axes))
 
     tables = {}
@@ -178,6 +176,5 @@ def _from_list(members: Sequence, request: Request, first_row: int) -> Table:
             tables[f"member {number}"] = _read(member, Request() if isinstance(member, Table) else member_request)
     table = rows.joined(tables)
     table = replace(table, name="data", request=request, rows=np.arange(len(table.values)) + first_row, unit="row")
-    if table.is_array:
-        table = replace(table, member_lengths=tuple(len(member.values) for member in tables.values()))
+    table = replace(table, member_lengths=tuple(len(member.values) for member in tables.values()))
     return table.remarking(f"joined from a list of {len(members)}")

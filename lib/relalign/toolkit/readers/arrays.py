@@ -45,9 +45,8 @@ def from_array(source: object, request: Request, first_row: int) -> Table:
 
     if hasattr(source, "coords") and hasattr(source, "dims"):
         return _with_coordinates(table, cast("xarray.DataArray", source), kinds)
-    names_columns = any(
-        key is not None for key in (request.columns, request.ignore, request.time, request.trial, request.ids)
-    )
+    keys = (request.columns, request.ignore, request.time, request.trial, request.ids)
+    names_columns = any(key is not None and key is not False for key in keys)
     return _with_chosen_columns(table) if names_columns else table
 
 
@@ -56,6 +55,8 @@ def as_array(x: object) -> Array:
     if hasattr(x, "to_dense") or hasattr(x, "toarray"):  # a tensor, or one of SciPy's sparse matrices
         check_size(math.prod(x.shape))  # type: ignore[attr-defined]
         x = x.toarray() if hasattr(x, "toarray") else formats.from_torch(x)
+    elif isinstance(x, list | tuple):
+        x = [formats.from_torch(row) if hasattr(row, "to_dense") else row for row in x]
     try:
         array = (
             np.ma.filled(x.astype(float), np.nan)

@@ -107,7 +107,7 @@ def _with_labels(table: Table, columns: list[Column], chosen: list[Column] | Non
     labels = {}
     for name, column in by_name.items():
         # Whole numbers stay whole, since a float would round an id of 19 digits.
-        is_whole = column.is_numeric and (column.numbers() % 1 == 0).all() and column.numbers().max() < 2.0**63
+        is_whole = column.is_numeric and cells.are_whole(column.numbers()) and column.numbers().max() < 2.0**63
         labels[name] = column.cells.to_numpy(np.int64) if is_whole else cells.to_labels(column.cells).to_numpy()
 
     def weakness(name: str) -> tuple[bool, ...]:
@@ -170,6 +170,7 @@ def _check_no_label_may_be_the_trial(table: Table, columns: list[Column]) -> Non
     if table.trial is not None or has_own_times or has_own_names:
         return
     for column in _having(columns, "label"):
-        if roles.named_role(column.name) in (None, "subject") and column.cells.nunique() > 1:
+        labels = set(table.labels.get(_label_name(column), ()))
+        if roles.named_role(column.name) in (None, "subject") and len(labels) > 1 and "" not in labels:
             readings: dict[str, dict] = {"if it does": {"trial": column.key}, "to set it aside": {"trial": False}}
             raise table.request.ambiguous(f"{column.title} may tell trials apart", readings)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from relalign.errors import InputError
 from relalign.toolkit.readers.table import as_text
 
 NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:[eEdD][-+−]?\d+)?")
-DECORATED_NUMBER = re.compile(r"[(<>$€£]?\s*[-+−]?\d[\d.,'\s]*([-)%]|\s[^\d\s]{1,5})?")  # 1 234,5 or (12) or 3 mV
+DECORATED_NUMBER = re.compile(r"[(<>$€£]?\s*[-+−]?\d[\d.,'\s]*([-)%]|\s?[^\d\s]{1,3})?")  # 1 234,5 or (12) or 3 mV
 VECTOR = re.compile(r"\[\s*[-+]?\.?\d[-+\d.,eE\s]*\]")  # as Python and NumPy print one
 MISSING = re.compile(r"|[-+]?(?:nan|inf(?:inity)?)|n/?a|<na>|nat|null|none|[-?.]|#(?!\d+$).*", re.IGNORECASE)
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -23,6 +24,17 @@ DATE = re.compile(
     re.I,
 )
 HEAD = 300  # the cells that decide a column's type
+
+
+class Grid(NamedTuple):
+    """The cells of a table, before its columns have roles."""
+
+    frame: pd.DataFrame  # its index says where each row is in the source
+    has_header: bool = True
+    unit: str = "row"  # what that index counts
+    separator: str = ""  # of a text file
+    index_count: int = 0  # how many of the first columns were the index of a DataFrame
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)
@@ -59,12 +71,32 @@ class Column:
         return f"{self.unit} {self.cells.index[index]}, {self.title}"
 
 
+def are_whole(x: np.ndarray) -> bool:
+    """Whether all these numbers are whole."""
+    return bool((x == x.round()).all())
+
+
 def holds_numbers(text: pd.Series) -> bool:
     """Whether a column of text is one of numbers, though some cells may be missing or broken."""
     present = text[text != ""][:HEAD]
     present = present[~present.str.fullmatch(MISSING)]
     looks_numeric = present.str.fullmatch(NUMBER) | present.str.fullmatch(DECORATED_NUMBER)
     return bool(2 * (looks_numeric & ~present.str.match(DATE)).sum() >= len(present))
+
+
+def without_thousands_marks(text: pd.Series) -> pd.Series:
+    """Take out the marks between thousands, if some cell shows that they are not the decimal mark.
+
+    Example:
+        >>> without_thousands_marks(pd.Series(["1.234,5", "2.000"])).tolist()
+        ['1234,5', '2000']
+    """
+    for mark, proof in {",": r"\.\d+|,\d{3}", r"\.": r",\d+|\.\d{3}", r"[\s']": r"([.,]\d+)?"}.items():
+        grouped = rf"[-+−]?[1-9]\d{{0,2}}({mark}\d{{3}})+"
+        if text.str.fullmatch(f"{grouped}({proof})").any():
+            is_grouped = text.str.fullmatch(rf"{grouped}([.,]\d+)?")
+            text = text.where(~is_grouped, text.str.replace(mark, "", regex=True))
+    return text
 
 
 def to_numbers(column: Column, decimal_commas: bool, fix_for_missing: str | None) -> pd.Series:
@@ -78,9 +110,7 @@ def to_numbers(column: Column, decimal_commas: bool, fix_for_missing: str | None
         problem = f"{column.place(index)} is {repr(cell[:40]) if cell else 'empty'}"
         if MISSING.fullmatch(cell):
             raise InputError(f"{problem}; {fix_for_missing}")
-        if NUMBER.fullmatch(cell):
-            raise InputError(f"{problem}; save the numbers without thousands separators")
-        raise InputError(f"{problem}, not a plain number; correct it, or name the channels with columns=[...]")
+        raise InputError(f"{problem}, not a plain number; correct it, or leave the column out with ignore=[...]")
 
     has_comma = text.str.contains(",")
     if has_comma.any() and not decimal_commas:
@@ -146,8 +176,9 @@ def _as_vector(cell: object) -> np.ndarray | None:
 
 
 def to_labels(cells: pd.Series) -> pd.Series:
-    """Labels as text, in which 1 and 1.0 are the same, and so are the two ways to encode an accent."""
-    return as_text(cells).str.normalize("NFC").str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
+    """Labels as text, in which 1 and 1.0 are the same, as are all kinds of space, and both encodings of an accent."""
+    text = as_text(cells).str.normalize("NFC").str.replace(r"\s+", " ", regex=True)
+    return text.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
 
 
 def to_trials(cells: pd.Series, unit: str) -> tuple[np.ndarray, list[str]]:

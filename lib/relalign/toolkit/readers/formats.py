@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from relalign.errors import InputError
+from relalign.toolkit.readers.cells import NUMBER
 from relalign.toolkit.readers.table import MAX_VALUES, check_size, listing, printable
 
 MATLAB_NUMBERS = {"double", "single", "logical", "sparse"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
@@ -245,7 +246,13 @@ def _excel(path: Path) -> dict[str, Entry]:
 
     with warnings.catch_warnings(action="ignore"):
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    return {name: Entry("sheet", sheet.shape, partial(load, name)) for name, sheet in sheets.items() if sheet.size}
+    entries = {}
+    for name, sheet in sheets.items():
+        # Its size is its count of numbers, so that a sheet of notes is passed over as a lone number is.
+        number_count = sum(bool(NUMBER.fullmatch(str(cell))) for cell in sheet.to_numpy().ravel())
+        if sheet.size:
+            entries[name] = Entry("sheet", (number_count,), partial(load, name))
+    return entries
 
 
 def _parquet(path: Path) -> dict[str, Entry]:

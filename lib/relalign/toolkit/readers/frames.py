@@ -6,32 +6,37 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from relalign.errors import InputError
 from relalign.toolkit.readers import cells, gaps, roles
 from relalign.toolkit.readers.bookkeeping import Chosen, with_bookkeeping
-from relalign.toolkit.readers.cells import Column
+from relalign.toolkit.readers.cells import Column, Grid
 from relalign.toolkit.readers.request import Request
 from relalign.toolkit.readers.table import Table, as_text, listing, plain_name
 
 SHOWN_ROLES = {"date": "time", "step": "time", "clock": "time", "counter": "index", "id": "index", "block": "label"}
 
 
-def from_frame(frame: pd.DataFrame, request: Request, has_header: bool, unit: str, separator: str = "") -> Table:
-    """Read a frame whose index says where each row is in its source, counted in lines or rows."""
+def from_grid(grid: Grid, request: Request) -> Table:
+    """Give each column its role, and make a table of the channels."""
     columns = []
-    for position, (name, column_cells) in enumerate(frame.items()):
-        columns.append(Column(position, " ".join(str(name).split()) if has_header else None, column_cells, unit))
+    for position, (heading, column_cells) in enumerate(grid.frame.items()):
+        name = " ".join(str(heading).split()) if grid.has_header else None
+        columns.append(Column(position, name, column_cells, grid.unit))
+    index = columns[: grid.index_count]
     chosen = choose_columns(columns, request)
 
-    channels = chosen.get("columns") or _column_of_vectors(columns, request)
-    _read_text(columns, channels, request, separator)
+    channels = chosen.get("columns") or _column_of_vectors(columns[grid.index_count :], request)
+    _read_text(columns, channels, request, grid.separator)
     roles.assign_roles([column for column in columns if column.role is None and column not in channels], request)
+    for column in index:
+        if column.role is None and column not in channels:
+            column.role = "id"
 
     # A column of vectors is an array, and the numbers beside it are only labels.
     is_array = any(column.role == "vectors" for column in channels)
-    table = Table(np.empty((len(frame), 0)), frame.index.to_numpy(), request, unit=unit, is_array=is_array)
+    places = grid.frame.index.to_numpy()
+    table = Table(np.empty((len(places), 0)), places, request, unit=grid.unit, is_array=is_array)
     table = with_bookkeeping(table, columns, chosen)
     channels = channels or [column for column in columns if column.role is None]
     if not channels:
@@ -41,11 +46,11 @@ def from_frame(frame: pd.DataFrame, request: Request, has_header: bool, unit: st
     table = replace(table, values=_values(channels))
     if is_array:
         table = table.remarking(f"the vectors of {listing([column.title for column in channels])}")
-    elif has_header:
+    elif grid.has_header:
         table = replace(table, channels=tuple(plain_name(column.name or "") for column in channels))
     else:
         table = replace(table, positions=[column.position for column in channels])
-    return table.remarking(*remark_on_set_aside(columns, channels))
+    return table.remarking(*remark_on_set_aside(columns, channels), *grid.remarks)
 
 
 def choose_columns(columns: list[Column], request: Request) -> Chosen:
@@ -111,7 +116,9 @@ def _read_text(columns: list[Column], channels: list[Column], request: Request, 
     for column in columns:
         if column.is_numeric or column.cells.dtype.kind in "mM" or column.role == "ignored":
             continue
-        if cells.holds_vectors(column.cells):
+        if column.cells.dtype.kind == "c":
+            raise InputError(f"{column.title} holds complex numbers; give their real and imaginary parts")
+        if column in channels and cells.holds_vectors(column.cells):
             column.role = "vectors"
             continue
         column.cells = as_text(column.cells)
@@ -121,9 +128,12 @@ def _read_text(columns: list[Column], channels: list[Column], request: Request, 
 
     of_numbers = [column for column in columns if column.role in (None, "time") and _holds_numbers(column, channels)]
     wanted = [column for column in of_numbers if not channels or column in channels or column.role == "time"]
+    of_text = [column for column in of_numbers if not column.is_numeric]
+    for column in of_text:
+        column.cells = cells.without_thousands_marks(column.cells)
     decimal_commas = cells.has_decimal_commas(wanted, separator)
     fix_for_missing = None if request.gaps else gaps.fix_for_missing(request)
-    for column in (column for column in of_numbers if not column.is_numeric):
+    for column in of_text:
         if column in wanted:
             column.cells = cells.to_numbers(column, decimal_commas, fix_for_missing)
         else:

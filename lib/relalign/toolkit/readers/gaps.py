@@ -54,8 +54,8 @@ def check_recording(table: Table) -> None:
 
 def _check_finite(table: Table) -> None:
     fix = fix_for_missing(table.request)
-    if table.time is not None and np.isnan(table.time).any():
-        raise InputError(f"{table.where(np.isnan(table.time).argmax())} has no time; {fix}")
+    if table.time is not None and not np.isfinite(table.time).all():
+        raise InputError(f"{table.where(np.isfinite(table.time).argmin())} has no time; {fix}")
     if not np.isfinite([table.values.min(), table.values.max()]).all():  # these need no copy of the values
         is_missing = ~np.isfinite(table.values)
         indices = np.flatnonzero(is_missing.any(axis=1))
@@ -67,7 +67,7 @@ def _split_at_gaps(table: Table) -> Table:
     """Leave out the rows with a missing value, and start a new trial after each, and after each jump in time."""
     row_count = len(table.values)
     if table.time is not None:
-        table = table.take(np.flatnonzero(~np.isnan(table.time)))
+        table = table.take(np.flatnonzero(np.isfinite(table.time)))
     is_complete = np.isfinite(table.values).all(axis=1)
     if not is_complete.any():
         emptiest = table.column(np.isfinite(table.values).sum(axis=0).argmin())

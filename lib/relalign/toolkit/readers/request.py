@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from numbers import Real
 
 import numpy as np
@@ -45,14 +45,15 @@ class Request:
         if self.padding is not None and (not isinstance(self.padding, Real) or isinstance(self.padding, bool)):
             raise InputError(f"padding is {self.padding!r}; give the number that fills the rows, such as 0")
 
+    def options(self) -> dict[str, object]:
+        """The options that the user has given."""
+        defaults = Request()
+        return {name: getattr(self, name) for name in OPTIONS if getattr(self, name) is not getattr(defaults, name)}
+
     def call(self, **changes: object) -> str:
         """The call that reads the same source, with these options beside the user's."""
-        changed = replace(self, **changes)  # type: ignore[arg-type]
         arguments = ["data" if self.path is None else _as_code(self.path)]
-        for option in fields(self)[1:]:
-            value = getattr(changed, option.name)
-            if value is not option.default:
-                arguments.append(f"{option.name}={_as_code(value)}")
+        arguments += [f"{name}={_as_code(value)}" for name, value in (self.options() | changes).items()]
         return f"ra.read({', '.join(arguments)})"
 
     def ambiguous(self, problem: str, readings: dict[str, dict]) -> InputError:

@@ -17,7 +17,7 @@ import pandas as pd
 from numpy import ndarray as Array
 
 from relalign.toolkit.readers import times
-from relalign.toolkit.readers.cells import DATE, Column
+from relalign.toolkit.readers.cells import DATE, Column, are_whole
 from relalign.toolkit.readers.request import Request
 
 MIN_ROWS_TO_COUNT = 8  # fewer rows may go in even steps by chance
@@ -107,9 +107,9 @@ def _role_by_type_or_name(column: Column) -> str | None:
         is_time = mostly_rises or _counting_step(x) or _counting_step(np.unique(x))
         return {"t": "time", "step": "step"}[named] if is_time else None
 
-    are_measurements = len(np.unique(x[x % 1 != 0])) > len(x) / 2  # as a stock's "index" is
+    are_measurements = len(np.unique(x[x != x.round()])) > len(x) / 2  # as a stock's "index" is
     if are_measurements:
-        return None
+        return "clock" if column.name == "" and (np.diff(x) > 0).all() else None
     if named == "trial":
         return "trial"
     return "counter" if named == "id" and abs(_counting_step(x)) == 1 else _kind_of_label(column.cells)
@@ -125,7 +125,7 @@ def _kind_of_label(cells: pd.Series) -> str:
 
 def _find_date_parts(columns: list[Column]) -> None:
     """A year and its month, day and so on: by their names, or as the whole numbers that follow a column of years."""
-    whole = [column for column in columns if column.role is None and (_present(column) % 1 == 0).all()]
+    whole = [column for column in columns if column.role is None and are_whole(_present(column))]
     named: dict[str, Column] = {}
     for column, (part, (names, least, most)) in product(whole, DATE_PARTS.items()):
         if re.fullmatch(names, words_of(column.name or "")) and column.cells.dropna().between(least, most).all():
@@ -163,7 +163,7 @@ def _assign_by_counting(columns: list[Column], request: Request) -> None:
     """Find counters, clocks and trials among the columns of numbers whose names say nothing."""
     stems = Counter(_stem(column) for column in columns)
     patterns = [_counting_pattern(_present(column)) for column in columns]
-    all_are_whole = all((_present(column) % 1 == 0).all() for column in columns)
+    all_are_whole = all(are_whole(_present(column)) for column in columns)
 
     for column, pattern in zip(columns, patterns, strict=True):
         is_numbered = _stem(column) is not None and stems[_stem(column)] > 1  # named like a channel, as z0 and z1 are
@@ -189,9 +189,8 @@ def _counting_pattern(x: Array) -> str | None:
         return None
     if times.are_written_dates(x):
         return "date"
-    are_whole = (x % 1 == 0).all()
     if step := _counting_step(x):
-        return "counter" if are_whole and abs(step) == 1 else "clock"
+        return "counter" if are_whole(x) and abs(step) == 1 else "clock"
 
     distinct = np.unique(x)
     if len(distinct) == len(x) and (step := _counting_step(distinct)):  # the same, with the rows shuffled
@@ -201,7 +200,7 @@ def _counting_pattern(x: Array) -> str | None:
 
     starts = np.flatnonzero(np.diff(x)) + 1
     lengths = np.diff([0, *starts, len(x)])
-    each_has_one_block = are_whole and len(lengths) == len(distinct)
+    each_has_one_block = are_whole(x) and len(lengths) == len(distinct)
     blocks_are_long = len(lengths) <= len(x) / 3 and lengths[1:-1].min(initial=3) >= 3
     if each_has_one_block and blocks_are_long and lengths.max() < 0.95 * len(x):
         return "block" if (np.abs(x[starts] - x[starts - 1]) == 1).all() else "levels"

@@ -11,7 +11,7 @@ from bs4 import UnicodeDammit
 from packaging.version import Version
 
 from relalign.errors import InputError
-from relalign.toolkit.readers.cells import DATE, MISSING, NUMBER, VECTOR
+from relalign.toolkit.readers.cells import DATE, MISSING, NUMBER, VECTOR, Grid
 from relalign.toolkit.readers.request import Request
 from relalign.toolkit.readers.roles import named_role
 from relalign.toolkit.readers.table import count
@@ -32,10 +32,10 @@ HEAD = 200  # the lines that decide the layout
 EXACT_FLOATS = {"float_precision": "round_trip"} if Version(pd.__version__) < Version("3.1") else {}
 
 
-def read_frame(content: bytes, request: Request, separator: str | None) -> tuple[pd.DataFrame, bool, str, list[str]]:
-    """The cells, whether the columns have names, the separator, and remarks on the lines that were skipped."""
+def read_grid(content: bytes, request: Request, is_sheet: bool) -> Grid:
+    """The cells of a text file, or of a sheet that was turned into text with tabs."""
     lines, comments = read_lines(content)
-    separator = separator or _find_separator(list(islice(lines.values(), HEAD)))
+    separator = "\t" if is_sheet else _find_separator(list(islice(lines.values(), HEAD)))
     head = {number: split(line, separator) for number, line in islice(lines.items(), HEAD)}
     start, width = _find_table(head)
     above = {number: row for number, row in head.items() if number < start}
@@ -58,7 +58,7 @@ def read_frame(content: bytes, request: Request, separator: str | None) -> tuple
     passed_over = max(body) - min(body) + 1 - len(body)
     if passed_over:
         remarks.append(f"passed over {count(passed_over, 'blank or comment line')}")
-    return frame, bool(names), separator, remarks
+    return Grid(frame, bool(names), "row" if is_sheet else "line", separator, remarks=tuple(remarks))
 
 
 def read_lines(content: bytes) -> tuple[Lines, Lines]:

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from relalign.errors import InputError
-from relalign.toolkit.readers.cells import MISSING, MONTH, Column, to_labels
+from relalign.toolkit.readers.cells import MISSING, MONTH, Column, are_whole, to_labels
 
 UNIT = r"[mμun]?s|m?secs?|(milli|micro)?seconds?|min|minutes?|h|hours?|days?|utc"
 TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
@@ -27,7 +27,7 @@ def is_time_of_day(column: Column) -> bool:
 def are_written_dates(x: np.ndarray) -> bool:
     """Whether these numbers are all days as in 20240131, or all months as in 202401."""
     x = x[np.isfinite(x)]
-    if not len(x) or x.min() < 1e5 or (x % 1 != 0).any() or len(np.unique(x)) < 8:
+    if not len(x) or x.min() < 1e5 or not are_whole(x) or len(np.unique(x)) < 8:
         return False
     if x.min() >= 1e7 and np.isin(x % 100, range(1, 32)).all():
         x = x // 100
