@@ -174,7 +174,7 @@ def test_padding_is_left_out_of_a_table_and_of_an_array_on_request(filler, front
     assert torch.equal(load_recording(ra.read(a.reshape(10, 20, 3), padding=filler), 6, 4).mean, ragged.mean)
 
     for use in (lambda x: cka(x, B), lambda x: load_recording(x, 6, 4), lambda x: ra.read(x, difference=True)):
-        with pytest.raises(InputError, match=rf"like padding; give ra.read\(data, padding={filler}"):
+        with pytest.raises(InputError, match=rf"like padding; give ra.read\(data, .*padding={filler}"):
             use(a.reshape(10, 20, 3))
 
 

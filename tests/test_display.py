@@ -61,7 +61,7 @@ def test_a_dict_of_metrics_is_refused(method):
 
 
 def test_an_invalid_test_prints_as_nan_with_its_reason():
-    head, row = repr(DRIFTING).splitlines()[:2]
+    _reading, _, head, row = repr(DRIFTING).splitlines()[:4]
     assert head.split()[4:] == ["low", "high", "p_value", "null"]
     assert row.split()[4:] == ["NaN", "NaN", "NaN", "shift,", "invalid:", "drift"]
 

@@ -90,11 +90,23 @@ def test_the_readme_example_runs(tmp_path, monkeypatch):
     assert (names["result"].table.p_value < 0.05).all()
 
 
+def first_example(page, heading):
+    """The first block of Python after a heading of a page of the docs."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return text.split(heading)[1].split("```python")[1].split("```")[0]
+
+
+def test_the_example_of_what_is_read_prints_what_the_page_says(capsys):
+    example = first_example("your-work.md", "## What is read")
+    exec(example, {})
+    assert " ".join(re.findall(r"(?m)^# (.*)", example)) == capsys.readouterr().out.strip()
+
+
 @pytest.mark.slow
 def test_the_example_of_one_model_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec((ROOT / "docs" / "your-work.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0], names)
+    exec(first_example("your-work.md", "## Train one model"), names)
     assert names["future"].shape == (5, 200, 3) and names["latents"].shape == (5, 32)
 
 

@@ -25,8 +25,9 @@
 # All that is needed is one array per model, with a row for each sample, in the same order. Put your files into `files`
 # below and run all: the notebook ends in a figure and a table for a paper. It takes a list, `["a.npy", "b.csv"]`, or a
 # pattern, `"latents/*.npy"`, or names with a file or with seeds: `{"gru": "gru_*.npy", "mlp": ["m0.csv", "m1.csv"]}`.
-# A path starts from this notebook's folder, from notebooks/ or from the repository. Trials come from a column, or from
-# the first axis of an (n, T, k) array ([the manual](../../docs/your-work.md)).
+# A path starts from this notebook's folder, from notebooks/ or from the repository. An array is taken as it is; a table
+# may have columns of ids, times and trials, or a column of vectors
+# ([the manual](../../docs/your-work.md#what-is-read)).
 
 # %% tags=["parameters"]
 profile = None  # with your own files, it only names the folder that is written to
@@ -36,6 +37,7 @@ files = []  # two or more of your own; none compares the example
 
 # %% tags=["setup"]
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -55,6 +57,9 @@ METRICS = ["cosine", "cka", "knn"]  # or any of rank, top1, rsa, procrustes and 
 #
 # `ra.layers(model, x)` gives the output of each layer of any torch module, with a row for each input. Here two
 # published forecasters see the same 400 windows of Lorenz, 20 from each of 20 trajectories.
+#
+# For a Hugging Face model, pass the tokenizer's output as `x`: each layer is then averaged over the real tokens, so
+# that padding does not count. `blocks=True` gives whole blocks in place of their parts.
 
 
 # %%
@@ -158,6 +163,24 @@ if len(spaces) > 2:
     a, b, c = list(spaces)[:3]
     print(f"Is {a} closer to {b} than to {c}?")
     print(result.closer(a, b, than=c).round(3).to_string(index=False))
+
+# %% [markdown]
+# ## What carries a score
+#
+# One large column can make a score on its own. Here two unrelated spaces are saved with the same scattered ids. In a
+# table, the name shows that these are no features. An array is always data, so `compare` checks what its score rests
+# on: it notes a column or a few rows that carry it, and refuses a column that is the same bookkeeping in both.
+
+# %%
+rng = np.random.default_rng(0)
+image_id = rng.choice(10**6, size=300, replace=False)
+unrelated = {name: pd.DataFrame(rng.normal(size=(300, 4))).assign(image_id=image_id) for name in "ab"}
+print(ra.compare(unrelated, metrics="cka", resamples=0), end="\n\n")
+
+try:
+    ra.compare({name: frame.to_numpy() for name, frame in unrelated.items()})
+except InputError as refusal:
+    print(f"As arrays: {refusal}")
 
 # %% [markdown]
 # ## Your turn: the same information in another basis

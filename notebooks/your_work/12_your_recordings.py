@@ -34,8 +34,8 @@
 # ```
 #
 # This notebook follows its steps in a minute. Put the path of your file into `recording` below, and run all. It starts
-# from this notebook's folder, from notebooks/ or from the repository. An array, a DataFrame or a result of `ra.read`
-# will do too.
+# from this notebook's folder, from notebooks/ or from the repository. An array, a DataFrame, a list of trials or a
+# result of `ra.read` will do too.
 #
 # The example is the intensity of a chaotic far-infrared laser, from the Santa Fe time series competition (A. S. Weigend
 # and N. A. Gershenfeld, eds., *Time Series Prediction: Forecasting the Future and Understanding the Past*, 1994). It is
@@ -81,15 +81,24 @@ H = settings["H"]
 # %% [markdown]
 # ## What is read
 #
-# Time runs along the rows. Counters, dates and trial labels are recognised by their values, and are never taken for
-# channels. `ra.read` shows what it has guessed, and its options overrule that
-# ([the manual](../../docs/your-work.md#what-is-read) lists them). Here is a small table, as R would write it.
+# Time runs along the rows. An array is taken as it is. In a table, counters, dates and trial labels are known by their
+# type, by their name, or because they count the rows, and are set aside
+# ([the manual](../../docs/your-work.md#what-is-read)). `ra.read` shows what it has found. Here is a small table, as R
+# would write it.
 
 # %%
 months = pd.date_range("1990", periods=400, freq="MS").strftime("%Y-%m")
 table = pd.DataFrame({"rownames": np.arange(400) + 1, "Monat": months, "x": np.sin(np.arange(400) / 3)})
 print(ra.read(table))
 assert ra.read(table).channels == ("x",)
+
+# %% [markdown]
+# No window may reach across a gap. So a missing value or a jump in time is refused, unless you let it end a trial.
+
+# %%
+with_gaps = table.drop(range(100, 112))
+with_gaps.loc[250, "x"] = np.nan
+print(ra.read(with_gaps, gaps="split"))
 
 # %% [markdown]
 # ## The recording
@@ -202,9 +211,7 @@ reference = "observed state" if data.delays == 1 else f"delay embedding of {data
 any_run = next(iter(runs.values()))
 spaces[reference] = any_run.scorer.true
 
-# With raw=True, no latent that happens to rise steadily is taken for a counter.
-raw_spaces = {name: ra.read(z, raw=True) for name, z in spaces.items()}
-result = ra.compare(raw_spaces, groups=windows.trial, metrics="cosine")
+result = ra.compare(spaces, groups=windows.trial, metrics="cosine")
 scores = result.table
 
 has_no_test = scores["null"].str.contains("invalid")
