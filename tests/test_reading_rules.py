@@ -187,13 +187,20 @@ def test_a_counter_that_wraps_beside_a_time_is_one_series():
     [
         ({"sample": np.r_[:300, :200, :500]}, 3),
         ({"Zeit": np.arange(1000) % 200 / 10}, 5),
+        ({"time": np.arange(1000) % 300 / 10}, 4),
         ({"Proband": np.repeat([104, 17, 230, 8], 250)}, 4),
     ],
-    ids=["uneven counts", "whole runs", "levels"],
+    ids=["uneven counts", "whole runs", "the last cut short", "levels"],
 )
 def test_a_first_column_that_plainly_marks_trials_does_so(column, trials):
     read = ra.read(table(SERIES, **column))
     assert trial_count(read) == trials and np.array_equal(read.values, SERIES)
+
+
+def test_slow_whole_numbers_and_a_machine_at_rest_are_data():
+    pressure = (1013 + 4 * np.sin(np.arange(N) / 40)).round()
+    voltage = np.where(np.arange(N) % 50 < 10, 0, 230 + A[:, 0])
+    assert ra.read(table(A, pressure=pressure, voltage=voltage)).channels[:2] == ("pressure", "voltage")
 
 
 def test_a_measurement_named_like_an_id_is_data_with_either_decimal_mark(tmp_path):
@@ -382,6 +389,8 @@ def test_the_ids_that_both_have_are_used_before_each_ones_own():
     "of_a, of_b, message",
     [
         ({"label": SHUFFLE % 10}, {"label": np.arange(N) % 10}, "disagree on the label"),
+        ({"class": np.arange(N) // 30}, {"class": SHUFFLE // 30}, "disagree on the class"),
+        ({"class": np.arange(N) // 30}, {"class": np.arange(N)[::-1] // 30}, "disagree on the trial"),
         ({"file": [f"a/{i}" for i in range(N)]}, {"file": [f"b/{i}" for i in range(N)]}, "different ids"),
         ({"id": np.arange(N) + 1}, {"id": SHUFFLE}, "different ids"),
     ],

@@ -97,10 +97,12 @@ def check_same_samples(a: Table, b: Table, pair: str, has_groups: bool) -> list[
         elif time_differs.any():
             notes.append(f"{pair} seem to have different times; their rows are paired in order")
 
-    for what, differs, option in disagreements:
-        if differs.any():
-            fix = f"give both the same samples, or ignore it in the second with {b.request.call(**{option: False})}"
-            raise InputError(f"{pair} disagree on the {what} in {a.where(differs.argmax())}; {fix}")
+    disagreements = [(what, differs, option) for what, differs, option in disagreements if differs.any()]
+    if disagreements:
+        what, differs, _ = disagreements[0]
+        call = b.request.call(**{option: False for _, _, option in disagreements})
+        problem = f"{pair} disagree on the {what} in {a.where(differs.argmax())}"
+        raise InputError(f"{problem}; give both the same samples, or ignore it in the second with {call}")
     return notes
 
 

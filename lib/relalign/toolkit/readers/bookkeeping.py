@@ -19,10 +19,11 @@ def with_bookkeeping(table: Table, columns: list[Column], chosen: Chosen) -> Tab
     clock = None
     if request.time is not False:
         table, clock = _with_time(table, columns, chosen.get("time"))
+    label_columns = _having(columns, "id", "counter", "label", "block")  # before some of them become the trial
     if request.trial is not False:
         table = _with_trials(table, columns, chosen.get("trial"))
     if request.time is not False and request.ids is not False:
-        table, best_ids = _with_labels(table, columns, chosen.get("ids"))
+        table, best_ids = _with_labels(table, label_columns, chosen.get("ids"))
         clock = clock or best_ids
     if clock is not None:
         table = _with_restarts(table, clock, columns)
@@ -103,7 +104,7 @@ def _telling_equal_times_apart(table: Table, columns: list[Column]) -> list[Colu
 
 def _with_labels(table: Table, columns: list[Column], chosen: list[Column] | None) -> tuple[Table, Column | None]:
     """Keep the ids and the other labels, by which `compare` matches the rows. Also gives the best column of ids."""
-    by_name = {_label_name(column): column for column in _having(columns, "id", "counter", "label", "block")}
+    by_name = {_label_name(column): column for column in columns}
     labels = {}
     for name, column in by_name.items():
         # Whole numbers stay whole, since a float would round an id of 19 digits.
@@ -152,15 +153,15 @@ def _with_restarts(table: Table, column: Column, columns: list[Column]) -> Table
 
 def _may_wrap(count: Array, starts: Array, column: Column, columns: list[Column]) -> bool:
     """A counter that wraps always gets to its largest value. So do equal trials, but they begin and end whole."""
-    if (count[starts - 1] != count.max()).any():
+    if (count[starts - 1] != count.max()).any() or _label_name(column) == INDEX:
         return False
-    if count[0] != count.min() or count[-1] != count.max():
-        return True
-    if column.role in ("date", "time", "step") or _label_name(column) == INDEX:
-        return False
-    fills_its_bits = int(starts[0]).bit_count() == 1  # as 256 does
+    begins_midway = count[0] != count.min()
+    ends_midway = count[-1] != count.max()
+    fills_its_bits = int(starts[0]).bit_count() == 1  # as a period of 256 does
+    if column.role in ("date", "time", "step"):  # a time seldom wraps, and the last trial is often cut short
+        return bool(begins_midway or (ends_midway and fills_its_bits))
     follows_a_channel = any(other.role is None for other in columns[: column.position])  # as a sawtooth would
-    return fills_its_bits or follows_a_channel
+    return bool(begins_midway or ends_midway or fills_its_bits or follows_a_channel)
 
 
 def _check_no_label_may_be_the_trial(table: Table, columns: list[Column]) -> None:

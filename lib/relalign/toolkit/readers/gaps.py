@@ -11,6 +11,8 @@ from relalign.toolkit.readers import rows, times
 from relalign.toolkit.readers.request import Request
 from relalign.toolkit.readers.table import Table, count
 
+SMALLEST_MARK = 9  # in size; below it, an isolated value is more often a pulse, or the 0 of a machine at rest
+
 
 def fix_for_missing(request: Request) -> str:
     """What a message advises for a missing value."""
@@ -163,7 +165,7 @@ def _isolated_count(distinct: Array, counts: Array) -> int:
     """How many of the lowest of these sorted values, at most three, lie far below the range of all the others."""
     for n in (3, 2, 1):
         others = distinct[n:]
-        if len(others) < 2 or counts[:n].sum() >= counts.sum() / 2:
+        if len(others) < 2 or counts[:n].sum() >= counts.sum() / 2 or abs(distinct[n - 1]) < SMALLEST_MARK:
             continue
         reach = np.ptp(others) if len(others) >= 15 else np.ptp(others) + 10  # a few values say little of the range
         # The tail of a measurement may be long, but it neither repeats itself nor has the only value of its sign.

@@ -49,8 +49,10 @@ def _grid(content: bytes) -> pd.DataFrame:
     spaces_separate = len(lines) == 1 or (len(first_words) == len(last_words) and heading_names_trial)
     separator = next((mark for mark in ";\t," if mark in last_line), " " if spaces_separate else "\t")
 
-    grid = pd.DataFrame([text.split(line, separator) for line in lines.values()], index=list(lines), dtype=object)
-    return grid.where(grid.notna(), "")
+    rows = [text.split(line, separator) for line in lines.values()]
+    width = max(len(row) for row in rows)
+    padded_rows = [row + [""] * (width - len(row)) for row in rows]
+    return pd.DataFrame(padded_rows, index=list(lines), dtype=object)
 
 
 def _column_of_labels(grid: pd.DataFrame, N: int) -> tuple[pd.Series, list[str]]:

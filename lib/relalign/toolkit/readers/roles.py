@@ -126,37 +126,42 @@ def _kind_of_label(cells: pd.Series) -> str:
 def _find_date_parts(columns: list[Column]) -> None:
     """A year and its month, day and so on: by their names, or as the whole numbers that follow a column of years."""
     whole = [column for column in columns if column.role is None and are_whole(_present(column))]
-    named: dict[str, Column] = {}
+    parts: dict[str, Column] = {}
     for column, (part, (names, least, most)) in product(whole, DATE_PARTS.items()):
         if re.fullmatch(names, words_of(column.name or "")) and column.cells.dropna().between(least, most).all():
-            named.setdefault(part, column)
+            parts.setdefault(part, column)
 
     has_dates = any(column.role == "date" for column in columns)
-    parts = named if has_dates or "year" in named and len(named) > 1 else {}
-    years = [column for column in whole if _counts_years(_present(column))]
-    if years and not parts:
-        parts = {"year": years[0]}
-    if "year" not in parts and not has_dates:
-        return
-
-    by_position = {column.position: column for column in whole}
-    for earlier, part in pairwise(["year", "month", "day", "hour", "minute"]):
-        following = by_position.get(parts[earlier].position + 1) if earlier in parts and not has_dates else None
-        if following is None or part in parts or following in parts.values():
-            continue
-        _, least, most = DATE_PARTS[part]
-        dates_repeat = pd.concat([known.cells for known in parts.values()], axis=1).duplicated().any()
-        if dates_repeat and following.cells.between(least, 31 if part == "day" else most).all():
-            parts["quarter" if part == "month" and set(following.cells) == {1, 2, 3, 4} else part] = following
+    has_year_and_more = "year" in parts and len(parts) > 1
+    if not (has_dates and parts) and not has_year_and_more:
+        years = [column for column in whole if _counts_years(_present(column))]
+        parts = {"year": years[0]} if years else {}
+    if "year" in parts and not has_dates:
+        _add_following_parts(parts, {column.position: column for column in whole})
     for part, column in parts.items():
         column.role = part
 
 
+def _add_following_parts(parts: dict[str, Column], by_position: dict[int, Column]) -> None:
+    """While the dates still repeat, the next column is the next part, if its values allow that."""
+    for earlier, part in pairwise(["year", "month", "day", "hour", "minute"]):
+        following = by_position.get(parts[earlier].position + 1) if earlier in parts else None
+        if following is None or part in parts or following in parts.values():
+            continue
+        _, least, most = DATE_PARTS[part]
+        is_in_range = following.cells.between(least, 31 if part == "day" else most).all()
+        dates_repeat = pd.concat([known.cells for known in parts.values()], axis=1).duplicated().any()
+        if is_in_range and dates_repeat:
+            are_quarters = part == "month" and set(following.cells) == {1, 2, 3, 4}
+            parts["quarter" if are_quarters else part] = following
+
+
 def _counts_years(x: Array) -> bool:
     """Whether whole numbers are years that each last several rows, and then go on to the next."""
-    steps = np.abs(np.diff(x))
-    are_years = len(x) >= MIN_ROWS_TO_COUNT and x.min() >= 1000 and x.max() <= 2200
-    return bool(are_years and steps.max() <= 1 and steps.mean() < 1 / 3)
+    if len(x) < MIN_ROWS_TO_COUNT or x.min() < 1000 or x.max() > 2200:
+        return False
+    change_count = np.count_nonzero(np.diff(x))
+    return bool(change_count == np.ptp(x) == abs(x[-1] - x[0]) and change_count < len(x) / 3)
 
 
 def _assign_by_counting(columns: list[Column], request: Request) -> None:
@@ -168,14 +173,14 @@ def _assign_by_counting(columns: list[Column], request: Request) -> None:
     for column, pattern in zip(columns, patterns, strict=True):
         is_numbered = _stem(column) is not None and stems[_stem(column)] > 1  # named like a channel, as z0 and z1 are
         is_count_data = all_are_whole and (is_numbered or column.name is None)  # such as spikes, or a one-hot code
-        if pattern is None or is_count_data and pattern in ("block", "levels"):
+        if pattern is None or (is_count_data and pattern in ("block", "levels")):
             continue
         if request.columns is None and all(patterns) and (pattern == "ranks" or column is columns[-1]):
             continue  # some column must be the data
 
         # Ranks and levels may as well be data, except where bookkeeping usually is: before all other numbers.
         role = {"ranks": "counter", "levels": "block"}.get(pattern, pattern)
-        is_in_doubt = is_numbered or role != pattern and column is not columns[0]
+        is_in_doubt = is_numbered or (role != pattern and column is not columns[0])
         if is_in_doubt and request.columns is None:
             option, meaning = ("trial", "number the trials") if role == "block" else ("time", "count the rows")
             readings: dict[str, dict] = {"if it does": {option: column.key}, "if it is data": {"raw": True}}
@@ -194,7 +199,9 @@ def _counting_pattern(x: Array) -> str | None:
 
     distinct = np.unique(x)
     if len(distinct) == len(x) and (step := _counting_step(distinct)):  # the same, with the rows shuffled
-        if distinct[0] <= 1 and step == 1 or distinct[-1] == 1:
+        are_ranks = distinct[0] <= 1 and step == 1
+        are_quantiles = distinct[-1] == 1
+        if are_ranks or are_quantiles:
             return "ranks"
         return "counter" if step == 1 else "clock"
 
