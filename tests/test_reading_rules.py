@@ -15,6 +15,7 @@ import relalign as ra
 from relalign import metrics
 from relalign.errors import InputError
 from relalign.toolkit.recordings import load_recording
+from relalign.toolkit.sources import load_source
 
 N = 300
 RNG = np.random.default_rng(0)
@@ -141,7 +142,6 @@ def test_a_column_of_an_array_is_set_aside_when_the_user_names_it():
     assert np.array_equal(ra.read(x, columns=[3, 2]).values, SERIES[:, ::-1])
 
 
-@pytest.mark.slow
 def test_train_says_what_it_read_before_it_trains(capsys, monkeypatch):
     def stop(*_, **__):
         raise KeyError
@@ -375,6 +375,19 @@ def test_a_repeated_id_is_read_and_is_refused_only_if_the_orders_differ(name, id
     assert score(table(A, **columns), table(RELATED, **columns)) == cka(A, RELATED)
     with pytest.raises(InputError, match=f"different orders, and '{ids[0]}' is there twice"):
         score(table(A, **columns), shuffled(table(RELATED, **columns)))
+
+
+@pytest.mark.parametrize(
+    "encoding, separator, line_end",
+    [("utf-8-sig", ",", "\r\n"), ("utf-16", "\t", "\r\n"), ("cp1252", ";", "\r"), ("utf-32", "|", "\n")],
+)
+def test_ids_and_groups_match_across_encodings_separators_and_line_ends(tmp_path, encoding, separator, line_end):
+    frame = pd.DataFrame({"Größe": [f"café {i}, süß" for i in range(N)], "vecteur": RELATED.tolist()})
+    groups = pd.DataFrame({"trial": [f"séance {i // 30}" for i in range(N)]})
+    for name, content in {"b.csv": shuffled(frame), "groups.csv": groups}.items():
+        content.to_csv(tmp_path / name, sep=separator, index=False, encoding=encoding, lineterminator=line_end)
+    a = table(A, Größe=frame["Größe"].str.normalize("NFD"))
+    assert score(a, tmp_path / "b.csv", groups=tmp_path / "groups.csv") == cka(A, RELATED)
 
 
 def test_the_ids_that_both_have_are_used_before_each_ones_own():
@@ -612,6 +625,7 @@ def test_the_first_refusal_of_a_gap_gives_the_call_that_reads_the_recording(tmp_
     [read] = offered(lambda: load_recording(path, 6, 4))
     data = load_recording(read, 6, 4)
     np.testing.assert_array_equal(data.train, load_recording(stretches, 6, 4).train)
+    assert load_source(f"{path}(gaps='split')", 6, 4).note == data.note
     assert data.dt == HOUR and "into 5 trials" in data.note and "left out 1 trial of fewer than" in data.note
 
 
