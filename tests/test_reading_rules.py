@@ -655,6 +655,13 @@ def test_gaps_keep_to_each_trial_and_no_difference_spans_one():
     assert trial_count(read) == 3
 
 
+def test_a_gap_in_one_space_is_left_out_of_all():
+    a, b = (table(z, time=np.arange(N) / 4) for z in (A, RELATED))
+    a.loc[5, "z0"] = b.loc[90, "z3"] = np.nan
+    expected = cka(np.delete(A, [5, 90], axis=0), np.delete(RELATED, [5, 90], axis=0))
+    assert score(ra.read(a, gaps="split"), ra.read(b, gaps="split")) == expected
+
+
 def test_a_missing_time_or_an_empty_line_is_a_gap(tmp_path):
     with_times = "date,x\n2024-01-01,1.5\n2024-01-02,2.5\n,9.5\n2024-01-04,3.5\n"
     for text in (with_times, "x,y\n1.5,1\n2.5,2\n,\n3.5,4\n"):

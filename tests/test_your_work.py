@@ -99,7 +99,7 @@ def test_short_trials_are_refused_before_training(lab, no_training):
 def test_the_length_that_is_named_is_enough_and_a_result_of_read_is_read(lab):
     frame = pd.DataFrame(signal(339), columns=["x", "y"]).assign(unwanted=lambda frame: frame.x**2)
     kernel = open_with(lab, "12", BRIEF, recording=ra.read(frame, columns=["x", "y"])).run(None)
-    assert kernel.data.channels == ("x", "y")
+    assert "2 channels (x, y)" in kernel.data.note
     assert "observed state" in set(kernel.scores.b)
 
 

@@ -172,9 +172,8 @@ def _on_columns(pair: dict[str, Table], columns: list[list[int]], sample: Array)
         return []
     x, y = (table.values[sample] for table in pair.values())
     with_them, without = cka(x, y), _cka_without(x, y, *columns)
-    return (
-        [_note(" and ".join(titles), len(titles), pair, with_them, without)] if abs(with_them - without) > 0.2 else []
-    )
+    carries = abs(with_them - without) > 0.2
+    return [_note(" and ".join(titles), len(titles), pair, with_them, without)] if carries else []
 
 
 def _on_rows(pair: dict[str, Table], large_rows: Array, sample: Array) -> list[str]:

@@ -142,7 +142,8 @@ def _rows_kept_by_all(tables: dict[str, Table]) -> tuple[dict[str, Table], Array
     if len({len(mask) for mask in masks}) > 1:  # some came without those rows
         return tables, np.ones(masks[0].sum(), bool)
     has_labels = any(table.time is not None or table.id_names for table in tables.values())
-    if has_labels and len({mask.sum() for mask in masks}) == 1:  # the labels will match the rows, in whatever order
+    are_padded_alike = len({mask.sum() for mask in masks}) == 1 and not any(t.request.gaps for t in tables.values())
+    if has_labels and are_padded_alike:  # the labels will match the rows, in whatever order
         return tables, masks[0]
     is_kept = np.logical_and.reduce(masks)
     kept_rows = [np.flatnonzero(is_kept[mask]) for mask in masks]

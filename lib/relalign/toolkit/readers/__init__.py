@@ -144,9 +144,8 @@ def _from_memory(x: object, request: Request, first_row: int) -> Table:
 def _from_grid(grid: Grid, request: Request) -> Table:
     if request.axes is not None and arrays.kinds_of_axes(request.axes, 2) == [arrays.CHANNEL, arrays.TIME]:
         # Each row is a channel. So the numbers are read as they stand, and get their roles once they are turned.
-        numbers = frames.from_grid(
-            grid, Request(request.path, request.columns, trial=False, gaps=request.gaps, raw=True)
-        )
+        as_they_stand = Request(request.path, request.columns, trial=False, gaps=request.gaps, raw=True)
+        numbers = frames.from_grid(grid, as_they_stand)
         turned = pd.DataFrame(numbers.values.T, index=np.arange(numbers.values.shape[1]) + 1)
         grid = Grid(turned, has_header=False, unit="step", remarks=numbers.remarks)
         request = replace(request, columns=None)

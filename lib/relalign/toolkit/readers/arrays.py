@@ -57,16 +57,13 @@ def as_array(x: object) -> Array:
         x = x.toarray() if hasattr(x, "toarray") else formats.from_torch(x)
     elif isinstance(x, list | tuple):
         x = [formats.from_torch(row) if hasattr(row, "to_dense") else row for row in x]
+    elif isinstance(x, np.ma.MaskedArray) and x.mask.any():
+        x = np.ma.filled(x.astype(float), np.nan)
     try:
-        array = (
-            np.ma.filled(x.astype(float), np.nan)
-            if isinstance(x, np.ma.MaskedArray) and x.mask.any()
-            else np.asarray(x)
-        )
+        array = np.asarray(x)
     except (ValueError, RuntimeError):
-        raise InputError(
-            "it is not one table; give rows of equal length, or a list with an array for each trial"
-        ) from None
+        fix = "give rows of equal length, or a list with an array for each trial"
+        raise InputError(f"it is not one table; {fix}") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"it holds {array.dtype.name} values; give real numbers")
     if array.ndim == 0 or array.size == 0:

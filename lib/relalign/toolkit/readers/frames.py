@@ -100,9 +100,8 @@ def _column_of_vectors(columns: list[Column], request: Request) -> list[Column]:
         raise request.ambiguous("several columns hold vectors", readings)
     for column in with_vectors:
         length = cells.to_vectors(replace(column, cells=column.cells[: cells.HEAD])).shape[1]
-        if (
-            sum(other.cells.dtype.kind == "f" for other in columns) >= length
-        ):  # a short vector, such as a bounding box, may be the label
+        fraction_count = sum(other.cells.dtype.kind == "f" for other in columns)
+        if fraction_count >= length:  # a short vector, such as a bounding box, may be the label
             readings = {"for the vectors": {"columns": [column.key]}, "for the numbers": {"ignore": [column.key]}}
             raise request.ambiguous(f"{column.title} holds vectors, beside as many columns of numbers", readings)
     return with_vectors
