@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from relalign.errors import InputError
-from relalign.toolkit.readers import plain_name, read, read_labels, text
+from relalign.toolkit.readers import files, plain_name, read, read_labels
 
 X = [[1.5, -2.0], [0.25, 4.0], [3.0, 0.001]]
 
@@ -41,6 +41,13 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_same_numbers(tmp_path, form):
     assert read(save(tmp_path, FORMS[form])).values.tolist() == X
+
+
+@pytest.mark.parametrize(
+    "text", ['x,y\n"1,234.5",1\n"2,000",2\n', "x;y\n1.234,5;1\n2.000;2\n", "x;y\n1\xa0234,5;1\n2 000;2\n"]
+)
+def test_marks_between_thousands_are_read_where_the_column_shows_what_they_are(tmp_path, text):
+    assert read(save(tmp_path, text)).values.tolist() == [[1234.5, 1], [2000, 2]]
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -133,13 +140,15 @@ def test_dates_become_seconds(tmp_path, names, stamps, step):
         ("1.5,oops\n1.5,2\n3,4\n", "line 1, column 2 is 'oops'"),
         ("x,y\noops,2.5\n1.5,2\n3,4\n", "line 2, column 'x' is 'oops'"),
         ("x,y\n1.5,2\n3,1e999\n", "line 3, column 'y'"),
+        ("x,y\n1.5,2mV\n3,4mV\n", "line 2, column 'y' is '2mV', not a plain number"),
+        ("time,y\n0,1.5\ninf,2.5\n", "line 3 has no time"),
         ("x,y\n1.5,2\n3,1_0\n", "line 3, column 'y'"),
         ("x,y,z\n1.5,2\n3,4,5\n6,7,8\n", "line 2, column 'z' is empty"),
         ("x,y\n1.5,2\n3,4\n5,6,7\n", "line 4 has 3 cells"),
         ("time,x,y\n0.5,1,2,3\n1.5,4,5,6\n", "line 1 names 3 columns but the rows have 4"),
-        ("label,x\ncat,1.5\ndog,2\n", "column 'label' is 'cat'"),
+        ("kind,x\ncat,1.5\ndog,2\ncat,3\ndog,1\n", "column 'kind' may tell trials apart"),
         ("1,5\n2,25\n", "two numbers or one with a decimal comma"),
-        ("0,1\n0.5,0.25\n", "pandas' column numbers or the first row"),
+        ("0,1\n0.5,0.25\n", "names of the columns or the first row"),
         ("x\ty\n1,234\t5\n2,500\t6\n", "decimals or thousands"),
         ("x;y\n1.234;5,5\n", "one decimal mark"),
         ("date,x\n01/02/2024,1.5\n02/02/2024,2\n", "day or the month first"),
@@ -163,7 +172,7 @@ def test_what_is_broken_or_ambiguous_gets_one_line(tmp_path, text, message):
 
 def test_oversized_text_is_refused_by_its_size(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(text.MAX_BYTES + 1)
+        file.truncate(files.MAX_TEXT_BYTES + 1)
     with pytest.raises(InputError, match="exceed the limit"):
         read(str(tmp_path / "big.csv"))
 

@@ -46,7 +46,8 @@ def train(model: str, data: object, *, seed: int = 0, **options: Any) -> Run:
 
     Args:
         model: one of the eleven models, or an added one.
-        data: a data set from `load_system`, a system's name, or a recording as `read` takes or returns it.
+        data: a data set from `load_system`, a system's name, or a recording as `read` takes or returns it. How a
+            recording was read and split is printed before the training.
         seed: sets the initial weights, the order of the batches, and every random draw in training.
         options: those of `make_model` (L, H, k, width, ...) and an added model's own; those of a `Job` (lr, batch,
             steps_per_epoch, max_epochs, patience, windows, loss, optimizer, weight_decay, schedule); device; and
@@ -161,7 +162,7 @@ def check_reference(method: Method, lengths: _WindowLengths) -> None:
 
 
 def as_dataset(data: object, L: int, H: int) -> Dataset:
-    """Turn whatever `train` takes as its data into a data set.
+    """Turn whatever `train` takes as its data into a data set, and say how a recording was read.
 
     Args:
         data: a data set, a system's name, or a recording.
@@ -178,8 +179,12 @@ def as_dataset(data: object, L: int, H: int) -> Dataset:
     if isinstance(data, Dataset):
         return data
     if isinstance(data, str | os.PathLike):
-        return load_source(os.fspath(data), L, H)
-    return load_recording(data, L, H)
+        dataset = load_source(os.fspath(data), L, H)
+    else:
+        dataset = load_recording(data, L, H)
+    if dataset.note:
+        print(dataset.note, flush=True)
+    return dataset
 
 
 def ridge_candidates(job: Job, chosen: Collection[str]) -> list[Job]:
