@@ -57,7 +57,11 @@ def library_versions(value: object) -> dict[str, str]:
     """The version of each installed library that `value` reaches. A run's key includes them; a result's record not."""
     walk = _Walk(through_lib=True, known={})
     walk.describe(value)
-    return {package: _version(package) for package in sorted(walk.libraries - sys.stdlib_module_names)}
+    versions = {package: _version(package) for package in walk.libraries - sys.stdlib_module_names}
+    for package in walk.unloaded_libraries - walk.libraries:
+        with suppress(importlib.metadata.PackageNotFoundError):  # an optional one, or one of Python's own
+            versions[package] = importlib.metadata.version(package)
+    return dict(sorted(versions.items()))
 
 
 @dataclasses.dataclass
@@ -78,6 +82,7 @@ class _Walk:
         self.known_names = {id(value): name for name, value in self.known.items()}
         self.visited: dict[int, tuple[int, object]] = {}  # holding a value keeps its id from being reused
         self.libraries: set[str] = set()
+        self.unloaded_libraries: set[str] = set()
 
     def hash(self, value: object) -> str:
         return hashlib.sha256(repr(self.describe(value)).encode()).hexdigest()[:32]
@@ -99,7 +104,7 @@ class _Walk:
         if isinstance(value, set | frozenset):  # it has no order, so each item is walked by itself
             return sorted(_Walk(self.through_lib, self.known).hash(item) for item in value)
         if isinstance(value, _UnloadedLibrary):
-            self.libraries.add(value.package)
+            self.unloaded_libraries.add(value.package)
             return f"{value.package} {value.module}"
         if isinstance(value, CodeType):
             return syntax.outline_of_code(value)
@@ -274,10 +279,7 @@ def _is_installed(package: str, file: str) -> bool:
 
 def _version(package: str) -> str:
     """A library without `__version__` has one in its installer's record. Failing that, its code stands for it."""
-    try:
-        module = importlib.import_module(package)
-    except ImportError:  # an optional one
-        return ""
+    module = sys.modules[package]
     if isinstance(getattr(module, "__version__", None), str):
         return str(module.__version__)
     distributions = _distributions().get(package)

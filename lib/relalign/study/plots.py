@@ -420,8 +420,25 @@ def render(figure: Figure) -> dict[str, bytes]:
         file = io.BytesIO()
         figure.savefig(file, format=suffix, dpi=150, bbox_inches=box, metadata=metadata)
         files[suffix] = file.getvalue()
-    figure.stale = False  # as in `stamp`
     return files
+
+
+def show_as_picture(figure: Figure, png: bytes) -> None:
+    """In a notebook, show a figure by the picture that was made of it, so that it need not be drawn again.
+
+    Args:
+        figure: in a notebook it is closed. Elsewhere nothing happens.
+        png: from `render`.
+
+    Example:
+        >>> figure, _ = panels(1, columns=1)
+        >>> show_as_picture(figure, render(figure)["png"])
+    """
+    if "inline" in plt.get_backend():
+        from IPython.display import Image, display
+
+        display(Image(png, width=round(figure.get_figwidth() * figure.dpi)))
+        plt.close(figure)
 
 
 def source(*definitions: Callable) -> "Code":

@@ -351,7 +351,13 @@ class Study:
             return
         own_score = dict(self._results.own_score) | ({"metric": "cosine"} if by_cosine else {})
         plots.stamp(figure, *captions.for_figure(self._results, inputs, record, with_settings, own_score))
-        self._results.save_figure(request, lambda: plots.render(figure), record)
+
+        def render() -> dict[str, bytes]:
+            files = plots.render(figure)
+            plots.show_as_picture(figure, files["png"])
+            return files
+
+        self._results.save_figure(request, render, record)
 
     def show(self, draw: Callable[..., Figure], **options: object) -> None:
         """Like `figure`, for a picture that is only looked at. Its corner names the study, and nothing is saved."""

@@ -15,7 +15,14 @@ from jupyter_client.provisioning import LocalProvisioner
 
 from relalign._runtime.forking import can_fork
 
-LIBRARIES = ["ipykernel.kernelapp", "torch", "pandas", "matplotlib.pyplot", "scipy.integrate", "numba", "seaborn"]
+LIBRARIES = [
+    "ipykernel.kernelapp",
+    "ipykernel.debugger",
+    "scipy.integrate",
+    "seaborn",
+    "relalign.study.study",
+    "relalign._runtime.fast.step",
+]
 Returned = TypeVar("Returned")
 
 
@@ -86,9 +93,12 @@ def _move_in(environment: dict[str, str], folder: str) -> None:
 def _serve(flags: list[str], environment: dict[str, str], folder: str) -> None:
     import matplotlib
     import pandas
+    from ipykernel.ipkernel import IPythonKernel
     from ipykernel.kernelapp import IPKernelApp
 
     _move_in(environment, folder)
     pandas.options.display.max_columns = 20  # these two libraries were imported before there was a kernel to detect
     matplotlib.rcParams["backend"] = environment.get("MPLBACKEND") or "module://matplotlib_inline.backend_inline"
+    # The whole group of processes is ended from outside. The kernel would wait seconds for its workers' server.
+    IPythonKernel._process_children = lambda kernel: []  # type: ignore[method-assign, assignment]
     IPKernelApp.launch_instance(flags, parent_handle=os.getppid())

@@ -17,6 +17,7 @@ from relalign._runtime import notebooks
 from relalign._runtime.atomic import writing
 from relalign._runtime.cli.execute import Execution, execute, execute_together, say, side_by_side
 from relalign._runtime.cli.kernels import elsewhere
+from relalign._runtime.cli.refusals import check_readable, look_ahead
 from relalign._runtime.notebooks import Notebook
 from relalign._runtime.results.folder import KINDS, RUNS, Folder, table_file
 from relalign.errors import InputError
@@ -74,28 +75,6 @@ def run(
     if not_drawn:
         raise InputError(f"the other figures are in {folder.root}, but {not_drawn[0]}")
     return folder
-
-
-def look_ahead(profile: str, out: Path, changes: dict, trains: bool, vary: str | None) -> tuple[str, dict]:
-    """Refuse what would fail later. Gives what there is to say before the run, and the settings."""
-    from relalign._runtime.engine.workers import connect
-    from relalign.study import Study
-
-    study = Study(profile, out, changes, fresh=True)
-    settings = study.settings
-    if vary is not None:
-        study.check_ablation(vary)
-    with connect(settings.device, 1, settings.scheduler):  # refuses a scheduler that does not answer
-        return study.check() if trains else "", vars(settings)
-
-
-def check_readable(profile: str, out: Path, changes: dict, tables: list[str]) -> None:
-    """Refuse tables of other settings, and score the runs again if the method is new."""
-    from relalign.study import Study
-
-    study = Study(profile, out, changes)
-    for name in tables:
-        study.table(name)
 
 
 def execute_into(folder: Folder, notebook: Notebook, content: NotebookNode, parameters: dict) -> list[str]:
