@@ -17,7 +17,6 @@ from relalign._runtime.forking import can_fork
 
 LIBRARIES = [
     "ipykernel.kernelapp",
-    "ipykernel.debugger",
     "scipy.integrate",
     "seaborn",
     "relalign.study.study",
