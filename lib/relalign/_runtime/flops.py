@@ -36,7 +36,7 @@ def _multiplications(kernel: str, arguments: dict) -> int:
         case "_gru":
             return each_token("x", "W_x", "W_h", "W_out")
         case "_gru_backward":
-            return each_token("dx", "W_x_T", "W_h_T", "W_out_T")
+            return each_token("dx", "W_x_T", "W_h_T", "W_out_T") + _gru_weight_gradients(arguments)
         case "_linear_recursion":
             return _tokens(arguments["z"][:, 1:]) * arguments["K"].size
         case "_runge_kutta":
@@ -53,6 +53,11 @@ def _multiplications(kernel: str, arguments: dict) -> int:
 def _tokens(activations: np.ndarray) -> int:
     G, T, _, _ = activations.shape
     return G * T * LANES
+
+
+def _gru_weight_gradients(arguments: dict) -> int:
+    x, k = arguments["x"], arguments["h"].shape[2]
+    return _tokens(x) * 3 * k * (x.shape[2] + k)
 
 
 def _attended_features(arguments: dict) -> int:

@@ -27,7 +27,16 @@ import numpy as np
 
 from relalign._runtime.fast.lanes import Array, Result, contiguous, empty, empty_like, transposed, zeros
 from relalign._runtime.fast.loops import tanh
-from relalign._runtime.fast.products import add_scaled, affine, no_bias, weight_gradients
+from relalign._runtime.fast.products import (
+    STEPS_PER_PASS,
+    add_pass,
+    add_scaled,
+    affine,
+    gradients_from,
+    new_sums,
+    no_bias,
+    weight_gradients,
+)
 from relalign._runtime.fast.replay import do
 from relalign._runtime.fast.simd import at, exp, kernel
 
@@ -57,20 +66,22 @@ def gru(
     def pullback(d_kept: Array) -> tuple[Array | None, ...]:
         dh = zeros(G, 1, k)
         dx = empty_like(x)
-        d_from_x = empty(G, T, 3 * k)  # (dx_r, dx_u, dx_n)
-        d_from_h = empty(G, T, 3 * k)  # (dh_r, dh_u, dh_n)
+        d_from_x = empty(1, STEPS_PER_PASS, 3 * k)  # (dx_r, dx_u, dx_n)
+        d_from_h = empty(1, STEPS_PER_PASS, 3 * k)  # (dh_r, dh_u, dh_n)
+        sums_x, sums_h = new_sums(*W_x.shape), new_sums(*W_h.shape)
         needs_dx = wants_d_inputs or len(W_out) > 0
         W_x_T = transposed(W_x if needs_dx else W_x[:, :0])  # with no rows, the kernel skips that product
         _gru_backward(
             W_x_T, transposed(W_h), transposed(W_out), no_bias(k + W_x.shape[1]),
-            h, gates, d_kept, dh, dx, d_from_x, d_from_h, empty(1, 1, k),
+            x, h, gates, d_kept, dh, dx, d_from_x, d_from_h, empty(1, 1, k), *sums_x, *sums_h,
         )  # fmt: skip
 
         d_inputs = contiguous(dx[:, :, :features]) if wants_d_inputs else None
-        d_fed_back = contiguous(dx[:, :, features:])
-        dW_x, db_x = weight_gradients(d_from_x, x)
-        dW_h, db_h = weight_gradients(d_from_h, h)
-        dW_out, db_out = weight_gradients(d_fed_back, h)
+        dW_x, [db_x] = gradients_from(sums_x, W_x.shape[1])
+        dW_h, [db_h] = gradients_from(sums_h, k)
+        if len(W_out) == 0:
+            return dh, d_inputs, dW_x, db_x, dW_h, db_h
+        dW_out, db_out = weight_gradients(contiguous(dx[:, :, features:]), h)
         return dh, d_inputs, dW_x, db_x, dW_h, db_h, dW_out, db_out
 
     return contiguous(h[:, -keep:]), pullback
@@ -109,9 +120,14 @@ def _gru(
 @kernel
 def _gru_backward(
     W_x_T: Array, W_h_T: Array, W_out_T: Array, zero_bias: Array,
-    h: Array, gates: Array, d_kept: Array, dh: Array, dx: Array, d_from_x: Array, d_from_h: Array, scratch: Array,
+    x: Array, h: Array, gates: Array, d_kept: Array, dh: Array, dx: Array,
+    d_from_x: Array, d_from_h: Array, scratch: Array,
+    dW_x: Array, db_x: Array, squares_x: Array, dW_h: Array, db_h: Array, squares_h: Array,
 ) -> None:  # fmt: skip
-    """Fill in dx, d_from_x and d_from_h. dh goes back in time from zero, and ends as the gradient of the start."""
+    """Fill in dx and two `Sums`. dh goes back in time from zero, and ends as the gradient of the start.
+
+    d_from_x and d_from_h hold only a few steps, which are summed up while they are still in the cache.
+    """
     k, fed_back = W_out_T.shape
     T = dx.shape[1]
     first_kept = T - d_kept.shape[1]
@@ -122,8 +138,8 @@ def _gru_backward(
             h_old = at(h, g, t)
             gate = at(gates, g, t)
             dx_t = at(dx, g, t)
-            dx_blocks = at(d_from_x, g, t)
-            dh_blocks = at(d_from_h, g, t)
+            dx_blocks = at(d_from_x, 0, t % STEPS_PER_PASS)
+            dh_blocks = at(d_from_h, 0, t % STEPS_PER_PASS)
 
             if t >= first_kept:  # this step's state is also a result
                 add_scaled(d_state, 1.0, at(d_kept, g, t - first_kept), k)
@@ -146,3 +162,9 @@ def _gru_backward(
             if fed_back > 0:
                 affine(W_out_T, zero_bias, dx_t + (dx.shape[2] - fed_back), product)
                 add_scaled(d_state, 1.0, product, k)
+
+            if t % STEPS_PER_PASS == 0:
+                steps = min(STEPS_PER_PASS, T - t)
+                is_first = g == 0 and t + steps == T
+                add_pass(dx_blocks, x, g, t, steps, is_first, dW_x, db_x, squares_x)
+                add_pass(dh_blocks, h, g, t, steps, is_first, dW_h, db_h, squares_h)

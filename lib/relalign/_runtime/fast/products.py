@@ -8,6 +8,7 @@ where the sums run over all windows and steps. So the backward pass uses the for
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from relalign._runtime.fast.simd import LANES, Rows, Vector, at, inner, kernel, 
 
 # Loading from memory costs more than multiplying. So several sums grow in registers at once, and share each load.
 OUTPUTS_AT_ONCE = 8
-STEPS_PER_PASS = 16  # in `_weight_gradients`: as many as stay in the cache while every output reads them
+STEPS_PER_PASS = 16  # in `add_pass`: as many as stay in the cache while every output reads them
 
 
 def linear(x: Array, W: Array, b: Array) -> Result:
@@ -113,6 +114,31 @@ def add_scaled(y: Rows, factor: Vector | float, x: Rows, n: int) -> None:
         y[i] += factor * x[i]
 
 
+class Sums(NamedTuple):
+    """Where kernels sum up the gradients of a layer y = W x + b, with W (m, n), a few steps at a time."""
+
+    dW: Array  # (1, m, blocks). Its lanes hold LANES columns of dW, and not windows
+    db: Array  # (1, biases, m), lane by lane. A layer has one bias for all steps, or one for each
+    squares: Array  # (blocks, STEPS_PER_PASS, LANES): scratch for x
+
+
+def new_sums(m: int, n: int, bias_count: int = 1) -> Sums:
+    """Nothing summed up yet, for a layer with m outputs and n inputs."""
+    blocks = math.ceil(n / LANES)
+    return Sums(empty(1, m, blocks), zeros(1, bias_count, m), empty(blocks, STEPS_PER_PASS, LANES))
+
+
+def gradients_from(sums: Sums, n: int) -> tuple[Array, Array]:
+    """dW (m, n) and db (biases, m), in torch's layout."""
+    _, m, blocks, _ = sums.dW.shape
+    dW = sums.dW.reshape(m, blocks * LANES)[:, :n]
+    if n % LANES:
+        dW = computed(np.asarray, dW)  # a copy in one piece of memory
+    db = np.empty(sums.db.shape[1:3], np.float32)
+    _sum_over_lanes(sums.db, db)
+    return dW, db
+
+
 def weight_gradients(dy: Array, x: Array) -> tuple[Array, Array]:
     """dW (m, n) and db (m,) for y = W x + b, from dy (G, T, m) and x (G, T, n). Further steps of x are ignored."""
     dW, d_biases = _gradients_with_biases(dy, x, bias_count=1)
@@ -121,65 +147,64 @@ def weight_gradients(dy: Array, x: Array) -> tuple[Array, Array]:
 
 def _gradients_with_biases(dy: Array, x: Array, bias_count: int) -> tuple[Array, Array]:
     """The same for `_linear`, which has one bias for all steps or one for each: dW (m, n) and (bias_count, m)."""
-    m, n = dy.shape[2], x.shape[2]
-    d_biases = np.empty((bias_count, m), np.float32)
-    _bias_gradients(dy, d_biases, zeros(1, bias_count, m))
-
-    blocks = math.ceil(n / LANES)
-    padded = empty(1, m, blocks)  # its lanes hold columns of dW, and not windows
-    _weight_gradients(dy, x, padded, empty(blocks, STEPS_PER_PASS, LANES))
-    dW = padded.reshape(m, blocks * LANES)[:, :n]
-    if n % LANES:
-        dW = computed(np.asarray, dW)  # a copy in one piece of memory
-    return dW, d_biases
+    if dy.shape[1] == x.shape[1] == 1:  # let the groups stand for steps, so that one pass through dW takes them all
+        dy, x = dy.reshape(1, len(dy), -1, LANES), x.reshape(1, len(x), -1, LANES)
+    sums = new_sums(dy.shape[2], x.shape[2], bias_count)
+    _weight_gradients(dy, x, *sums)
+    return gradients_from(sums, x.shape[2])
 
 
 @kernel
-def _bias_gradients(dy: Array, d_biases: Array, by_lane: Array) -> None:
-    """d_biases[j] = dy[j], summed over groups and steps lane by lane, and only then over the lanes, which is slow."""
-    bias_count, m = d_biases.shape
-    for g in range(len(dy)):
-        for t in range(dy.shape[1]):
-            add_scaled(at(by_lane, 0, t % bias_count), 1.0, at(dy, g, t), m)
-    for t in range(bias_count):
-        for j in range(m):
-            d_biases[t, j] = total(at(by_lane, 0, t)[j])
+def _sum_over_lanes(x: Array, totals: Array) -> None:
+    """(1, T, n) -> (T, n) plain numbers."""
+    for t in range(len(totals)):
+        for j in range(totals.shape[1]):
+            totals[t, j] = total(at(x, 0, t)[j])
 
 
 @kernel
-def _weight_gradients(dy: Array, x: Array, dW: Array, squares: Array) -> None:
-    """dW[j, i] = dy[j] x[i], summed over the groups, the steps and the windows.
+def _weight_gradients(dy: Array, x: Array, dW: Array, db: Array, squares: Array) -> None:
+    """Sum up all groups and steps."""
+    G, T, _, _ = dy.shape
+    for g in range(G):
+        for start in range(0, T, STEPS_PER_PASS):
+            steps = min(STEPS_PER_PASS, T - start)
+            add_pass(at(dy, g, start), x, g, start, steps, g == 0 and start == 0, dW, db, squares)
+
+
+@inner
+def add_pass(
+    dy: Rows, x: Array, g: int, start: int, steps: int, is_first: bool, dW: Array, db: Array, squares: Array
+) -> None:
+    """dW[j, i] += dy[j] x[i] and db[j] += dy[j], for some steps of group g. dy begins at the step `start`.
 
     The windows lie in the lanes, and a sum over lanes is slow. So x is cut into blocks of LANES features, and each is
     transposed: a vector then holds the features of one window, and a row of dW is a sum of such vectors.
     """
-    G, T, m, _ = dy.shape
+    m = dW.shape[1]
     last_input = x.shape[2] - 1
-    last_output = m - 1
+    for step in range(steps):
+        t = start + step
+        add_scaled(at(db, 0, t % db.shape[1]), 1.0, dy + step * m, m)
+        for block in range(len(squares)):
+            square = at(squares, block, step)
+            for i in range(LANES):  # where the features run out, the last one fills up the block
+                square[i] = at(x, g, t)[min(block * LANES + i, last_input)]
+            transpose(square)
+
     sums = registers(dW)
-    for start in range(0, G * T, STEPS_PER_PASS):  # through the steps of one group after another
-        steps = min(STEPS_PER_PASS, G * T - start)
-
-        for step in range(steps):
-            g, t = divmod(start + step, T)
-            for block in range(len(squares)):
-                square = at(squares, block, step)
-                for i in range(LANES):  # where the features run out, the last one fills up the block
-                    square[i] = at(x, g, t)[min(block * LANES + i, last_input)]
-                transpose(square)
-
-        for first in range(0, m, OUTPUTS_AT_ONCE):  # as in `affine`
-            for block in range(len(squares)):
-                for r in range(OUTPUTS_AT_ONCE):
-                    if start == 0:
-                        sums[r] = 0
-                    else:
-                        sums[r] = at(dW, 0, min(first + r, last_output))[block]
-                for step in range(steps):
-                    d_outputs = at(dy, 0, start + step)
-                    windows = at(squares, block, step)
-                    for window in range(LANES):
-                        for r in range(OUTPUTS_AT_ONCE):
-                            sums[r] += one_lane(d_outputs, min(first + r, last_output), window) * windows[window]
-                for r in range(OUTPUTS_AT_ONCE):
-                    at(dW, 0, min(first + r, last_output))[block] = sums[r]
+    for first in range(0, m, OUTPUTS_AT_ONCE):  # as in `affine`
+        for block in range(len(squares)):
+            for r in range(OUTPUTS_AT_ONCE):
+                if is_first:
+                    sums[r] = 0
+                else:
+                    sums[r] = at(dW, 0, min(first + r, m - 1))[block]
+            for step in range(steps):
+                d_outputs = dy + step * m
+                windows = at(squares, block, step)
+                for window in range(LANES):
+                    for r in range(OUTPUTS_AT_ONCE):
+                        sums[r] += one_lane(d_outputs, min(first + r, m - 1), window) * windows[window]
+            for r in range(OUTPUTS_AT_ONCE):
+                at(dW, 0, min(first + r, m - 1))[block] = sums[r]
