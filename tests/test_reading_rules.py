@@ -691,3 +691,12 @@ def test_one_long_stretch_among_short_ones_is_split_in_time():
 def test_bad_options_get_one_line(options, message):
     with pytest.raises(InputError, match=message):
         ra.read(table(A, dead=np.full(N, 7)), **options)
+
+
+def test_trials_that_all_start_at_rest_keep_their_first_rows():
+    rng = np.random.default_rng(0)
+    trials = []
+    for number, length in enumerate([20, 25, 31]):
+        path = np.vstack([[0, 0], rng.normal(size=(length - 1, 2)).cumsum(0)])
+        trials.append(pd.DataFrame(path, columns=["x", "y"]).assign(trial=number, time=np.arange(length)))
+    assert len(ra.read(pd.concat(trials, ignore_index=True)).values) == 76

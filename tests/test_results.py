@@ -513,3 +513,14 @@ def test_scoring_by_another_plugin_keeps_the_record_of_the_first(lab, tmp_path):
     assert {"the plugin a.py", "the plugin b.py"} <= Folder(lab.out).record()["definitions"].keys()
     study = Study("smoke", lab.out)
     assert "loss: l1 · method: dot" in repr(study) and len(study.settings.plugins) == 2
+
+
+def test_a_result_keeps_the_keys_of_a_groupby_and_the_names_of_its_rows(tmp_path):
+    def make_means():
+        errors = pd.DataFrame({"model": ["gru", "gru", "mlp"], "error": [1.0, 3.0, 5.0]})
+        return errors.groupby("model").mean(), pd.DataFrame({"error": {"gru": 2.0}}), errors[1:]
+
+    means, named, plain = Study("smoke", tmp_path).result(["means", "named", "plain"], make_means)
+    assert means.values.tolist() == [["gru", 2.0, "smoke"], ["mlp", 5.0, "smoke"]]
+    assert named.values.tolist() == [["gru", 2.0, "smoke"]]
+    assert list(plain) == ["model", "error", "profile"]

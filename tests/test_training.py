@@ -160,3 +160,9 @@ def test_the_linear_control_needs_memory_linear_in_the_channels():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2e8  # a table of features against features would take 1.2e9
+
+
+def test_a_jobs_own_error_is_logged_for_all_three_splits():
+    [run] = train([job(error=lambda model, past, future: mse(model, past, future) + 100)])
+    last = run.history.iloc[-1]
+    assert min(last.train_mse, last.val_mse, last.test_mse) > 100 > last.train_loss

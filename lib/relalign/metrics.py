@@ -9,7 +9,8 @@ sample, and the two widths may differ.
     dsa                  compares the dynamics
 
 These functions are the definitions, and `METRICS` is the one list of them. `add_metric` adds one of your own, and
-`ra.compare` gives any of them an interval and a p-value.
+`ra.compare` gives any of them an interval and a p-value. To resample quickly, it computes the built-in ones from
+sums over rows (`toolkit/comparison/evaluators`), which tests hold equal to these.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -154,6 +155,8 @@ def procrustes(a: Array, b: Array) -> float:
     """The cosine between two centred spaces, once one is rotated to fit the other best.
 
         procrustes = max_Q <a Q, b> / (|a| |b|) = (sum of the singular values of a^T b) / (|a| |b|)
+
+    Q is orthogonal, so it may also reflect. The narrower space is padded with zeros, and |.| is the Frobenius norm.
 
     Args:
         a: The first space, (N, k1).

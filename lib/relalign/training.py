@@ -34,7 +34,12 @@ Evaluation = Callable[[], Tensor]
 Accelerator = Callable[[Step, Evaluation], tuple[Step, Evaluation]]  # gives faster functions with the same effect
 OptimizerFunction = Callable[..., Optimizer]  # (parameters, lr), and weight_decay if it has such an argument
 Schedule = Callable[[int, int], float]  # (step, total_steps) -> the factor by which lr is multiplied
-HISTORY = ("train_mse", "val_mse", "test_mse", "train_loss")  # what is logged after an epoch
+HISTORY = (  # what is logged after an epoch
+    "train_mse",  # the mean over its batches; under another loss, the error on fixed training windows at its end
+    "val_mse",
+    "test_mse",  # in only a dozen epochs, and otherwise NaN
+    "train_loss",  # the mean of the loss over its batches
+)
 CHUNK_SIZE = 512  # the number of windows that are evaluated at once
 
 
@@ -108,7 +113,8 @@ class Job:
         steps_per_epoch: the number of steps between two evaluations.
         max_epochs: training stops after this many epochs at the latest.
         patience: training stops after this many epochs without a better validation error.
-        windows: how many test windows are evaluated. Half as many are taken from the validation split.
+        windows: how many test windows are evaluated. Half as many are taken from the validation split, and a model
+            that is fitted in one call gets about as many from the training split.
         anchors: how many anchors score the finished run. Training does not read it.
         builder: makes the model from the config. By default, the one registered under the model's name.
         loss: a name, or a function like `mse`. A model's own method `loss` takes precedence.
@@ -246,7 +252,8 @@ class TrainingState:
         self.val_windows = fixed_windows(job.data.val, half)
         self.test_windows = fixed_windows(job.data.test, job.windows)
         self.train_windows = None
-        if not self.closed_form and (job.loss is not mse or hasattr(model, "loss")):
+        loss_is_the_error = job.loss is mse and job.error is None and not hasattr(model, "loss")
+        if not self.closed_form and not loss_is_the_error:
             self.train_windows = fixed_windows(job.data.train, half)
 
         # The optimiser. Frozen weights are listed too: it leaves them alone until they have a gradient.
@@ -282,7 +289,8 @@ def training_loop(job: Job, state: TrainingState, accelerate: Accelerator | None
 
     Args:
         job: what to train.
-        state: is updated in place. The loop goes on from wherever it stands.
+        state: is updated in place. The loop goes on from wherever it stands. The result is `state.best_weights`, which
+            need not be those that `state.model` ends with.
         accelerate: like `torch.compile`, exchanges the step and the evaluation for faster equivalents.
 
     Example:
@@ -356,7 +364,7 @@ def training_loop(job: Job, state: TrainingState, accelerate: Accelerator | None
 
 
 def batches(job: Job, earlier_epochs: int) -> Tensor:
-    """Draw the batches of one epoch. No window comes twice before all have come once.
+    """Draw the batches of one epoch. Within it, no window comes twice before all have come once.
 
     Args:
         job: its seed sets the order.

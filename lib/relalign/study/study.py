@@ -40,18 +40,19 @@ class Study:
 
     A notebook makes each table with `study.result` and each figure with `study.figure`. Both take a function whose
     arguments name the tables that it needs. So the study knows what every result was made from, and refuses it once
-    any of that has changed.
+    its settings, its definitions, its input tables or that function in a notebook have changed. After an upgrade of
+    `lib` it is shown as it was made. `_runtime/results/basis.py` lists the cases.
 
     Args:
-        profile: "smoke", "quick" or "paper", for a study of your own that trains and saves. With None, nothing is
-            computed again: you read the published study, or the one in `out`, as it was made.
+        profile: "smoke", "quick" or "paper", for a study of your own that trains and saves. With None, no table is
+            computed again: you read the published study, or the one in `out`, and `train` stores nothing.
         out: the study's folder. None means runs/<profile>.
         changes: settings that differ from the profile, such as {"seeds": 3}. After training, `systems`, `models` and
             `seeds` choose among those that were trained.
         fresh: whether to start from the profile. Otherwise the study goes on with the settings of its folder.
-        by_cosine: for a notebook whose question is about the paper's metric. `method`, and so whatever the notebook
-            scores or trains, then has that one, and its figures say so. The study's tables and latents stay as made.
-        of_latents: the same for the paper's measurement.
+        by_cosine: score by the paper's cosine in this notebook, even if the study's `metric` is another. The study's
+            tables stay as they were made, and this notebook's figures name the cosine.
+        of_latents: likewise, read the latent, even if the study's `measurement` is another.
 
     Example:
         >>> study = Study()
@@ -71,6 +72,7 @@ class Study:
         by_cosine: bool = False,
         of_latents: bool = False,
     ) -> None:
+        # With a profile these are `LiveResults`, which compute and save. Without, `StoredResults`, which only load.
         self._results = opening.open_results(profile, out, dict(changes or {}), fresh)
         self._kernel = opening.KernelState(self._results.follows_cells)
         self._saved_definitions = preflight.definition_hashes()
@@ -299,7 +301,8 @@ class Study:
             **options: values for other arguments of `make`. They are recorded with the table.
 
         Returns:
-            The table, or a list of them.
+            The table, or a list of them, as later notebooks will read it from its CSV: numbers have six digits, a
+            named index has become columns, any other index is dropped, and a column `profile` is added.
 
         Example:
             >>> def make_matching(latents): ...  # the published study does not call it
@@ -328,7 +331,8 @@ class Study:
     ) -> None:
         """Draw a figure from tables of the study, say in its corner what they were made from, and save it.
 
-        If a table is missing or out of date, it says so in one line, and the notebook goes on to its next figure.
+        If a table is missing or out of date, or `draw` raises an `InputError`, it says so in one line, and the
+        notebook goes on to its next figure.
 
         Args:
             name: of the PNG and the PDF, which a study with a folder writes into figures/.

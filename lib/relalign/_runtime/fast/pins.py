@@ -33,7 +33,7 @@ PINS = {  # after an edit on purpose, tests/test_fast.py prints the new value
     "CausalTransformer": "1e2136027b7a7c8aa7f5837223b215e1",
     "TransformerEncoder": "78c1d4995cd9d4a242e46a6e344760f0",
     "ESN": "664cf10c5ae30267209b268b46a0396d",
-    STEP: "7b220422d05212f9dc548591edaf28ef",
+    STEP: "ac8ecd01cf2dcef7a9a36745b0ec52a6",
 }
 CLASSES = [
     Forecaster, MLPEncoder, MLPDecoder, Identity, Koopman, NeuralODE, GRUEncoder, LatentGRU, AutoregressiveGRU,

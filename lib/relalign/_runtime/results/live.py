@@ -239,7 +239,7 @@ class LiveResults(StoredResults):
                 results[name] = value
                 files |= {latents_file(system): Latents.to_bytes(latents) for system, latents in value.items()}
             elif isinstance(value, pd.DataFrame):
-                files[table_file(name)] = table_bytes(value.assign(profile=self.profile))
+                files[table_file(name)] = table_bytes(_index_as_columns(value).assign(profile=self.profile))
                 results[name] = parse_table(files[table_file(name)])
             else:
                 raise InputError(f"{function_name} returns a {type(value).__name__} for {name}; return a DataFrame")
@@ -318,6 +318,15 @@ class LiveResults(StoredResults):
             "families": {name: family(name) for name in settings.models if name not in BUILT_IN},
             "paths": paths,
         }
+
+
+def _index_as_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """A file keeps only columns, and the keys of a `groupby` must not be lost. Plain row numbers may be."""
+    names = [name for name in table.index.names if name is not None and name not in table.columns]
+    if names:
+        return table.reset_index(level=names)
+    is_labelled = table.index.names == [None] and table.index.inferred_type == "string"
+    return table.reset_index() if is_labelled else table
 
 
 def _plain_values(settings: Mapping[str, object]) -> dict:

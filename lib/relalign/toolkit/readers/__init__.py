@@ -7,6 +7,9 @@ type, its name, or from plainly counting the rows. What can be read in two ways 
     arrays, frames                         from those to a `Table`
     cells, roles, bookkeeping, times       the type and the role of a column; the times, trials and ids of the rows
     rows, gaps                             their order; missing values and padding
+
+A CSV goes through `files.load` (bytes), `text.read_grid` (cells of text), `frames.from_grid` (numbers, with
+`roles.assign_roles`), and `gaps.without_gaps`.
 """
 
 import os
@@ -46,6 +49,9 @@ def read(
 ) -> Table:
     """Read a file, a table or an array, as a space or as a recording. Print the result to see what was read.
 
+    It names what a table has lost: a column that goes in even steps is set aside as a clock, and rows of one number
+    that fill up short trials are left out as padding. `raw=True` keeps both.
+
     Args:
         source: a file, "file:key" for one of several arrays in it, a folder with a file for each trial, a DataFrame,
             an array, a tensor, or a list of trials or batches.
@@ -63,7 +69,8 @@ def read(
         raw: take all numbers for data, unless their column's name says otherwise.
 
     Returns:
-        A `Table`, which `compare` takes as a space and `train` as a recording. Its `values` are (N, k) finite numbers.
+        A `Table`, which `compare` takes as a space and `train` as a recording. Its `values` are (N, k) finite numbers,
+        in the order of the source. Only `gaps` and `difference` sort them, by trial and time.
 
     Raises:
         InputError: if the data are ambiguous or broken. The message says where, and which call settles it.

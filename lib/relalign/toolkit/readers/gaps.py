@@ -20,7 +20,7 @@ def fix_for_missing(request: Request) -> str:
 
 
 def without_gaps(table: Table) -> Table:
-    """Leave out what the user has called padding or missing, and refuse any other row that may hold no data."""
+    """Leave out what the user has called padding or missing, and a table's padding. Refuse other rows without data."""
     request = table.request
     all_rows = table.rows
     if request.missing is not None:
@@ -123,7 +123,10 @@ def padding_of(values: Array, trials: Array) -> float | None:
     data_so_far = data_by_trial.cumsum().to_numpy()
     lengths = data_by_trial.transform("sum").to_numpy()
     is_at_an_end = (data_so_far == 0) | (data_so_far == lengths)
-    return float(filler) if is_at_an_end[is_blank].all() and 0 < lengths.min() < lengths.max() else None
+    # Trials that all start or end at rest have equally many such rows. Padding gives the short ones more.
+    blank_counts_differ = pd.Series(is_blank).groupby(trials).sum().nunique() > 1
+    lengths_differ = 0 < lengths.min() < lengths.max()
+    return float(filler) if is_at_an_end[is_blank].all() and lengths_differ and blank_counts_differ else None
 
 
 def check_no_padding(table: Table, trials: Array) -> None:

@@ -1,10 +1,14 @@
 """The role of each column of a table, from its type, from its name, or from plainly counting the rows.
 
+None               a channel
+ignored, empty     set aside by the user, or for holding nothing; a column of `vectors` is itself the data
 date, time, step   when a row was recorded. A `clock` has no such name, but goes in even steps
 year ... second    a part of a date
 counter, id        tells the rows apart, in steps of 1 or in any other way
 trial, block       tells the trials apart: by its name, or by staying the same for many rows
 label              any other text, or whole numbers named like a class
+
+The keys of `NAMES`, and the patterns "ranks" and "levels", are only evidence. Each leads to one of these roles.
 """
 
 import re
