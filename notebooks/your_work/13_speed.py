@@ -244,6 +244,109 @@ speed_grid = study.result("speed_grid", make_speed_grid, smoke={"seeds": 1})
 speed_grid.drop(columns=["setup", "profile"]).round(1)
 
 # %% [markdown]
+# ## Comparing large spaces
+#
+# The yardstick is plain CKA in NumPy with SciPy's Procrustes: two scores for each pair, with no interval or p-value.
+# `compare` gives six, alone (`resamples=0`) or with both. The spaces are related, so no test stops early. With more
+# features than rows the yardstick would take minutes, and is left out.
+
+# %% tags=["result"]
+SHAPES = [(2, 10_000, 768), (2, 100_000, 768), (2, 1800, 7000), (30, 2000, 32)]  # spaces, rows and features
+
+
+def plain_scores(spaces: dict[int, np.ndarray]) -> list[tuple[float, float]]:
+    centred = [z - z.mean(0, dtype=float) for z in spaces.values()]
+    scores = []
+    for x, y in combinations(centred, 2):
+        cka = np.square(x.T @ y).sum() / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y)
+        _, _, disparity = procrustes(x, y)
+        scores.append((cka, disparity))
+    return scores
+
+
+def related_spaces(n: int, N: int, k: int) -> dict[int, np.ndarray]:
+    rng = np.random.default_rng(0)
+    shared = rng.standard_normal((N, k), dtype=np.float32)
+    return {i: shared + rng.standard_normal((N, k), dtype=np.float32) for i in range(n)}
+
+
+def time_compare(n: int, N: int, k: int) -> dict[str, float]:
+    spaces = related_spaces(n, N, k)
+    with_tests = measure(lambda: ra.compare(spaces))
+    return {
+        "spaces": n,
+        "rows": N,
+        "features": k,
+        "seconds": with_tests["seconds"],
+        "peak_gb": with_tests["peak_gb"],
+        "scores_seconds": measure(lambda: ra.compare(spaces, resamples=0))["seconds"],
+        "plain_seconds": measure(lambda: plain_scores(spaces))["seconds"] if k < N else np.nan,
+    }
+
+
+def make_speed_compare(shapes: Sequence[tuple[int, int, int]] = SHAPES) -> pd.DataFrame:
+    # `study.result` keeps torch to one thread until this returns, but a user's `compare` has every core.
+    torch.set_num_threads(count_devices("cpu"))
+    return pd.DataFrame([time_compare(n, N, k) for n, N, k in shapes])
+
+
+speed_compare = study.result("speed_compare", make_speed_compare, smoke={"shapes": [(2, 100, 8), (3, 50, 80)]})
+speed_compare.round(1)
+
+# %% [markdown]
+# ## These timings in one figure
+
+
+# %% tags=["figure"]
+def draw_both_paths(ax: plt.Axes, models: pd.Index, baseline: pd.Series, fast: pd.Series) -> None:
+    ax.barh(models.map(plots.label), baseline, height=0.8, color="0.85")
+    ax.barh(models.map(plots.label), fast, height=0.4, color=models.map(plots.colour))
+    ax.invert_yaxis()
+    ax.margins(x=0.2)
+
+
+def draw_grid(ax: plt.Axes, speed_grid: pd.DataFrame) -> None:
+    names = [f"{row.path}\n{row.runs} runs" for row in speed_grid.itertuples()]
+    bars = ax.bar(names, speed_grid.steps_per_second, color=["0.85", "0.4"])
+    ax.bar_label(bars, [f"{row.ratio:.1f}x, {row.peak_gb:.1f} GB" for row in speed_grid.itertuples()], fontsize=8)
+    ax.set(ylabel="steps per second", title="the grid, with overheads")
+
+
+def draw_compare(ax: plt.Axes, speed_compare: pd.DataFrame) -> None:
+    kinds = [
+        ("seconds", "with tests", "0.2"),
+        ("scores_seconds", "scores alone", "C0"),
+        ("plain_seconds", "plain", "0.75"),
+    ]
+    height = 0.27
+    for offset, (column, name, colour) in zip([-height, 0, height], kinds, strict=True):
+        bars = ax.barh(speed_compare.index + offset, speed_compare[column], height, color=colour, label=name)
+        ax.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
+    shapes = [f"{row.spaces} spaces of\n{row.rows:,} x {row.features:,}" for row in speed_compare.itertuples()]
+    ax.set_yticks(speed_compare.index, shapes)
+    ax.set(xlabel="seconds", title="compare", xlim=(0, 1.7 * speed_compare.seconds.max()))
+    ax.set_ylim(len(speed_compare) - 0.5, -0.5)
+    ax.legend(fontsize=7, handlelength=1)
+
+
+# %% tags=["figure"]
+def draw_speed(speed_models: pd.DataFrame, speed_grid: pd.DataFrame, speed_compare: pd.DataFrame) -> plt.Figure:
+    figure, (model_ax, grid_ax, compare_ax) = plt.subplots(1, 3, figsize=(10, 3.4), width_ratios=[1.4, 0.9, 1.3])
+
+    models = speed_models.set_index("model").drop("all")
+    draw_both_paths(model_ax, models.index, models.baseline_ms, models.fast_ms)
+    model_ax.bar_label(model_ax.containers[0], [f"{ratio:.1f}x" for ratio in models.ratio], padding=3, fontsize=8)
+    model_ax.set(xlabel="ms per step (grey: baseline, colour: fast)", title="one model")
+
+    draw_grid(grid_ax, speed_grid)
+    draw_compare(compare_ax, speed_compare)
+    plots.note(figure, f"{speed_grid.profile[0]} profile, timed on {speed_grid.setup[0]}")
+    return figure
+
+
+study.figure("speed", draw_speed, with_settings=False)
+
+# %% [markdown]
 # ## Against the fastest peers
 #
 # Eager PyTorch is easy to beat. The harder test is against `torch.compile`, and against JAX with a whole round of
@@ -421,7 +524,7 @@ def jax_trainer(job: Job) -> Trainer:
 # time of all threads, always on the CPU.
 #
 # Beside our time stands the arithmetic of the matrix products that our kernels really compute. Its yardstick is the
-# rate of one large product on the same core, by torch, by NumPy or by our own kernel, whichever is fastest.
+# best rate of one product that fits into the core's cache, whether by torch, by NumPy or by our own kernel.
 
 # %% tags=["result"]
 TRAINERS = {
@@ -438,14 +541,14 @@ def cpu_ms(work: Callable, *arguments: object) -> float:
     return 1000 * (time.process_time() - start)
 
 
-def peak_gflops(size: int = 256, rows: int = 4096) -> float:
+def peak_gflops(size: int = 128, rows: int = 512) -> float:
     x, W = torch.ones(rows, size), torch.ones(size, size)
     candidates = [
         partial(torch.matmul, x, W),
         partial(np.matmul, x.numpy(), W.numpy()),
         partial(products.linear, lanes.pack(x), W.numpy(), W.numpy()[0]),
     ]
-    fastest_ms = min(cpu_ms(multiply) for multiply in candidates for _ in range(20))
+    fastest_ms = min(cpu_ms(multiply) for multiply in candidates for _ in range(500))
     return 2 * rows * size**2 / fastest_ms / 1e6
 
 
@@ -508,7 +611,7 @@ def draw_peers(speed_peers: pd.DataFrame) -> plt.Figure:
         palette = {"relalign": plots.colour(model), "JAX": "0.3", "torch.compile": "0.55", "eager PyTorch": "0.8"}
         ax.set_yscale("log")
         sns.barplot(rows, x="width", y="ms", hue="trainer", palette=palette, ax=ax)
-        ax.bar_label(ax.containers[0], [f"{ratio:.1f}x" for ratio in ours.ratio[model]], fontsize=8)
+        ax.bar_label(ax.containers[0], [f"{ratio:.1f}" for ratio in ours.ratio[model]], fontsize=7, padding=1)
         ax.set(title=plots.label(model), ylabel="ms per step", ylim=(rows.ms.min() / 2, rows.ms.max() * 3))
         ax.legend(fontsize=7, loc="upper left")
     plots.note(figure, "one core; a label is our speed over that of the best peer")
@@ -516,109 +619,6 @@ def draw_peers(speed_peers: pd.DataFrame) -> plt.Figure:
 
 
 study.figure("speed_peers", draw_peers, with_settings=False)
-
-# %% [markdown]
-# ## Comparing large spaces
-#
-# The yardstick is plain CKA in NumPy with SciPy's Procrustes: two scores for each pair, with no interval or p-value.
-# `compare` gives six, alone (`resamples=0`) or with both. The spaces are related, so no test stops early. With more
-# features than rows the yardstick would take minutes, and is left out.
-
-# %% tags=["result"]
-SHAPES = [(2, 10_000, 768), (2, 100_000, 768), (2, 1800, 7000), (30, 2000, 32)]  # spaces, rows and features
-
-
-def plain_scores(spaces: dict[int, np.ndarray]) -> list[tuple[float, float]]:
-    centred = [z - z.mean(0, dtype=float) for z in spaces.values()]
-    scores = []
-    for x, y in combinations(centred, 2):
-        cka = np.square(x.T @ y).sum() / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y)
-        _, _, disparity = procrustes(x, y)
-        scores.append((cka, disparity))
-    return scores
-
-
-def related_spaces(n: int, N: int, k: int) -> dict[int, np.ndarray]:
-    rng = np.random.default_rng(0)
-    shared = rng.standard_normal((N, k), dtype=np.float32)
-    return {i: shared + rng.standard_normal((N, k), dtype=np.float32) for i in range(n)}
-
-
-def time_compare(n: int, N: int, k: int) -> dict[str, float]:
-    spaces = related_spaces(n, N, k)
-    with_tests = measure(lambda: ra.compare(spaces))
-    return {
-        "spaces": n,
-        "rows": N,
-        "features": k,
-        "seconds": with_tests["seconds"],
-        "peak_gb": with_tests["peak_gb"],
-        "scores_seconds": measure(lambda: ra.compare(spaces, resamples=0))["seconds"],
-        "plain_seconds": measure(lambda: plain_scores(spaces))["seconds"] if k < N else np.nan,
-    }
-
-
-def make_speed_compare(shapes: Sequence[tuple[int, int, int]] = SHAPES) -> pd.DataFrame:
-    # `study.result` keeps torch to one thread until this returns, but a user's `compare` has every core.
-    torch.set_num_threads(count_devices("cpu"))
-    return pd.DataFrame([time_compare(n, N, k) for n, N, k in shapes])
-
-
-speed_compare = study.result("speed_compare", make_speed_compare, smoke={"shapes": [(2, 100, 8), (3, 50, 80)]})
-speed_compare.round(1)
-
-# %% [markdown]
-# ## All timings in one figure
-
-
-# %% tags=["figure"]
-def draw_both_paths(ax: plt.Axes, models: pd.Index, baseline: pd.Series, fast: pd.Series) -> None:
-    ax.barh(models.map(plots.label), baseline, height=0.8, color="0.85")
-    ax.barh(models.map(plots.label), fast, height=0.4, color=models.map(plots.colour))
-    ax.invert_yaxis()
-    ax.margins(x=0.14)
-
-
-def draw_grid(ax: plt.Axes, speed_grid: pd.DataFrame) -> None:
-    names = [f"{row.path}\n{row.runs} runs" for row in speed_grid.itertuples()]
-    bars = ax.bar(names, speed_grid.steps_per_second, color=["0.85", "0.4"])
-    ax.bar_label(bars, [f"{row.ratio:.1f}x, {row.peak_gb:.1f} GB" for row in speed_grid.itertuples()], fontsize=8)
-    ax.set(ylabel="steps per second", title="the grid, with overheads")
-
-
-def draw_compare(ax: plt.Axes, speed_compare: pd.DataFrame) -> None:
-    kinds = [
-        ("seconds", "with tests", "0.2"),
-        ("scores_seconds", "scores alone", "C0"),
-        ("plain_seconds", "plain", "0.75"),
-    ]
-    height = 0.27
-    for offset, (column, name, colour) in zip([-height, 0, height], kinds, strict=True):
-        bars = ax.barh(speed_compare.index + offset, speed_compare[column], height, color=colour, label=name)
-        ax.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
-    shapes = [f"{row.spaces} spaces of\n{row.rows:,} x {row.features:,}" for row in speed_compare.itertuples()]
-    ax.set_yticks(speed_compare.index, shapes)
-    ax.set(xlabel="seconds", title="compare", xlim=(0, 1.7 * speed_compare.seconds.max()))
-    ax.set_ylim(len(speed_compare) - 0.5, -0.5)
-    ax.legend(fontsize=7, handlelength=1)
-
-
-# %% tags=["figure"]
-def draw_speed(speed_models: pd.DataFrame, speed_grid: pd.DataFrame, speed_compare: pd.DataFrame) -> plt.Figure:
-    figure, (model_ax, grid_ax, compare_ax) = plt.subplots(1, 3, figsize=(10, 3.4), width_ratios=[1.4, 0.9, 1.3])
-
-    models = speed_models.set_index("model").drop("all")
-    draw_both_paths(model_ax, models.index, models.baseline_ms, models.fast_ms)
-    model_ax.bar_label(model_ax.containers[0], [f"{ratio:.1f}x" for ratio in models.ratio], padding=3, fontsize=8)
-    model_ax.set(xlabel="ms per step (grey: baseline, colour: fast)", title="one model")
-
-    draw_grid(grid_ax, speed_grid)
-    draw_compare(compare_ax, speed_compare)
-    plots.note(figure, f"{speed_grid.profile[0]} profile, timed on {speed_grid.setup[0]}")
-    return figure
-
-
-study.figure("speed", draw_speed, with_settings=False)
 
 # %% [markdown]
 # ## What it shows
@@ -631,7 +631,7 @@ print(
 ours = against_the_best_peer(speed_peers)
 print(f"A step is {ours.ratio.min():.1f} to {ours.ratio.max():.1f} times as fast as the best peer's,", end=" ")
 print(f"and {np.exp(np.log(ours.ratio).mean()):.1f} times in the geometric mean.")
-print("Our matrix products, in percent of the rate of one large product:")
+print("Our matrix products, in percent of the best rate of a single product:")
 ours.percent_of_peak.unstack(sort=False).round()
 
 # %% [markdown]
