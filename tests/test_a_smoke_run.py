@@ -106,3 +106,10 @@ def test_jax_and_torch_train_to_our_loss_from_the_same_weights(smoke):
     losses = table(smoke, "speed_peers").pivot(index="model", columns="trainer", values="loss")
     assert losses.shape == (3, 3)
     np.testing.assert_allclose(losses, losses[["relalign"] * 3], rtol=1e-4)
+
+
+def test_every_table_is_still_current_for_a_later_notebook(smoke):
+    """The saved notebook must give each function the hash that it had in the kernel."""
+    study = Study("smoke", smoke)
+    for path in smoke.glob("tables/*.csv"):
+        assert study.table(path.stem).profile.eq("smoke").all()

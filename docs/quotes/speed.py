@@ -1,18 +1,21 @@
 """The timings of notebook 13, in the README and docs/performance.md."""
 
+import numpy as np
 import pandas as pd
 
-from quotes.published import table
+from quotes.published import notebook, table
 from quotes.writing import markdown_table, require
 
 
 def headline() -> str:
     fast = table("speed_grid").set_index("path").loc["fast"]
     require("L = 144" in fast.setup, "At L = 144")
+    times = table("speed_peers").pivot_table("ms", ["model", "width"], "trainer")
+    over_peers = np.exp(np.log(times["JAX"] / times["relalign"]).mean())
     return f"""
-        The default run is a preview, with L = 32 and two seeds. It takes about 10 minutes on two slow cores, and
-        resumes after any interruption. At L = 144 the models train {fast.ratio:.1f} times as fast there as in plain
-        PyTorch. The published `paper` profile took about five hours of a faster core
+        The default run is a preview, with L = 32 and two seeds. It takes 3 to 9 minutes on two cores, and
+        resumes after any interruption. At L = 144 the models train {fast.ratio:.1f} times as fast as in plain PyTorch,
+        and a step is {over_peers:.1f} times as fast as in JAX. The published `paper` profile took about five core-hours
         ([performance](docs/performance.md)).
     """
 
@@ -31,21 +34,23 @@ def grid_table() -> str:
     return markdown_table(["path", "runs", "seconds", "throughput over the baseline", "peak GB"], rows)
 
 
-def shares_of_the_core() -> str:
-    timings = table("speed_models").query("model != 'all'")
-    peak_gflops = timings.peak_gflops.iloc[0]
+def peers_table() -> str:
+    peers = table("speed_peers")
+    times = peers.pivot_table("ms", ["model", "width"], "trainer", sort=False)
+    ours = notebook("13").against_the_best_peer(peers)
     rows = []
-    for family, models in timings.groupby(timings.model.str.split("_").str[-1], sort=False):
-        ms_at_peak = models.mflop.sum() / peak_gflops
-        baseline_share = ms_at_peak / models.baseline_ms.sum()
-        fast_share = ms_at_peak / models.fast_ms.sum()
-        rows.append([family, f"{baseline_share:.0%}", f"{fast_share:.0%}"])
+    for (model, width), row in ours.iterrows():
+        milliseconds = [f"{ms:.3g}" for ms in times.loc[model, width]]
+        rows.append([model, width, *milliseconds, f"{row.ratio:.1f}", f"{row.percent_of_peak:.0f}%"])
+    header = ["model", "width", *times.columns, "speed over the best peer", "share of the core"]
 
-    caption = (
-        "A step's matrix products, as a share of the rate at which torch multiplies two 512 x 512 matrices on that "
-        f"core ({peak_gflops:.0f} GFLOP/s):"
-    )
-    return caption + "\n\n" + markdown_table(["family", "baseline", "fast path"], rows)
+    require(ours.ratio.min() >= 1, "Our step is the fastest in every row")
+    summary = f"""
+        Our step is the fastest in every row, by a factor of {np.exp(np.log(ours.ratio).mean()):.1f} in the geometric
+        mean. The last column counts the matrix products that the kernels really compute, against the best rate of one
+        product in that core's cache ({ours.peak_gflops.iloc[0]:.0f} GFLOP/s).
+    """
+    return markdown_table(header, rows) + "\n\n" + summary
 
 
 def compare_table() -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import linecache
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -69,7 +70,8 @@ def saved_code_hash(notebook: notebooks.Notebook, function_name: str) -> str | N
 
 
 def _is_constant_name(name: str) -> bool:
-    return name.isupper() and len(name) > 1  # L, H and N are sizes of one study
+    is_a_type_alias = re.fullmatch(r"([A-Z][a-z]+)+", name) is not None
+    return is_a_type_alias or (name.isupper() and len(name) > 1)  # L, H and N are sizes of one study
 
 
 def _is_variable(name: str, value: object) -> bool:
@@ -109,7 +111,7 @@ def _statements(notebook: notebooks.Notebook) -> Iterator[tuple[str, ast.stmt]]:
 
 
 def is_definition(statement: ast.stmt) -> bool:
-    """Whether a statement is an import, a function, a class or a CONSTANT."""
+    """Whether a statement is an import, a function, a class, a TypeAlias or a CONSTANT."""
     if isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef):
         return True
     if not isinstance(statement, ast.Assign | ast.AnnAssign):
