@@ -2,8 +2,8 @@
 
 import ast
 import inspect
-import re
 import linecache
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
