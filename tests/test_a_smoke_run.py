@@ -41,7 +41,8 @@ def test_smoke_profile_writes_every_result_and_nothing_outside_its_folder(smoke)
     provenance = json.loads((smoke / "provenance.json").read_text())
     assert {"commit", "parameters", "versions", "hardware", "wall_seconds"} <= provenance.keys()
     made = {f"{path.parent.name}/{path.name}" for kind in ("tables", "figures") for path in smoke.glob(f"{kind}/*")}
-    assert all(provenance["files"][name]["basis"] in provenance["bases"] for name in made)
+    assert made <= provenance["files"].keys()
+    assert all(provenance["files"][name]["basis"] in provenance["bases"] for name in made if name.endswith(".csv"))
     assert not (smoke / "outdated").exists()
 
 

@@ -49,6 +49,7 @@ def no_training(monkeypatch):
 # The runs
 
 
+@pytest.mark.slow
 def test_a_row_is_the_run_that_train_gives(rates):
     result, _ = rates
     row = result.runs.set_index(["model", "seed", "lr"]).loc["mlp", 2, 1e-2]

@@ -21,6 +21,7 @@ def test_a_bad_choice_of_flows_is_refused(item, message):
 
 
 @pytest.mark.parametrize("name", ["Duffing", "CaTwoPlusQuasiperiodic"])  # with a folded angle; with an inherited field
+@pytest.mark.slow
 def test_an_orbit_is_the_catalogues_own(name):
     flow = Flow(name)
     times, theirs = flow.definition.make_trajectory(50, return_times=True, method="LSODA", rtol=1e-10, atol=1e-12)
@@ -36,6 +37,7 @@ def test_the_growth_of_a_gap_gives_known_exponents():
     assert separate(np.zeros_like, np.ones((1, 2)), 5, 1e-3).max() < -10  # twins that merge give no NaN
 
 
+@pytest.mark.slow
 def test_lorenz_is_sampled_at_fifty_steps_to_its_lyapunov_time(notebook):
     lyapunov_time = notebook("14").lyapunov_time
     flow = Flow("Lorenz")
@@ -47,6 +49,7 @@ def test_lorenz_is_sampled_at_fifty_steps_to_its_lyapunov_time(notebook):
     np.testing.assert_allclose(flow.orbit(x[:, 0], 10, data.dt), x[:, 1:11], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_flow_is_dropped_by_its_dynamics_or_by_a_count(notebook):
     lyapunov_time = notebook("14").lyapunov_time
     with pytest.raises(Unusable, match="not chaotic"):

@@ -49,6 +49,7 @@ def judge_rnns(claims, method, noise_after, noise_before):
 
 
 @pytest.mark.parametrize("similarity", [PAPER_METHOD.similarity, *SIMILARITIES])
+@pytest.mark.slow
 def test_noise_is_not_well_aligned_and_copies_are_by_any_method(notebook, similarity):
     claims, method = notebook("08").CLAIMS, Method(similarity=similarity)
     assert list(judge_rnns(claims, method, noise_after=100, noise_before=0.02).verdict) == ["does not hold"] * 2

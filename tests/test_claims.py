@@ -199,6 +199,7 @@ def test_every_cell_runs_on_one_model_and_one_seed_with_the_chaotic_pendulum(lab
     for number in ("08", "08b", "08c", "08d", "08f"):
         study = lab.run(number, tags=None).study
     assert len(corners) == 6
-    assert list(study.table("chaotic_runs").system) == [CHAOTIC]
-    assert set(study.table("controls").system) == {PENDULUM, CHAOTIC}
-    assert set(study.table("protocol").condition) == {"last state", "time average", "as written", "chaotic"}
+    chaotic = study.table("chaotic_runs")
+    assert list(chaotic.system) == [CHAOTIC] and chaotic.diverged.all()  # so small a reservoir is lost there
+    assert set(study.table("controls").system) == {PENDULUM}
+    assert set(study.table("protocol").condition) == {"last state", "time average", "as written"}

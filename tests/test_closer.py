@@ -107,6 +107,7 @@ def test_closer_has_no_p_value_or_interval_if_one_of_its_scores_has_no_valid_tes
     assert valid.notna().all(axis=None) and "warning" not in valid
 
 
+@pytest.mark.slow
 def test_closer_by_dsa_does_not_depend_on_the_other_metrics():
     pytest.importorskip("DSA")
     walks = np.random.default_rng(0).normal(size=(3, 200, 4)).cumsum(1)

@@ -1,5 +1,6 @@
 """`relalign run` as users meet it: refusals, interruptions, and their own data and models."""
 
+import importlib.util
 import itertools
 import json
 import os
@@ -59,6 +60,7 @@ PLUGIN = next(block for block in re.findall(r"(?s)```python(.*?)```", GUIDE) if 
         ("--publish", "publish a quick or paper run"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_one_line_before_any_kernel_starts(flags, message, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["relalign", *RUN[3:], "--out", str(tmp_path / "out"), *flags.split()])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -79,6 +81,7 @@ def test_help_and_a_bad_flag_load_no_large_library():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_the_wall_time_counts_the_runs_that_are_reused(lab, monkeypatch):
     clock = itertools.count(step=50)  # so each of notebook 03's two results takes 50 seconds
     monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: next(clock)))
@@ -126,6 +129,7 @@ def test_after_a_notebook_fails_no_further_one_starts():
     assert 3 not in started
 
 
+@pytest.mark.slow
 def test_the_command_itself_does_without_torch():
     code = "import sys, relalign._runtime.cli.runner; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -259,9 +263,11 @@ def test_a_notebook_that_is_cut_short_on_disk_leaves_the_disks_own_error(tmp_pat
         run_cell("", tmp_path / "a.ipynb")
 
 
+@pytest.mark.slow
 def test_the_speed_notebook_runs_on_a_node_whose_gpus_are_a_clusters(lab, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setitem(sys.modules, "jax", None)  # as if it were not installed
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *_: None if name == "jax" else find_spec(name, *_))
     lab.run("13", device="cuda", scheduler="tcp://127.0.0.1:1", **lab.TINY)
     timed = pd.read_csv(lab.out / "tables" / "speed_grid.csv")
     assert "CPU core" in timed.setup[0] and timed.runs.nunique() == 1

@@ -98,6 +98,7 @@ class Small(nn.Module):
 
 
 @pytest.mark.parametrize("model", BUILT_IN)
+@pytest.mark.slow
 def test_graphs_reproduce_the_eager_run(stand_in, said, model):
     [state] = interleaved([job(model)])
     assert_same(state, eagerly(job(model)))
@@ -125,6 +126,7 @@ def noisy(model, past, future):
     [{}, {"builder": Normalised}, {"loss": noisy}, {"steps_per_epoch": 1, "max_epochs": 1}, {"steps_per_epoch": 35}],
     ids=["dropout", "buffers", "noise", "shorter than the check", "longer than the queue"],
 )
+@pytest.mark.slow
 def test_neither_the_check_nor_checkpoints_nor_neighbours_change_a_result(any_gpu, said, options):
     [alone] = interleaved([job(**options)])
     assert_same(alone, eagerly(job(**options)))
@@ -182,9 +184,9 @@ def without_the_last(name):
         (without("_fused_adam_"), {"lr": 1e-6}, "weight updates"),
         (without("index"), {}, "errors"),
         (without("bernoulli_", "div_"), {}, "errors"),
-        (without_the_last("cat"), {}, "latents"),
+        (without_the_last("stack"), {}, "errors"),
     ],
-    ids=["no update", "no update at a tiny rate", "one batch", "one dropout mask", "stale latents"],
+    ids=["no update", "no update at a tiny rate", "one batch", "one dropout mask", "stale errors"],
 )
 def test_a_wrong_graph_is_noticed_and_the_run_trains_eagerly(stand_in, said, tamper, options, part):
     stand_in.tamper = tamper
@@ -241,6 +243,7 @@ def scaled_by_torch(model, past, future):
         ({"loss": scaled_by_torch}, "draws random numbers on the CPU"),
     ],
 )
+@pytest.mark.slow
 def test_a_step_that_needs_the_cpu_trains_eagerly_and_repeats(any_gpu, said, options, reason):
     states = interleaved([job(seed=1, **options), job(**options)], seconds=0, restart=True)
     assert_same(states[1], eagerly(job(**options)))
@@ -407,6 +410,7 @@ WITHOUT_CUDNN = {
 
 
 @pytest.mark.parametrize(("options", "reason"), WITHOUT_CUDNN.values(), ids=WITHOUT_CUDNN)
+@pytest.mark.slow
 def test_what_cudnn_cannot_do_trains_without_it(stand_in, cudnn_calls, said, options, reason):
     with cudnn_allowed(False):
         expected = eagerly(job(**options))

@@ -177,7 +177,7 @@ def trainings_that_choose_for_themselves(source):
     nodes = list(ast.walk(ast.parse(source)))
     with_a_device = set()
     for node in nodes:
-        if isinstance(node, ast.Assign) and "'device'" in ast.unparse(node):
+        if isinstance(node, ast.Assign) and any(text in ast.unparse(node) for text in ["'device'", *with_a_device]):
             with_a_device.add(ast.unparse(node.targets[0]).partition("[")[0])
 
     lines = []

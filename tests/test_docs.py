@@ -13,6 +13,7 @@ PASSAGES = [passage for page in PAGES for passage in PASSAGE.finditer(page.read_
 
 
 @pytest.mark.parametrize("passage", PASSAGES, ids=lambda passage: passage["name"])
+@pytest.mark.slow
 def test_a_generated_passage_is_current(passage):
     advice = f"run `python docs/quotes`; to reword {passage['name']}, edit that function in docs/quotes first"
     assert passage["text"] == pages.generate(passage["name"]), advice

@@ -53,6 +53,7 @@ def recording(folder, name: str, period: float) -> str:
     return str(folder / f"{name}.npy")
 
 
+@pytest.mark.slow
 def test_recordings_with_long_and_like_names_train_score_again_and_merge(lab, tmp_path):
     first_part = [recording(tmp_path, LONG, period=5), recording(tmp_path, "Rec", period=6)]
     lab.train(systems=",".join(first_part), models="mlp")

@@ -95,6 +95,7 @@ def from_cell(source, has_source=True):
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
 @pytest.mark.parametrize("has_source", [True, False])
+@pytest.mark.slow
 def test_every_small_mutation_of_a_cell_changes_the_hash(has_source):
     original, edits = from_cell(ast.unparse(ast.parse(CELL)), has_source), list(mutations(CELL))
     assert len(edits) > 150 and [edit for edit in edits if from_cell(edit, has_source) == original] == []

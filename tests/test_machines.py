@@ -131,6 +131,7 @@ def mirror(tmp_path, monkeypatch):
     return hashlib.sha256(archive_path.read_bytes()).hexdigest()
 
 
+@pytest.mark.slow
 def test_the_wake_data_come_from_the_users_own_index(mirror, monkeypatch):
     monkeypatch.setattr(wake, "ARCHIVE", f"pysindy==1.0.0 --hash=sha256:{mirror}")
     assert (wake.wake_folder() / "wake.mat").read_bytes() == b"vortices"

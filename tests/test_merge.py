@@ -20,6 +20,7 @@ def train_into(lab, folder, systems, **changes):
     return folder
 
 
+@pytest.mark.slow
 def test_merged_studies_equal_one_that_was_trained_together(lab, tmp_path):
     parts = [train_into(lab, tmp_path / system, system) for system in ("hopf", "limit_cycle")]
     together = Study("smoke", train_into(lab, tmp_path / "together", "hopf,limit_cycle"))
@@ -46,6 +47,7 @@ def test_merged_studies_equal_one_that_was_trained_together(lab, tmp_path):
         ({"models": "mlp"}, "models"),
     ],
 )
+@pytest.mark.slow
 def test_parts_with_other_settings_are_refused(lab, tmp_path, changes, message):
     parts = [train_into(lab, tmp_path / "a", "hopf"), train_into(lab, tmp_path / "b", "limit_cycle", **changes)]
     with pytest.raises(InputError, match=message):
@@ -54,6 +56,7 @@ def test_parts_with_other_settings_are_refused(lab, tmp_path, changes, message):
 
 
 @pytest.mark.parametrize("edited", ["search for esn", "another version of lib", "another version of the notebook"])
+@pytest.mark.slow
 def test_parts_made_by_other_code_are_refused(lab, tmp_path, monkeypatch, edited):
     first = train_into(lab, tmp_path / "a", "hopf")
     if edited == "search for esn":
@@ -68,6 +71,7 @@ def test_parts_made_by_other_code_are_refused(lab, tmp_path, monkeypatch, edited
         merge([first, train_into(lab, tmp_path / "b", "limit_cycle")], tmp_path / "refused")
 
 
+@pytest.mark.slow
 def test_tables_of_two_versions_of_an_analysis_are_not_joined(lab, tmp_path, capsys):
     first = train_into(lab, tmp_path / "a", "hopf")
     lab.edit("05", 'agg(score="mean"', 'agg(score="min"')
@@ -76,6 +80,7 @@ def test_tables_of_two_versions_of_an_analysis_are_not_joined(lab, tmp_path, cap
     assert sorted(path.stem for path in tmp_path.glob("joined/tables/[ae]*")) == ["embeddings"]
 
 
+@pytest.mark.slow
 def test_a_merge_that_is_cut_short_can_be_repeated(lab, tmp_path, monkeypatch):
     def disk_is_full(*arguments, **options):
         raise OSError(28, "No space left on device")
@@ -91,6 +96,7 @@ def test_a_merge_that_is_cut_short_can_be_repeated(lab, tmp_path, monkeypatch):
     assert len(Study("smoke", tmp_path / "joined").table("runs")) == 4 and not list(tmp_path.glob(".joined*"))
 
 
+@pytest.mark.slow
 def test_a_merged_study_without_runs_or_latents_shows_its_tables_until_their_code_changes(lab, tmp_path):
     parts = [train_into(lab, tmp_path / system, system) for system in ("hopf", "limit_cycle")]
     for part in parts:

@@ -87,6 +87,7 @@ def test_a_table_that_a_reader_saved_in_format_1_opens_but_its_runs_cannot_be_sc
         Study("smoke", lab.out, {"reference": "delay:2"}).table("runs")
 
 
+@pytest.mark.slow
 def test_format_2_is_scored_again_by_another_method_and_back(lab, stored):
     original = stored(2)
     study = Study("smoke", lab.out, {"method": "cosine"})

@@ -61,6 +61,7 @@ def test_a_refreshed_notebook_keeps_its_outputs_but_no_progress(tmp_path):
     assert cell.execution_count == 1 and [output.data["text/plain"] for output in cell.outputs] == ["42"]
 
 
+@pytest.mark.slow
 def test_a_large_picture_is_published_smaller_and_looks_the_same(tmp_path, target, monkeypatch):
     def scribble(points):
         figure, ax = plt.subplots(figsize=(3, 3))
@@ -78,12 +79,14 @@ def test_a_large_picture_is_published_smaller_and_looks_the_same(tmp_path, targe
     np.testing.assert_allclose(*(plt.imread(path)[..., :3] for path in large), atol=0.1)
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_is_not_published(target, trained):
     with pytest.raises(InputError, match="lacks notebooks 06,07"):
         publish.publish(trained)
     assert not target.path("tables/runs.csv").exists()
 
 
+@pytest.mark.slow
 def test_the_pretrained_models_give_the_published_errors_whatever_was_edited(monkeypatch):
     rows, data = Study().table("runs").query("system == 'lorenz' and seed == 0"), ra.load_system("lorenz")
     monkeypatch.setitem(MODELS, "gru", MODELS["mlp"])

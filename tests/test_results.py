@@ -57,6 +57,7 @@ def command(lab, monkeypatch):
 # A study that changes under an open notebook
 
 
+@pytest.mark.slow
 def test_results_of_an_earlier_training_are_refused_with_the_notebook_to_run(lab):
     lab.train()
     lab.run("05")
@@ -97,6 +98,7 @@ def test_a_changed_parameter_does_not_pass_off_the_published_study(lab, corners,
     assert not corners
 
 
+@pytest.mark.slow
 def test_a_definition_saved_later_does_not_turn_an_open_notebook_against_the_folder(lab):
     lab.train()
     left_open = lab.run("05")
@@ -108,6 +110,7 @@ def test_a_definition_saved_later_does_not_turn_an_open_notebook_against_the_fol
     assert contents(lab.out) == rescored
 
 
+@pytest.mark.slow
 def test_a_result_is_not_saved_if_its_input_is_replaced_while_it_is_made(lab):
     lab.train()
     study, retrain = Study("smoke", lab.out), lambda: lab.train(seeds=2)
@@ -133,6 +136,7 @@ def test_a_result_is_not_saved_if_its_input_is_replaced_while_it_is_made(lab):
         ("def make(runs): return runs.test_mse", "returns a Series for mine; return a DataFrame"),
     ],
 )
+@pytest.mark.slow
 def test_a_result_is_made_only_from_what_it_declares(lab, cell, message):
     kernel = lab.train()
     with pytest.raises(InputError, match=message):
@@ -142,6 +146,7 @@ def test_a_result_is_made_only_from_what_it_declares(lab, cell, message):
 # Edited and copied notebooks
 
 
+@pytest.mark.slow
 def test_an_edited_analysis_is_refused_until_it_has_run(lab):
     lab.train(seeds=2)
     means = lab.run("05").scores.score
@@ -180,6 +185,7 @@ def test_an_edit_that_is_not_saved_holds_in_its_own_notebook_alone(lab, corners,
 
 
 @pytest.mark.parametrize("name", ["05_alignment-Copy1", "05_alignment_mine", "my_ideas", "20_mine"])
+@pytest.mark.slow
 def test_a_copy_shows_its_own_numbers_and_writes_nothing(lab, capsys, corners, name):
     lab.train(seeds=2)
     means = lab.run("05").scores.score
@@ -246,6 +252,7 @@ def edit_lib(monkeypatch, module, name, replacement):
     monkeypatch.setattr(basis, "lib_fingerprint", basis.lib_fingerprint.__wrapped__)
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_score_in_lib_scores_the_study_again(lab, monkeypatch, capsys):
     before = lab.train().runs.alignment_true
     lab.run("05")
@@ -262,6 +269,7 @@ def test_an_edit_to_the_score_in_lib_scores_the_study_again(lab, monkeypatch, ca
         study.table("alignment")
 
 
+@pytest.mark.slow
 def test_runs_of_another_lib_are_shown_as_they_were_made_and_never_joined_by_new_ones(lab, monkeypatch, corners):
     before = lab.train().runs
     scale = ra.systems.registry.make_dataset
@@ -360,6 +368,7 @@ def test_the_command_extends_a_study_and_leaves_no_stale_notebook(lab, tmp_path,
     assert not list(lab.out.glob("figures/*"))
 
 
+@pytest.mark.slow
 def test_narrowing_loses_nothing_and_no_foreign_file_is_touched(lab):
     wide = lab.train(systems="hopf,limit_cycle").runs
     (foreign := lab.out / "tables" / "mine.csv").write_text("mine")
@@ -390,6 +399,7 @@ def test_a_folder_with_other_peoples_files_is_refused(lab, tmp_path, kind):
 
 
 @pytest.mark.parametrize("damage", ["moved away", "no bases", "cut short", "a list", "a file outside"])
+@pytest.mark.slow
 def test_a_damaged_record_is_refused(lab, damage):
     lab.train(reference="delay:2")
     path = lab.out / "provenance.json"
@@ -427,6 +437,7 @@ def fail_at(monkeypatch, module, name, call_number, error):
     ("module", "step", "error"),
     [(folders, "write_atomic", ResourceError(28, "No space left")), (shutil, "move", Killed())],
 )
+@pytest.mark.slow
 def test_a_rescoring_that_is_cut_short_at_any_step_can_be_repeated(lab, tmp_path, monkeypatch, module, step, error):
     lab.train()
     lab.run("05")
@@ -441,6 +452,7 @@ def test_a_rescoring_that_is_cut_short_at_any_step_can_be_repeated(lab, tmp_path
 
 
 @pytest.mark.parametrize("call_number", [1, 4, 9, 14])
+@pytest.mark.slow
 def test_an_interrupted_notebook_03_never_leaves_a_mixture(lab, monkeypatch, call_number):
     lab.train()
     lab.run("05")
@@ -470,6 +482,7 @@ def test_the_published_study_keeps_its_own_method_and_is_never_stale(lab, capsys
     assert study.scorer(latents)(z) == pytest.approx(ra.alignment_score(z, latents.state, latents.anchors))
 
 
+@pytest.mark.slow
 def test_every_picture_names_its_study_and_the_header_mentions_ones_own(lab, tmp_path, monkeypatch, capsys):
     lab.train()
     for profile, start in {None: "published study · paper profile", "smoke": "your study in study/"}.items():
@@ -505,6 +518,7 @@ def test_a_study_in_which_nothing_learns_says_so_and_is_drawn(lab, tmp_path, cor
     assert "No run learnt anything on noise" in capsys.readouterr().out and len(corners) == 8
 
 
+@pytest.mark.slow
 def test_scoring_by_another_plugin_keeps_the_record_of_the_first(lab, tmp_path):
     (tmp_path / "a.py").write_text("import relalign as ra\nra.add_loss('l1', lambda m, x, y: (m(x) - y).abs().mean())")
     (tmp_path / "b.py").write_text("import relalign as ra\nra.add_method('dot', similarity=lambda z, a: z @ a.T)")

@@ -68,6 +68,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch):
     assert_same(train([job()], tmp_path)[0].state, train([job()])[0].state)
 
 
+@pytest.mark.slow
 def test_the_time_limit_saves_a_checkpoint_and_stops(tmp_path, monkeypatch):
     monkeypatch.setattr(job_queue, "time", SimpleNamespace(time=lambda: 2 if list(tmp_path.iterdir()) else 0))
     monkeypatch.setenv("RELALIGN_DEADLINE", "1")

@@ -30,7 +30,7 @@ def drawn(monkeypatch):
 
     def render(figure):
         figures.append([text.get_text() for text in figure.axes[0].texts])
-        return {}
+        return {"png": b""}
 
     monkeypatch.setattr(plots, "render", render)
     return figures

@@ -153,6 +153,7 @@ def test_under_another_loss_the_mse_columns_still_hold_the_mse():
     assert best.train_mse == pytest.approx((run.model()(seen.past) - seen.future).square().mean().item(), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_linear_control_needs_memory_linear_in_the_channels():
     x = np.random.default_rng(0).normal(size=(3, 1, 150, 384))
     tracemalloc.start()

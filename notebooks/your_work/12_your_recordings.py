@@ -70,7 +70,8 @@ from relalign.toolkit.sources import read_with, split_options
 
 plots.use_style()
 
-DEFAULTS = {"L": 32, "H": 10, "batch": 32, "steps_per_epoch": 100, "max_epochs": 3}
+# Runs this short gain nothing from a GPU.
+DEFAULTS = {"L": 32, "H": 10, "batch": 32, "steps_per_epoch": 100, "max_epochs": 3, "device": "cpu"}
 for name in changes:
     check_choice("setting of this notebook", name, DEFAULTS)
 settings = DEFAULTS | check_changes("quick", changes)  # which refuses a bad value, whatever the profile
@@ -163,7 +164,7 @@ LATENT_SIZES = {"mlp": 32, "gru": 32, "transformer": 32, "esn": 100}
 runs = {}
 for model, k in LATENT_SIZES.items():
     try:
-        runs[model] = ra.train(model, data, k=k, loss="mse", device="cpu", **settings)  # too short to gain from a GPU
+        runs[model] = ra.train(model, data, k=k, loss="mse", **settings)
     except InputError as refusal:
         print(f"Left out: {refusal}")
 if not runs:
