@@ -47,12 +47,12 @@ def salted(name, config):
     return PAPER_MODELS[name](config)
 
 
-def trained_pool(vary, seeds):
+def trained_pool(vary, seeds, data="lorenz"):
     """Train once. Each draw then takes two of the conditions, and some of the seeds."""
     for name in ("mlp", "gru"):
         ra.add_model(f"salted_{name}", partial(salted, name), search={"salt": [0]})
     sizes = {"L": 8, "H": 10, "k": 8, "batch": 32, "max_epochs": 2, "windows": 200, "anchors": 20}
-    result = ra.ablate("lorenz", ["salted_mlp", "salted_gru"], vary, seeds=seeds, **sizes)
+    result = ra.ablate(data, ["salted_mlp", "salted_gru"], vary, seeds=seeds, **sizes)
     pool = [score_cell(cell) for cell in result.cells]
 
     def draw(rng, seed_count):
@@ -77,8 +77,9 @@ if __name__ == "__main__":
         "simulated": simulated,
         "simulated, with outliers and divergence": partial(simulated, spread=1.0, diverging=0.1),
         "trained": trained_pool({"salt": range(8)}, seeds=30),
-        # Other stretches of one attractor. The intervals do not claim to cover this kind of chance.
-        "trained on other data": trained_pool({"warmup": [1000, 1500, 2000, 2500]}, seeds=10),
+        # Other stretches of one attractor. Over the warm-up, chaos parts the trajectories of two such values of rho.
+        "trained, by warmup": trained_pool({"warmup": range(1000, 4000, 500)}, seeds=20),
+        "trained, by rho": trained_pool({"rho": 28 + 0.001 * np.arange(6)}, seeds=20, data="lorenz(warmup=1000)"),
     }
     shares = {(name, seeds): false_alarms(draw, seeds, 2000) for name, draw in draws.items() for seeds in (2, 3, 5, 10)}
     print((100 * pd.DataFrame(shares).T).round(1).to_string())

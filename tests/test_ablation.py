@@ -23,7 +23,9 @@ from relalign.errors import InputError
 from relalign.models import Config
 from relalign.relative import PAPER_METHOD
 from relalign.study import Study
+from relalign.study.controls import with_controls
 from relalign.systems import make_dataset
+from relalign.systems.registry import load_draw
 from relalign.training import Job, batches
 
 HOPF = "hopf(n=3, T=40)"
@@ -33,6 +35,11 @@ TINY = {"L": 4, "H": 3, "k": 8, "windows": 40, "anchors": 5, "batch": 8, "steps_
 def tiny(models, vary, data=HOPF, seeds=1, **options):
     sizes = {name: value for name, value in TINY.items() if name not in conditions(vary)[0].values}
     return ra.ablate(data, models, vary, seeds=seeds, **sizes | options)
+
+
+def only_scorer(cell):
+    [scorer] = cell.scorers.values()
+    return scorer
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +73,7 @@ def test_the_alignments_between_runs_are_means_over_their_partners(rates):
     result, _ = rates
     cell = result.cells[1]
     first, *others = (run.latents for run in cell.runs)  # the MLP's three seeds, then the ESN's
-    scores = [ra.alignment_score(first, other, cell.scorer.anchors) for other in others]
+    scores = [ra.alignment_score(first, other, only_scorer(cell).anchors) for other in others]
     row = result.runs.iloc[6]
     assert [row.alignment_seeds, row.alignment_models] == pytest.approx([np.mean(scores[:2]), np.mean(scores[2:])])
 
@@ -98,18 +105,13 @@ def test_windows_of_any_length_share_their_present_their_batches_and_their_ancho
     def moments(cell):
         [job] = cell.jobs
         in_batches = job.data.train.flatten()[batches(job, 0) + job.config.L - 1]
-        return torch.cat([in_batches.flatten(), cell.scorer.past[:, -1, 0], cell.scorer.anchors])
+        scorer = only_scorer(cell)
+        return torch.cat([in_batches.flatten(), scorer.past[:, -1, 0], scorer.anchors])
 
-    assert [cell.scorer.past.shape[1] for cell in cells] == [2, 2, 9, 9]
+    assert [only_scorer(cell).past.shape[1] for cell in cells] == [2, 2, 9, 9]
     for cell in cells[1:]:
         assert torch.equal(moments(cell), moments(cells[0]))
     assert cells[2].jobs[0].data is data  # the longest windows lose nothing, so a stored run is found
-
-
-def test_a_parameter_of_the_system_is_varied_beside_its_written_options(capsys):
-    result = tiny("esn", {"mu": [0, 1]}, ridge=1e-4)
-    assert set(result.runs.system) == {HOPF} and "no interval covers their luck" in capsys.readouterr().err
-    assert torch.equal(result.cells[1].jobs[0].data.test, ra.load_system("hopf", n=3, T=40, mu=1).test)
 
 
 def test_options_of_scoring_train_once(tmp_path):
@@ -136,7 +138,7 @@ def test_a_measurement_that_fails_in_a_later_condition_is_refused_before_trainin
 def test_a_recording_is_split_once_and_two_data_sets_of_one_name_stay_apart():
     recording = np.sin(0.3 * np.arange(200))[:, None]
     short, long = tiny("esn", {"L": [3, 12]}, data=recording, ridge=1e-4).cells
-    assert torch.equal(short.scorer.true, long.scorer.true)
+    assert torch.equal(only_scorer(short).true, only_scorer(long).true)
     both = [ra.load_system("hopf", n=2, T=40, mu=mu) for mu in (0, 1)]
     assert tiny("esn", "leak=0.5,1", data=both, ridge=1e-4).runs.system.unique().tolist() == ["hopf", "hopf (2)"]
 
@@ -147,7 +149,69 @@ def test_a_name_that_a_system_and_a_model_share_needs_a_prefix():
         tiny("esn", {"leak": [0.5, 1]}, data="decay(n=3, T=20)")
     cells = tiny("esn", {"system.leak": [0.9, 0.8], "model.leak": [1]}, data="decay(n=3, T=20)", ridge=1e-4).cells
     assert [cell.jobs[0].config.leak for cell in cells] == [1, 1]
-    assert not torch.equal(cells[0].clean.test, cells[1].clean.test)
+    assert not torch.equal(cells[0].jobs[0].data.test, cells[1].jobs[0].data.test)
+
+
+# A parameter of the system
+
+
+@pytest.fixture(scope="module")
+def redrawn():
+    return tiny(["mlp", "esn"], {"mu": [0, 1]}, data="hopf(n=3, T=40, seed=5)", seeds=3, ridge=1e-4)
+
+
+def test_each_seed_is_the_run_that_train_gives_on_its_own_draw(redrawn):
+    assert redrawn.runs.draw.tolist() == redrawn.runs.seed.tolist()
+    for cell in redrawn.cells:
+        for job in cell.jobs:
+            assert torch.equal(job.data.test, ra.load_system("hopf", 5 + job.seed, n=3, T=40, **cell.labels).test)
+
+    row = with_controls(redrawn).set_index(["model", "seed", "mu"]).loc["mlp", 2, 1]
+    alone = ra.train("mlp", "hopf(n=3, T=40, seed=7, mu=1)", seed=2, **TINY)
+    for measure in ("val_mse", "test_mse", "alignment_true", "alignment_untrained"):
+        assert row[measure] == pytest.approx(alone.summary()[measure], rel=1e-9)
+    assert row.alignment_window == pytest.approx(alone.scorer(alone.scorer.past))
+
+
+def test_a_run_meets_its_partners_on_its_own_test_windows(redrawn):
+    runs = redrawn.cells[1].runs  # the MLP's three seeds, then the ESN's
+    run = runs[1]
+    past = run.scorer.past * run.job.data.std + run.job.data.mean  # `encode` takes the system's own units
+    scores = np.array([run.scorer(run.latents, partner.encode(past)) for partner in runs])
+    row = redrawn.runs.iloc[7]
+    expected = [scores[[0, 2]].mean(), scores[3:].mean()]
+    assert [row.alignment_seeds, row.alignment_models] == pytest.approx(expected, rel=1e-4)
+
+
+def test_seeds_share_their_data_unless_the_conditions_differ_in_a_parameter():
+    result = tiny("esn", {"mu": [1], "leak": [0.5, 1]}, seeds=2, ridge=1e-4)
+    assert len({job.data for cell in result.cells for job in cell.jobs}) == 1
+    assert "draw" not in result.runs and "on one draw of the data" in repr(result)
+
+
+def test_a_condition_that_leaves_the_parameter_alone_is_drawn_again_too():
+    recipe = ("hopf", {"n": 3, "T": 40})
+    data = ra.load_system("hopf", **recipe[1])
+    jobs = [Job(data, "mlp", Config(d=2, L=4, H=3), seed=seed, anchors=5) for seed in (0, 1)]
+    usual, _ = plan(jobs, {"set": [{}, {"mu": 1}]}, PAPER_METHOD, lambda job, set: set, {"hopf": recipe})
+    assert torch.equal(usual.jobs[0].data.test, data.test)
+    assert torch.equal(usual.jobs[1].data.test, ra.load_system("hopf", seed=1, **recipe[1]).test)
+
+
+def test_a_further_draw_of_the_skew_product_keeps_its_flow():
+    """Trajectories start within about 0.1 of their flow's nominal state."""
+    sizes = {"n": 4, "T": 2, "warmup": 0}
+    usual, other_flow = (ra.load_system("skew_product", seed, **sizes) for seed in (0, 1))
+    first, second = (load_draw("skew_product", draw, **sizes) for draw in (0, 1))
+    assert torch.equal(first.test, usual.test)
+    assert 0 < (second.mean - usual.mean).abs().max() < 0.3 < (other_flow.mean - usual.mean).abs().max()
+
+
+def test_the_notes_name_a_system_that_cannot_be_drawn_again(capsys):
+    result = tiny("esn", {"warmup": [0, 5]}, data=[HOPF, "cylinder_wake(n=2, T=40)"], seeds=2, ridge=1e-4)
+    assert result.runs.draw.tolist() == [0, 1, 0, 1, 0, 0, 0, 0]
+    assert "its own draw of the data.\nOn cylinder_wake(n=2, T=40), the seeds share one draw." in repr(result)
+    assert capsys.readouterr().err.count("cannot be drawn again") == 1
 
 
 # Refusals

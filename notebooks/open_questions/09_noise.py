@@ -53,7 +53,7 @@ import torch
 from torch import Tensor
 
 import relalign as ra
-from relalign.ablation.planning import trim
+from relalign.ablation.draws import trim
 from relalign.errors import InputError
 from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.study import Study, plots

@@ -102,6 +102,7 @@ for ax, data, when in zip(axes, (early, late), ("from the start", "after ten tim
 #
 # Each model takes its default hyperparameters at every $\rho$, with no tuning, and half the study's epochs. The time
 # step stays the same while the flow quickens with $\rho$, so the horizon covers more turns towards the right.
+# All seeds at one $\rho$ share one draw of trajectories, so no interval below covers the luck of that draw.
 
 
 # %% tags=["result"]
@@ -164,7 +165,7 @@ def draw_bifurcations(bifurcations: pd.DataFrame) -> plt.Figure:
     alignment_ax.set_xticks(rhos, [f"{rho:g}" for rho in rhos])
     alignment_ax.set(xlabel="ρ, on a square-root scale", xlim=(0, max(END_OF_PERIODIC, *rhos)))
     plots.model_legend(figure, bifurcations.model.unique(), keys, ncols=5)
-    plots.note(figure, f"untuned, and trained half as long · {diverged_note(bifurcations)}")
+    plots.note(figure, f"untuned, trained half as long, one draw of data at each ρ · {diverged_note(bifurcations)}")
     return figure
 
 

@@ -152,8 +152,8 @@ study.figure("ablation", draw_ablation)
 # ## Reading it
 #
 # An effect counts if its interval excludes zero. One that includes zero is undecided, which is not the same as no
-# effect: with two or three seeds most are. The intervals cover the chance in training, since all seeds share one data
-# set. So if you vary a parameter of the system, a small effect may be the luck of its trajectories. Each interval holds
+# effect: with two or three seeds most are. The intervals cover the chance in training. If you vary a parameter of the
+# system, each seed also gets its own draw of trajectories, and they cover the luck of those too. Each interval holds
 # alone: among twenty effects of nothing, expect one to exclude zero.
 #
 # ## Your turn: settings that move together

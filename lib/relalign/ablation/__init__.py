@@ -4,7 +4,8 @@
 |---------------|--------------------------------------------------------------------------------|
 | running.py    | `ablate`, which goes through the steps below                                   |
 | conditions.py | from `vary` to a list of conditions                                            |
-| planning.py   | each condition's data, windows and jobs; the refusal of a setting without use  |
+| planning.py   | each condition's jobs and windows; the refusal of a setting without use        |
+| draws.py      | the trajectories that each seed gets under each condition                      |
 | effects.py    | the scores of the runs, and the differences between conditions, with intervals |
 | result.py     | `Ablation`: the two tables, and the LaTeX                                      |
 | drawing.py    | its figure                                                                     |

@@ -3,23 +3,29 @@
 A run's alignment with other runs is no independent observation: two seeds share the pair that they form, and all seeds
 of a model are compared with the same other runs. Student's interval over such values is too narrow. So every effect
 gets the jackknife's: leave out one seed at a time, with all its runs, and see how far the effect moves. For a measure
-of single runs, such as the error, that is exactly Student's paired interval.
+of single runs, such as the error, that is exactly Student's paired interval. Where each seed has its own draw of
+the data, the draw is left out with the seed, so the interval covers its luck too.
 
-Shapes: R runs in a cell.
+Shapes: R runs in a cell; N windows of L steps and d channels; k features.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 from torch.nn.functional import mse_loss
 
+from relalign import measurements
+from relalign._runtime.engine import units
+from relalign.ablation.draws import Draw
 from relalign.ablation.planning import Cell
 from relalign.grid import Run
 from relalign.relative import Scorer
 from relalign.stats import half_width
-from relalign.systems import in_batches, sample_windows
+from relalign.systems import Dataset, in_batches, sample_windows
 from relalign.training import HISTORY, best_epoch
 
 OF_ONE_RUN = ("val_mse", "test_mse", "alignment_true", "alignment_untrained")
@@ -33,7 +39,7 @@ class Scores:
 
     Attributes:
         runs: a row for each run, with its `model`, its `seed`, whether it `diverged`, and the measures `OF_ONE_RUN`.
-        between: (R, R), the alignment between every two runs.
+        between: (R, R), the alignment between every two runs. A row is scored on its own run's test windows.
 
     Example:
         >>> runs = pd.DataFrame({"model": "gru", "seed": [0, 1], "diverged": False})
@@ -67,30 +73,59 @@ def score_cell(cell: Cell) -> Scores:
         (3, 3)
     """
     rows = []
-    for run in cell.runs:
+    for run, draw in zip(cell.runs, cell.draws, strict=True):
+        scorer = cell.scorers[draw]
         history = run.state["history"].tolist()
         errors = dict(zip(HISTORY, history[best_epoch(history)], strict=True))
-        is_behind_a_sensor = run.job.data is not cell.clean
+        is_behind_a_sensor = draw.observed is not draw.clean
         rows.append(
             {
                 "model": run.job.model,
                 "seed": run.job.seed,
                 "val_mse": errors["val_mse"],
-                "test_mse": _error_against_clean_data(run, cell) if is_behind_a_sensor else errors["test_mse"],
-                "alignment_true": cell.scorer(run.latents),
-                "alignment_untrained": cell.scorer(run.untrained),
+                "test_mse": _error_against_clean_data(run, draw.clean) if is_behind_a_sensor else errors["test_mse"],
+                "alignment_true": scorer(run.latents),
+                "alignment_untrained": scorer(run.untrained),
                 "diverged": run.diverged,
             }
         )
-    return Scores(pd.DataFrame(rows), alignment_between(cell.runs, cell.scorer))
+    return Scores(pd.DataFrame(rows), _alignment_on_own_draws(cell))
 
 
-def alignment_between(runs: Sequence[Run], scorer: Scorer) -> np.ndarray:
+def _alignment_on_own_draws(cell: Cell) -> np.ndarray:
+    """(R, R): each run's alignment with every run, on the test windows of its own draw. NaN for a diverged run.
+
+    One set of windows for all seeds would be simpler, but no seed's absence would show its luck.
+    """
+    between = np.full((len(cell.runs), len(cell.runs)), np.nan)
+    for draw, scorer in cell.scorers.items():
+        is_own = [own is draw for own in cell.draws]
+        between[is_own] = alignment_between(cell.runs, scorer, partial(_latents_on, draw))[is_own]
+    return between
+
+
+def _latents_on(draw: Draw, run: Run) -> Tensor:
+    """(N, k): a run's latents, or its other measurement, on the test windows of any draw."""
+    job = run.job
+    if job.data is draw.observed:
+        return run.latents
+
+    # Each draw is z-scored by its own training data, so the windows go through the system's units into the run's.
+    past = sample_windows(draw.observed.test, job.config.L, job.config.H, job.windows).past  # (N, L, d)
+    mean, std = units.scaling(draw.observed)
+    rescaled = units.to_model_units(job.data, past * std + mean)
+    return measurements.measure(run.model(), rescaled, run.method.measurement).float()
+
+
+def alignment_between(
+    runs: Sequence[Run], scorer: Scorer, latents_of: Callable[[Run], Tensor] = lambda run: run.latents
+) -> np.ndarray:
     """The alignment between every two runs.
 
     Args:
-        runs: R runs that share their test windows.
-        scorer: the method on those windows.
+        runs: R runs.
+        scorer: the method on one set of windows.
+        latents_of: gives a run's latents on those windows. By default they must be every run's own test windows.
 
     Returns:
         (R, R). The row and the column of a diverged run are NaN.
@@ -103,7 +138,7 @@ def alignment_between(runs: Sequence[Run], scorer: Scorer) -> np.ndarray:
     """
     converged = [i for i, run in enumerate(runs) if not run.diverged]
     between = np.full((len(runs), len(runs)), np.nan)
-    between[np.ix_(converged, converged)] = scorer.matrix(runs[i].latents for i in converged)
+    between[np.ix_(converged, converged)] = scorer.matrix(latents_of(runs[i]) for i in converged)
     return between
 
 
@@ -213,9 +248,9 @@ def _mean(values: np.ndarray) -> float:
     return float(known.mean()) if len(known) else np.nan
 
 
-def _error_against_clean_data(run: Run, cell: Cell) -> float:
+def _error_against_clean_data(run: Run, clean_data: Dataset) -> float:
     """A run's own test error is against what its sensor shows. This one is against what really happened."""
     job = run.job
     observed = sample_windows(job.data.test, job.config.L, job.config.H, job.windows)
-    clean = sample_windows(cell.clean.test, job.config.L, job.config.H, job.windows)
+    clean = sample_windows(clean_data.test, job.config.L, job.config.H, job.windows)
     return float(mse_loss(in_batches(run.model(), observed.past), clean.future))

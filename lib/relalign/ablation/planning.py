@@ -1,35 +1,32 @@
 """The plan of an ablation: for each system and condition, its data, its test windows and its jobs.
 
 Whatever would fail, or would change nothing, is refused here, before any training.
-
-Shapes: n trajectories of T steps and d channels. A window has L past and H future steps.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from relalign._runtime.engine.checks import check_sizes
 from relalign._runtime.engine.optimizer_checks import check_trains_by_gradient
 from relalign._runtime.engine.options import check_options, options_read
 from relalign._runtime.notices import say_once
-from relalign._runtime.seeds import seeded
 from relalign.ablation.conditions import Condition, Label, Vary, conditions
+from relalign.ablation.draws import Draw, Recipe, Request, make_draws
 from relalign.errors import InputError, blame, check_choice, enough_memory
 from relalign.grid import Run, check_scorable
 from relalign.models import OPTIONS
 from relalign.relative import Method, Scorer
-from relalign.systems import Dataset, sample_windows, window_starts, with_splits
-from relalign.systems.registry import find_system, load_system
+from relalign.systems import Dataset, sample_windows
+from relalign.systems.registry import find_system
 from relalign.toolkit.one_model import OTHER, TRAINING, choose_method
 from relalign.training import Job
 
 Options = dict[str, Any]
 OptionsOf = Callable[..., Mapping[str, object]]  # (job, a keyword for each varied name) -> the options of that run
-Simulated = Mapping[str, tuple[str, Options]]  # by a data set's name: its system, and the options of `load_system`
+Simulated = Mapping[str, Recipe]  # by a data set's name
 
 JOB_FIELDS = (*TRAINING, "builder", "error")
 SCORING = tuple(name for name in OTHER if name != "device")
@@ -37,7 +34,7 @@ DATA = ("data", "sensor")
 SYSTEM = "system."  # marks a parameter of the system
 SHARED = ("L", "H", "windows", "anchors", *SCORING, *DATA)  # the runs of one condition are compared on the same windows
 EPOCHS = ("steps_per_epoch", "max_epochs", "patience")
-OTHER_COLUMNS = ("system", "model", "seed", "diverged", "measure", "difference", "low", "high", "seeds")
+OTHER_COLUMNS = ("system", "model", "seed", "draw", "diverged", "measure", "difference", "low", "high", "seeds")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +44,10 @@ class Cell:
     Attributes:
         system: the name of the data set.
         labels: the value of each varied name.
-        jobs: one for each model and seed. They share their data.
-        clean: the data that the runs are scored against. It differs from the jobs' own only behind a `sensor`.
+        jobs: one for each model and seed.
+        draws: the data of each job. They are all one, unless a parameter of the system is varied.
         method: how the runs are scored.
-        scorer: that method on the test windows of `clean`.
+        scorers: for each draw, that method on its clean test windows.
         runs: the finished jobs, once they are trained.
 
     Example:
@@ -63,9 +60,9 @@ class Cell:
     system: str
     labels: dict[str, Label]
     jobs: list[Job]
-    clean: Dataset
+    draws: list[Draw]
     method: Method
-    scorer: Scorer
+    scorers: dict[Draw, Scorer]
     runs: Sequence[Run] = ()
 
 
@@ -76,15 +73,15 @@ class _Draft:
     condition: Condition
     baseline: list[Job]  # the jobs as they would be without the ablation
     options: list[Options]  # what the condition sets for each of them
-    clean: Dataset | None = None
-    observed: Dataset | None = None
+    draws: dict[int, Draw] = field(default_factory=dict)  # by seed
 
     def jobs(self, read: Mapping[str, set[str]] | None = None) -> list[Job]:
         """With `read`, each model gets only the options that it reads."""
         jobs = []
         for job, options in zip(self.baseline, self.options, strict=True):
             kept = {name: value for name, value in options.items() if read is None or name in read[job.model]}
-            jobs.append(with_options(job, kept | {"data": self.observed or job.data}))
+            data = self.draws[job.seed].observed if self.draws else job.data
+            jobs.append(with_options(job, kept | {"data": data}))
         return jobs
 
 
@@ -112,6 +109,7 @@ def plan(
         A cell for each system and condition.
 
     Example:
+        >>> from relalign import load_system
         >>> from relalign.models import Config
         >>> job = Job(load_system("hopf"), "mlp", Config(d=2, L=8, H=4))
         >>> [cell.jobs[0].lr for cell in plan([job], "lr=1e-3,1e-2", Method())]
@@ -148,9 +146,6 @@ def plan(
     cells = []
     for system, drafts in drafts_by_system.items():
         cells += _make_cells(system, drafts, read, method)
-    if any(_system_parameters(draft.options[0]) for draft in all_drafts):
-        advice = 'give several draws as the data, as in ["lorenz(seed=0)", "lorenz(seed=1)"]'
-        say_once(f"Each condition has its own trajectories, and no interval covers their luck; to see it, {advice}.")
     return cells
 
 
@@ -165,6 +160,7 @@ def with_options(job: Job, options: Mapping[str, Any]) -> Job:
         The new job.
 
     Example:
+        >>> from relalign import load_system
         >>> from relalign.models import Config
         >>> job = with_options(Job(load_system("hopf"), "mlp", Config(d=2)), {"lr": 0.1, "k": 4})
         >>> job.lr, job.config.k
@@ -179,38 +175,6 @@ def with_options(job: Job, options: Mapping[str, Any]) -> Job:
     own = job.config.own | changed(job.config.own, job.config.own)
     config = replace(job.config, d=data.d, own=own, **changed(vars(job.config), OPTIONS))
     return replace(job, data=data, config=config, **changed(vars(job), JOB_FIELDS))
-
-
-def trim(data: Dataset, first: int, last: int) -> Dataset:
-    """Drop the first and the last steps of every trajectory.
-
-    A window with `first` fewer past steps and `last` fewer future steps then fits at exactly the moments at which the
-    longer one fits into the whole trajectory. So both lengths get the same batches and the same test windows.
-
-    Args:
-        data: the original.
-        first: how many steps to drop at the start.
-        last: how many to drop at the end.
-
-    Returns:
-        The shorter data set, or the original if nothing is dropped.
-
-    Example:
-        >>> hopf = load_system("hopf")
-        >>> long = sample_windows(hopf.test, L=30, H=10)
-        >>> short = sample_windows(trim(hopf, 30 - 5, 10 - 2).test, L=5, H=2)
-        >>> torch.equal(short.past, long.past[:, -5:]), torch.equal(short.future, long.future[:, :2])
-        (True, True)
-    """
-    if first == last == 0:
-        return data
-
-    def trim_split(x: Tensor) -> Tensor:  # (n, T, d) -> (n, T - first - last, d)
-        kept = x[:, first : x.shape[1] - last]
-        is_near_the_end = x[:, first + last :].isnan()  # a short trajectory ends in NaN, before its split does
-        return kept.masked_fill(is_near_the_end, torch.nan)
-
-    return with_splits(data, trim_split)
 
 
 # Names
@@ -258,33 +222,22 @@ def _resolve_names(options: Mapping[str, object], of_models: list[str], of_syste
 # Data
 
 
-def _make_data(drafts: list[_Draft], simulated: tuple[str, Options] | None) -> None:
-    """Give each condition on one system its clean and its observed data, aligned on the present moment."""
+def _make_data(drafts: list[_Draft], recipe: Recipe | None) -> None:
+    """Give each condition on one system its draws."""
+    requests = []
     for draft in drafts:
         _check_shared_options(draft)
-    first_jobs = [draft.jobs()[0] for draft in drafts]
-    longest_L = max(job.config.L for job in first_jobs)
-    longest_H = max(job.config.H for job in first_jobs)
-
-    simulations: dict[str, Dataset] = {}  # by their parameters, which several conditions may share
-    for draft, job in zip(drafts, first_jobs, strict=True):
-        options = draft.options[0]
-        clean = options.get("data", job.data)
-        if not isinstance(clean, Dataset):
-            raise InputError(f"the option data is a {type(clean).__name__}; give a data set, as from load_system")
+        config, options = draft.jobs()[0].config, draft.options[0]
+        if "data" in options and not isinstance(options["data"], Dataset):
+            kind = type(options["data"]).__name__
+            raise InputError(f"the option data is a {kind}; give a data set, as from load_system")
         parameters = _system_parameters(options)
-        if parameters and simulated is not None:
-            if repr(parameters) not in simulations:
-                system, usual = simulated
-                simulations[repr(parameters)] = replace(load_system(system, **usual | parameters), name=job.data.name)
-            clean = simulations[repr(parameters)]
-        for split in (clean.train, clean.val, clean.test):
-            window_starts(split, longest_L + longest_H)  # refuses trajectories that are too short
+        requests.append(Request(config.L, config.H, parameters, options.get("data"), options.get("sensor")))
 
-        margins = (longest_L - job.config.L, longest_H - job.config.H)
-        draft.clean = draft.observed = trim(clean, *margins)
-        if options.get("sensor") is not None:
-            draft.observed = trim(_observe(clean, options["sensor"]), *margins)
+    baseline = drafts[0].baseline
+    seeds = dict.fromkeys(job.seed for job in baseline)
+    for draft, draws in zip(drafts, make_draws(requests, seeds, baseline[0].data, recipe), strict=True):
+        draft.draws = draws
 
 
 def _system_parameters(options: Options) -> Options:
@@ -303,15 +256,6 @@ def _check_shared_options(draft: _Draft) -> None:
             if shared[0].get(name) != other.get(name):
                 problem = f"the runs of one condition differ in {name}, so they could not be compared"
                 raise InputError(f"{problem}; give all models and seeds the same")
-
-
-def _observe(clean: Dataset, sensor: Callable[[Dataset], Dataset]) -> Dataset:
-    advice = "a sensor maps a data set to one of the same shape, as with_splits does"
-    with blame("the sensor", advice), seeded(0):
-        observed = sensor(clean)
-    if not isinstance(observed, Dataset) or not torch.equal(observed.test.isnan(), clean.test.isnan()):
-        raise InputError(f"the sensor's result does not match the data row for row; {advice}")
-    return observed
 
 
 # Options that would change nothing
@@ -371,19 +315,21 @@ def _make_cells(system: str, drafts: list[_Draft], read: dict[str, set[str]], us
     chosen_anchors: dict[tuple, Tensor] = {}
     cells = []
     for draft, jobs in zip(drafts, jobs_by_draft, strict=True):
-        assert draft.clean is not None
         job, options = jobs[0], draft.options[0]
         method = _method_with(options, usual_method)
-        windows = sample_windows(draft.clean.test, job.config.L, job.config.H, job.windows)
+        draws = [draft.draws[job.seed] for job in jobs]
+        scorers = {}
+        for draw in dict.fromkeys(draws):
+            windows = sample_windows(draw.clean.test, job.config.L, job.config.H, job.windows)
 
-        # A rule that looks at the windows could choose other anchors at another L. So the first choice is kept.
-        moments = (id(options.get("data")), repr(_system_parameters(options)), job.windows)
-        choice = (moments, method.anchors, job.anchors)
-        delayed = method.delayed(min(draft.clean.delays, shortest_L))  # the same reference at every L
-        scorer = Scorer(delayed, windows.past, windows.future, chosen_anchors.get(choice, job.anchors))
-        check_scorable(jobs, scorer)
-        chosen_anchors[choice] = scorer.anchors
-        cells.append(Cell(system, draft.condition.labels, jobs, draft.clean, method, scorer))
+            # A rule that looks at the windows could choose other anchors at another L. So the first choice is kept.
+            moments = (id(options.get("data")), repr(_system_parameters(options)), draw.number, job.windows)
+            choice = (moments, method.anchors, job.anchors)
+            delayed = method.delayed(min(draw.clean.delays, shortest_L))  # the same reference at every L
+            scorers[draw] = Scorer(delayed, windows.past, windows.future, chosen_anchors.get(choice, job.anchors))
+            chosen_anchors[choice] = scorers[draw].anchors
+        check_scorable(jobs, scorers[draws[0]])
+        cells.append(Cell(system, draft.condition.labels, jobs, draws, method, scorers))
     return cells
 
 

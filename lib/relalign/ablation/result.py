@@ -42,6 +42,7 @@ class Ablation:
         runs: a row for each run: `system`, `model`, `seed`, a column for each varied name, `val_mse`, `test_mse`, its
             alignment with the true system after and before training (`alignment_true`, `alignment_untrained`), with
             its model's other seeds (`alignment_seeds`) and with the other models (`alignment_models`), and `diverged`.
+            If the seeds have their own draws of the data, a last column `draw` has each run's.
         effects: a row for each system, model, later condition and `measure`: the mean `difference` from the first
             condition, paired by seed; its 95% interval, `low` to `high`; and the number of `seeds` that it rests on.
         cells: for each system and condition, the `Run`s themselves, to measure more.
@@ -72,8 +73,13 @@ class Ablation:
             else:
                 baselines[cell.system] = scores
 
+        runs = pd.concat(tables, ignore_index=True)
+        draws = [draw.number for cell in cells for draw in cell.draws]
+        if any(draws):
+            runs["draw"] = draws
+
         columns = ["system", "model", *cells[0].labels, "measure", "difference", "low", "high", "seeds"]
-        return cls(pd.concat(tables, ignore_index=True), pd.DataFrame(effects, columns=columns), cells)
+        return cls(runs, pd.DataFrame(effects, columns=columns), cells)
 
     @property
     def varied(self) -> list[str]:
@@ -155,8 +161,12 @@ class Ablation:
         notes = [f"Differences from {baseline}, paired by seed."]
         if seed_count == 1:
             notes.append("One seed gives no interval.")
-        else:
+        elif "draw" not in runs:
             notes.append(f"95% intervals over {seed_count} seeds of training, on one draw of the data.")
+        else:
+            notes.append(f"95% intervals over {seed_count} seeds, each with its own draw of the data.")
+            for system in runs.system[runs.draw != runs.seed].unique():
+                notes.append(f"On {system}, the seeds share one draw.")
         if runs.diverged.any():
             notes.append(f"{runs.diverged.sum()} of {len(runs)} runs diverged. Their pairs are left out.")
         return notes

@@ -41,7 +41,8 @@ def ablate(
     """Vary some settings over paired seeds, and measure what that does to the error and the alignment.
 
     Each run is the one that `train` would give, except that windows of different lengths are aligned on the present
-    moment. So conditions share their seeds, batches, test windows and anchors.
+    moment. So conditions share their seeds, batches, test windows and anchors. If a parameter of the system is varied,
+    each seed has its own draw of the data, so that the intervals cover the luck of the trajectories too.
 
     Args:
         data: as for `train`, or a list of such.

@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 
 from relalign.ablation import Ablation
+from relalign.ablation.draws import Draw
+from relalign.relative import Scorer
 from relalign.stats import ridge_predict
 from relalign.systems import Dataset, Windows, sample_windows
+from relalign.training import Job
 
 LINEAR_TRAINING_WINDOWS = 5000
 TOLERATED_OUTSIDE_SHARE = 0.05
@@ -74,21 +77,25 @@ def with_controls(ablation: Ablation) -> pd.DataFrame:
     """
     rows = []
     for cell in ablation.cells:
-        job = cell.jobs[0]
-        L, H = job.config.L, job.config.H
-        train = sample_windows(job.data.train, L, H, LINEAR_TRAINING_WINDOWS)
-        val = sample_windows(job.data.val, L, H, max(2, job.windows // 4))
-        observed = sample_windows(job.data.test, L, H, job.windows)
-        clean = sample_windows(cell.clean.test, L, H, job.windows)
-
-        linear_forecast = ridge_predict((train.past, train.future), (val.past, val.future), observed.past)
-        controls = {
-            "alignment_window": cell.scorer(observed.past),
-            "persistence_mse": persistence_mse(replace(clean, past=observed.past)),
-            "linear_mse": np.square(linear_forecast - clean.future.flatten(1).numpy()).mean(),
-        }
-        rows += [controls] * len(cell.runs)
+        controls = {draw: _controls_on(draw, scorer, cell.jobs[0]) for draw, scorer in cell.scorers.items()}
+        rows += [controls[draw] for draw in cell.draws]
     return ablation.runs.join(pd.DataFrame(rows))
+
+
+def _controls_on(draw: Draw, scorer: Scorer, job: Job) -> dict[str, float]:
+    """The three controls on one draw of the data, with the job's sizes of windows."""
+    L, H = job.config.L, job.config.H
+    train = sample_windows(draw.observed.train, L, H, LINEAR_TRAINING_WINDOWS)
+    val = sample_windows(draw.observed.val, L, H, max(2, job.windows // 4))
+    observed = sample_windows(draw.observed.test, L, H, job.windows)
+    clean = sample_windows(draw.clean.test, L, H, job.windows)
+
+    linear_forecast = ridge_predict((train.past, train.future), (val.past, val.future), observed.past)
+    return {
+        "alignment_window": scorer(observed.past),
+        "persistence_mse": persistence_mse(replace(clean, past=observed.past)),
+        "linear_mse": np.square(linear_forecast - clean.future.flatten(1).numpy()).mean(),
+    }
 
 
 def outside_share(data: Dataset) -> float:

@@ -43,7 +43,34 @@ def load_system(name: str, seed: int = 0, **options: object) -> Dataset:
         >>> load_system("lorenz", rho=20, n=4, T=50).train.shape
         torch.Size([4, 50, 3])
     """
+    return _simulate(name, find_system(name, **options), seed)
+
+
+def load_draw(name: str, draw: int, /, seed: int = 0, **options: object) -> Dataset:
+    """Other trajectories of the same system: those of `load_system` at `seed + draw`.
+
+    The skew product's seed also draws its flow. That stays the flow of `seed`, since another would be another system.
+
+    Args:
+        name: as for `load_system`.
+        draw: 0 gives the data of `load_system` itself.
+        seed: as for `load_system`.
+        **options: as for `load_system`.
+
+    Returns:
+        The data set.
+
+    Example:
+        >>> load_draw("hopf", 2, seed=1).test.equal(load_system("hopf", seed=3).test)
+        True
+    """
     system = find_system(name, **options)
+    if draw > 0:
+        system = replace(system, flow_seed=seed)
+    return _simulate(name, system, seed + draw)
+
+
+def _simulate(name: str, system: System, seed: int) -> Dataset:
     check_size("seed", seed, least=0)
     rng = np.random.default_rng(seed)
     # A user's equations may draw from the global generators. An overflow is reported below, in one message.

@@ -35,6 +35,8 @@ class System:
         dt: the time between two steps.
         warmup: the number of steps that are left out at the start.
         parameters: those that were set. The others keep their defaults.
+        is_random: whether another seed gives other trajectories.
+        flow_seed: for a system whose flow is drawn too, draws that. If None, the trajectories' generator does.
 
     Example:
         >>> BUILT_IN_SYSTEMS["hopf"].options
@@ -48,6 +50,8 @@ class System:
     dt: float = 0.01
     warmup: int = 0
     parameters: dict[str, object] = field(default_factory=dict)
+    is_random: bool = True
+    flow_seed: int | None = None
 
     @property
     def rule(self) -> Callable:
@@ -134,7 +138,7 @@ def _cylinder_wake(system: System, rng: Generator) -> np.ndarray:
 
 def _skew_product(system: System, rng: Generator) -> np.ndarray:
     """Draw the flow itself, once, and then its trajectories."""
-    flow, nominal_state = system.rule(rng)
+    flow, nominal_state = system.rule(rng if system.flow_seed is None else np.random.default_rng(system.flow_seed))
     return np.array([_skew_trajectory(system, flow, nominal_state, rng) for _ in range(system.count)])
 
 
@@ -161,7 +165,7 @@ BUILT_IN_SYSTEMS = {
     "lorenz": System(_lorenz, equations.lorenz),
     "double_pendulum": System(_double_pendulum, equations.double_pendulum),
     "skew_product": System(_skew_product, equations.draw_skew_product, warmup=50),
-    "cylinder_wake": System(_cylinder_wake, n=10, dt=0.02),
+    "cylinder_wake": System(_cylinder_wake, n=10, dt=0.02, is_random=False),
     "limit_cycle": System(_limit_cycle, equations.limit_cycle),
     "hopf": System(_hopf, equations.hopf),
     "logistic_map": System(_logistic_map, equations.logistic_map, dt=0.1),
