@@ -13,6 +13,9 @@ import torch
 import relalign as ra
 from relalign.ablation.effects import MEASURES, Scores, paired_effects, score_cell
 from relalign.models import PAPER_MODELS
+from relalign.systems import equations
+from relalign.systems.registry import SYSTEMS
+from relalign.systems.sampling import System
 
 Draw = Callable[[np.random.Generator, int], tuple[Scores, Scores]]  # (rng, seeds) -> two conditions
 
@@ -47,6 +50,12 @@ def salted(name, config):
     return PAPER_MODELS[name](config)
 
 
+def rough_lorenz(system, rng):
+    """Lorenz at a looser tolerance, since most of the time would otherwise go into simulating the draws."""
+    starts = rng.uniform(-20, 20, (3, system.count))
+    return equations.integrate(system.rule, starts, system.steps, system.dt, rtol=1e-5, atol=1e-7)
+
+
 def trained_pool(vary, seeds, data="lorenz"):
     """Train once. Each draw then takes two of the conditions, and some of the seeds."""
     for name in ("mlp", "gru"):
@@ -73,13 +82,14 @@ def false_alarms(draw: Draw, seeds: int, repeats: int) -> pd.Series:
 
 
 if __name__ == "__main__":
+    SYSTEMS["rough_lorenz"] = System(rough_lorenz, equations.lorenz, warmup=1000)
     draws = {
         "simulated": simulated,
         "simulated, with outliers and divergence": partial(simulated, spread=1.0, diverging=0.1),
         "trained": trained_pool({"salt": range(8)}, seeds=30),
         # Other stretches of one attractor. Over the warm-up, chaos parts the trajectories of two such values of rho.
-        "trained, by warmup": trained_pool({"warmup": range(1000, 4000, 500)}, seeds=20),
-        "trained, by rho": trained_pool({"rho": 28 + 0.001 * np.arange(6)}, seeds=20, data="lorenz(warmup=1000)"),
+        "trained, by warmup": trained_pool({"warmup": [1000, 1500, 2000, 2500]}, seeds=25, data="rough_lorenz"),
+        "trained, by rho": trained_pool({"rho": [28, 28.001, 28.002, 28.003]}, seeds=25, data="rough_lorenz"),
     }
     shares = {(name, seeds): false_alarms(draw, seeds, 2000) for name, draw in draws.items() for seeds in (2, 3, 5, 10)}
     print((100 * pd.DataFrame(shares).T).round(1).to_string())
