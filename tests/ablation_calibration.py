@@ -13,6 +13,9 @@ import torch
 import relalign as ra
 from relalign.ablation.effects import MEASURES, Scores, paired_effects, score_cell
 from relalign.models import PAPER_MODELS
+from relalign.systems import equations
+from relalign.systems.registry import SYSTEMS
+from relalign.systems.sampling import System
 
 Draw = Callable[[np.random.Generator, int], tuple[Scores, Scores]]  # (rng, seeds) -> two conditions
 
@@ -47,12 +50,18 @@ def salted(name, config):
     return PAPER_MODELS[name](config)
 
 
-def trained_pool(vary, seeds):
+def rough_lorenz(system, rng):
+    """Lorenz at a looser tolerance, since most of the time would otherwise go into simulating the draws."""
+    starts = rng.uniform(-20, 20, (3, system.count))
+    return equations.integrate(system.rule, starts, system.steps, system.dt, rtol=1e-5, atol=1e-7)
+
+
+def trained_pool(vary, seeds, data="lorenz"):
     """Train once. Each draw then takes two of the conditions, and some of the seeds."""
     for name in ("mlp", "gru"):
         ra.add_model(f"salted_{name}", partial(salted, name), search={"salt": [0]})
     sizes = {"L": 8, "H": 10, "k": 8, "batch": 32, "max_epochs": 2, "windows": 200, "anchors": 20}
-    result = ra.ablate("lorenz", ["salted_mlp", "salted_gru"], vary, seeds=seeds, **sizes)
+    result = ra.ablate(data, ["salted_mlp", "salted_gru"], vary, seeds=seeds, **sizes)
     pool = [score_cell(cell) for cell in result.cells]
 
     def draw(rng, seed_count):
@@ -73,12 +82,14 @@ def false_alarms(draw: Draw, seeds: int, repeats: int) -> pd.Series:
 
 
 if __name__ == "__main__":
+    SYSTEMS["rough_lorenz"] = System(rough_lorenz, equations.lorenz, warmup=1000)
     draws = {
         "simulated": simulated,
         "simulated, with outliers and divergence": partial(simulated, spread=1.0, diverging=0.1),
         "trained": trained_pool({"salt": range(8)}, seeds=30),
-        # Other stretches of one attractor. The intervals do not claim to cover this kind of chance.
-        "trained on other data": trained_pool({"warmup": [1000, 1500, 2000, 2500]}, seeds=10),
+        # Other stretches of one attractor. Over the warm-up, chaos parts the trajectories of two such values of rho.
+        "trained, by warmup": trained_pool({"warmup": [1000, 1500, 2000, 2500]}, seeds=25, data="rough_lorenz"),
+        "trained, by rho": trained_pool({"rho": [28, 28.001, 28.002, 28.003]}, seeds=25, data="rough_lorenz"),
     }
     shares = {(name, seeds): false_alarms(draw, seeds, 2000) for name, draw in draws.items() for seeds in (2, 3, 5, 10)}
     print((100 * pd.DataFrame(shares).T).round(1).to_string())
