@@ -92,7 +92,11 @@ def test_the_heatmap_and_the_ablation_follow_from_the_latents(smoke):
 def test_each_cell_has_candidates_of_its_own_and_the_first_is_the_default(notebook):
     draw = notebook("03").draw_candidates
     draw.__globals__.update(study=(study := Study("paper", "unused", fresh=True)), s=study.settings)
-    cells = [draw(system, model) for system in ("lorenz", "hopf") for model in ("mlp", "gru")]
+    cells = [
+        draw(system, model, ["width", "k", "dropout", "lr"])
+        for system in ("lorenz", "hopf")
+        for model in ("mlp", "gru")
+    ]
     assert all(len(c) == 12 and c[0] == {"width": 32, "k": 32, "dropout": 0, "lr": 1e-2} for c in cells)
-    assert len({json.dumps(c) for c in cells}) == 4 and max(c["ridge"] for c in draw("lorenz", "esn")) == 1
+    assert len({json.dumps(c) for c in cells}) == 4 and max(c["ridge"] for c in draw("lorenz", "esn", ["ridge"])) == 1
     assert study.settings.systems[7:] == ("double_pendulum_chaotic",)

@@ -83,9 +83,9 @@ def test_the_wall_time_counts_the_runs_that_are_reused(lab, monkeypatch):
 
 
 def test_a_run_starts_by_saying_its_device_its_size_and_a_rough_time(lab):
-    said = Study("smoke", lab.out, lab.TINY | {"max_epochs": 10**9, "device": "cpu"}).check()
+    said = Study("smoke", lab.out, lab.TINY | {"max_epochs": 10**5, "steps_per_epoch": 10**4, "device": "cpu"}).check()
     assert re.fullmatch(
-        r"Training on the CPU, with 1 core.* 2 final runs of up to 8,000,000,000 steps.* hours, .*", said
+        r"Training on the CPU, with 1 core.* 2 final runs of up to 1,000,000,000 steps.* hours, .*", said
     )
 
 
