@@ -96,7 +96,7 @@ _ = axes[0].set_ylabel("z-score")
 # beside two simple forecasts before reading anything into the latents. A title in red says if a model loses to one.
 
 # %%
-choices = {"mlp": {"k": 32}, "gru": {"k": 32}, "transformer": {"k": 32}, "esn": {"k": 100, "ridge": 1e-4}}
+choices = {"mlp": {"k": 32}, "gru": {"k": 32}, "transformer": {"k": 32}, "esn": {"k": 100}}
 steps = 30 if profile == "smoke" else 100
 brief = {"L": L, "H": H, "batch": 32, "steps_per_epoch": steps, "max_epochs": 3, "loss": "mse"}
 brief["device"] = "cpu"  # runs this short gain nothing from a GPU
