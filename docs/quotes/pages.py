@@ -9,7 +9,7 @@ from pathlib import Path
 from quotes.published import ROOT
 from quotes.writing import PassageError, wrap
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "notebooks" / "START.md", *sorted(ROOT.glob("docs/*.md"))]
 
 MARK = re.compile(r"^ *<!-- *(generated|end)\b.*$", re.MULTILINE)
 PASSAGE = re.compile(

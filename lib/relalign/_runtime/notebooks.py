@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 PACKAGE = Path(__file__).resolve().parents[1]
 CHECKOUT = None if (PACKAGE / "notebooks").is_dir() else PACKAGE.parents[1]  # None for an installed wheel
 FOLDER = (CHECKOUT or PACKAGE) / "notebooks"
+START_PAGE = FOLDER / "START.md"  # what JupyterLab opens on, and the index of the site
 
 # The command sets these two environment variables for its kernels.
 RUNNING = "RELALIGN_NOTEBOOK"  # the path of the notebook that the kernel runs

@@ -37,6 +37,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--publish-from", type=Path, metavar="DIR", help="publish a finished run, without running it again")
     add("--redraw", action="store_true", help="draw the published figures, or those of the study in --out, again")
     add("--refresh", action="store_true", help="execute the committed notebooks again, and save their outputs")
+    add("--report", action="store_true", help="write a site to OUT/report: of the study there, or of the published one")
     add("--lab", action="store_true", help="open the notebooks in JupyterLab; takes its flags, such as --port")
 
 
@@ -88,6 +89,12 @@ def check_run(args: argparse.Namespace) -> None:
     chooses_notebooks_to_run = args.only and not args.refresh
     if uses_finished_results and (args.changes or varied or args.profile or args.publish or chooses_notebooks_to_run):
         raise InputError("--redraw, --refresh and --publish-from use finished results; leave out the flags of a run")
+
+
+def asks_only_for_a_report(args: argparse.Namespace) -> bool:
+    """Beside any flag but --out, --report comes after what the command would do without it."""
+    alone = make_parser().parse_args(["run", "--report"])
+    return all(getattr(args, name) == value for name, value in vars(alone).items() if name != "out")
 
 
 def duration(text: str) -> float:

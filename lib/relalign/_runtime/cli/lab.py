@@ -1,5 +1,6 @@
 """JupyterLab on the checkout, where either file of a paired notebook can be edited and no save loses an edit."""
 
+import os
 from contextlib import suppress
 from datetime import datetime
 from hashlib import sha256
@@ -28,9 +29,12 @@ def start(flags: list[str]) -> None:
         "ServerApp.root_dir": notebooks.CHECKOUT,
         "ServerApp.contents_manager_class": f"{__name__}.Pairs",
         "ServerApp.kernel_spec_manager_class": f"{__name__}.OwnKernels",
-        "LabApp.default_url": "/lab/tree/notebooks",
+        "LabApp.default_url": f"/lab/tree/notebooks/{notebooks.START_PAGE.name}",
         "LabApp.workspaces_dir": notebooks.CHECKOUT / "runs" / ".lab",  # the open tabs, apart from other projects'
     }
+    # Jupyter then finds labconfig/ here, which makes Markdown open rendered. It sets a default, and saves no setting.
+    config_folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(Path(__file__).parent)]
+    os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, config_folders))
     LabApp.launch_instance([*(f"--{name}={value}" for name, value in options.items()), *flags])
 
 

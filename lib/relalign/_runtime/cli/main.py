@@ -12,11 +12,12 @@ import threading
 import time
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, wait
 from importlib import import_module
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from relalign._runtime import notebooks
-from relalign._runtime.cli.flags import check_run, parse
+from relalign._runtime.cli.flags import asks_only_for_a_report, check_run, parse
 from relalign.errors import InputError, ResourceError, enough_memory
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def main() -> int:
             import_module("relalign._runtime.cli.lab").start(args.lab_flags)
             return DONE
         check_run(args)
-        return run_command(args)
+        return run_and_report(args) if args.report else run_command(args)
     except InputError as error:
         return fail(str(error), BAD_INPUT)
     except ResourceError as error:
@@ -53,6 +54,21 @@ def main() -> int:
         return fail(f"{error}; free some space or choose another --out, then repeat the command", FAILED)
     except KeyboardInterrupt:
         return fail("interrupted", 128 + signal.SIGINT)
+
+
+def run_and_report(args: argparse.Namespace) -> int:
+    from relalign._runtime.cli import report
+
+    only_reports = asks_only_for_a_report(args)
+    runs_a_study = not (only_reports or args.redraw or args.refresh or args.publish_from)
+    default_folder = (args.profile or "quick") if runs_a_study else "published"
+    root = args.out or Path("runs", default_folder)
+
+    report.check(root)
+    status = DONE if only_reports else run_command(args)
+    if status == DONE and not report.write(root):
+        return fail("the site has the faults above; mend them in its notebooks, docs or docstrings", FAILED)
+    return status
 
 
 def run_command(args: argparse.Namespace) -> int:
