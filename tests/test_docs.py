@@ -8,6 +8,7 @@ import pytest
 from quotes import pages, published, writing
 from quotes.pages import PAGES, PASSAGE
 from quotes.published import ROOT
+from relalign._runtime import notebooks
 
 PASSAGES = [passage for page in PAGES for passage in PASSAGE.finditer(page.read_text(encoding="utf-8"))]
 
@@ -74,6 +75,15 @@ def test_a_lost_end_mark_costs_no_text():
     text, [problem] = pages.updated(page)
     assert "Written by hand." in text
     assert "verdicts.totals" in problem
+
+
+def test_the_map_refuses_a_notebook_without_a_question(tmp_path, monkeypatch):
+    monkeypatch.setattr(notebooks, "FOLDER", tmp_path)
+    (tmp_path / "20_mine.py").write_text("# %% [markdown]\n# # 20. Mine\n#\n# **Why\n# not?**\n")
+    assert "- [20. Mine](20_mine.ipynb) — Why not?" in pages.generate("start.notebook_map")
+    (tmp_path / "20_mine.py").write_text("# %% [markdown]\n# # 20. Mine\n")
+    with pytest.raises(writing.PassageError, match="20_mine does not open with"):
+        pages.generate("start.notebook_map")
 
 
 def test_wrapping_starts_no_list_by_accident():

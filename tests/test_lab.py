@@ -27,6 +27,7 @@ from relalign._runtime.cli.lab import KEPT, Pairs
 
 ROOT = Path(__file__).parents[1]
 PY, IPYNB = "notebooks/20_mine.py", "notebooks/20_mine.ipynb"
+DOCUMENTS = "@jupyterlab/docmanager-extension:plugin"
 
 
 class Editor:
@@ -170,8 +171,8 @@ def test_the_server_shows_the_checkout_with_this_interpreter(tmp_path):
     command = [sys.executable, *f"-m relalign run --lab --no-browser --allow-root --ip=127.0.0.1 --port {port}".split()]
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | folders, stderr=subprocess.PIPE, text=True) as server:
         try:
-            links = (re.search(r"(http://\S+)/lab\S*token=(\w+)", line) for line in server.stderr)
-            url, token = next(filter(None, links)).groups()
+            links = (re.search(r"(http://\S+)/(lab\S*)\?token=(\w+)", line) for line in server.stderr)
+            url, start, token = next(filter(None, links)).groups()
             (client := requests.Session()).trust_env = False  # no proxy
             client.mount(url, HTTPAdapter(max_retries=Retry(10, backoff_factor=0.1)))  # it prints before it listens
 
@@ -180,6 +181,10 @@ def test_the_server_shows_the_checkout_with_this_interpreter(tmp_path):
 
             assert get("kernelspecs")["kernelspecs"]["python3"]["spec"]["argv"][0] == sys.executable
             assert {"docs", "notebooks"} <= {entry["name"] for entry in get("contents")["content"]}
+            assert start == "lab/tree/notebooks/START.md"
+            documents = client.get(f"{url}/lab/api/settings/{DOCUMENTS}", {"token": token}, timeout=60).json()
+            assert documents["schema"]["properties"]["defaultViewers"]["default"] == {"markdown": "Markdown Preview"}
+            assert documents["settings"] == {}  # the user's own
             script = "contents/notebooks/01_systems.py"
             get(script, type="notebook")
             assert get(script, type="file", hash=1)["hash"] == get(script, content=0, hash=1)["hash"]

@@ -32,7 +32,8 @@ def start(flags: list[str]) -> None:
         "LabApp.default_url": f"/lab/tree/notebooks/{notebooks.START_PAGE.name}",
         "LabApp.workspaces_dir": notebooks.CHECKOUT / "runs" / ".lab",  # the open tabs, apart from other projects'
     }
-    # Jupyter then finds labconfig/ here, which makes Markdown open rendered. It sets a default, and saves no setting.
+    # Jupyter then finds labconfig/ here, so Markdown opens rendered and no dialog on news covers it.
+    # Those are only defaults: the user's own settings win, and are not written to.
     config_folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(Path(__file__).parent)]
     os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, config_folders))
     LabApp.launch_instance([*(f"--{name}={value}" for name, value in options.items()), *flags])

@@ -33,7 +33,9 @@ def write(root: Path) -> bool:
 
     folder = Folder(root)
     if not _holds_a_study(folder.record()) and notebooks.CHECKOUT is None:
-        raise InputError(f"{root} holds no study, and the published one is only in a clone; give --out a study's folder")
+        raise InputError(
+            f"{root} holds no study, and the published one is only in a clone; give --out a study's folder"
+        )
 
     with locked(root), tempfile.TemporaryDirectory() as scratch:
         site = _choose_site(folder)

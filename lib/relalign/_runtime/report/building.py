@@ -2,6 +2,7 @@
 
 import io
 import json
+from html import escape
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -35,11 +36,11 @@ SETTINGS = {
     # Docstrings
     "autodoc_member_order": "bysource",
     "autodoc_preserve_defaults": True,
+    "autodoc_typehints": "none",  # the docstrings say it better: `ArrayLike` alone expands to three lines
     "autodoc_inherit_docstrings": False,
     "napoleon_use_ivar": True,
     "napoleon_custom_sections": ["Returns", "Yields"],  # or what stands before a colon there is taken for a type
     "add_module_names": False,
-    "python_use_unqualified_type_names": True,
     "maximum_signature_line_length": 90,
     "toc_object_entries": False,  # the theme would copy them all for the sidebar of each page
     # The theme
@@ -75,8 +76,14 @@ def build(site: Site, scratch: Path) -> tuple[Path, list[str]]:
         app = Sphinx(source, None, html, scratch / "doctrees", "html", SETTINGS.copy(), status=None, warning=warnings)
         app.connect("autodoc-process-docstring", docstrings.convert)
         app.connect("doctree-read", Linker(site, source, html), priority=0)  # before Sphinx looks for the pictures
+        app.connect("html-page-context", _escape_title, priority=900)  # after the theme has set it
         app.build()
     return html, strip_escape_sequences(warnings.getvalue()).replace(f"{source}/", "").splitlines()
+
+
+def _escape_title(app: Sphinx, name: str, template: str, context: dict, document: object) -> None:
+    """The theme writes a page's title into the heading for printing as it is, even if it holds a tag."""
+    context["pagetitle"] = escape(context.get("pagetitle", ""))
 
 
 def _navigation(pages: list[Page]) -> str:

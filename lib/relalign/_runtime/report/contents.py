@@ -35,7 +35,7 @@ def study_site(folder: Folder, record: dict) -> Site:
     for file in sorted(record["files"]):
         kind, _, name = file.partition("/")
         if kind == "notebooks" and folder.path(file).is_file():
-            source = sources.get(name, notebooks.FOLDER / "earlier_notebooks" / name)
+            source = sources.get(name, notebooks.FOLDER / "other_notebooks" / name)  # since merged, or renamed
             chapters.append(_notebook_page(folder.path(file), source))
 
     files = study_files(folder, record)

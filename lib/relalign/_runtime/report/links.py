@@ -72,18 +72,18 @@ class Linker:
 
 
 def _prepare_heading(section: nodes.section, page: Page) -> None:
-    """A heading gets the anchor that JupyterLab gives it in a notebook, or that GitHub does in a Markdown file."""
+    """A heading gets the anchor that JupyterLab gives it, and in a Markdown file also the one that GitHub does."""
     heading = section[0]
     for tag in list(heading.findall(nodes.raw)):  # as in "Results for <mine>": the theme repeats it all over the site
         tag.parent.replace(tag, nodes.Text(tag.astext()))
 
-    if page.path.endswith(".ipynb"):
-        anchor = heading.astext().replace(" ", "-")
-    else:
-        anchor = re.sub(r"[^\w -]", "", heading.astext()).lower().replace(" ", "-")
-    if anchor not in section.document.ids and not re.search(r'[<>"&]', anchor):  # docutils does not escape it
-        section["ids"].append(anchor)
-        section.document.ids[anchor] = section
+    anchors = [heading.astext().replace(" ", "-")]
+    if page.path.endswith(".md"):
+        anchors.append(re.sub(r"[^\w-]", "", anchors[0]).lower())
+    for anchor in anchors:
+        if anchor not in section.document.ids and not re.search(r'[<>"&]', anchor):  # docutils does not escape it
+            section["ids"].append(anchor)
+            section.document.ids[anchor] = section
 
 
 def _copy(file: Path, folder: Path, path: str) -> str:
