@@ -155,6 +155,7 @@ def test_a_study_s_site_has_its_own_outputs_with_names_as_text_and_the_published
     first = site / "notebooks/01_first.html"
     page = read(first).article
     assert (first.parent / page.img["src"]).read_bytes().endswith(b"published")
+    assert page.img.parent["href"] == page.img["src"]
     assert "second" in page.text and "second" not in links(first) and "flags" in links(first)
     assert [output.text.split()[-1] for output in page.select(".cell_output")] == ["|", "|", "warning."]
     assert "spent" not in page.text and len(page.select(".math")) == 1

@@ -40,4 +40,4 @@ def profiles() -> str:
         use, duration = USES[name]
         batches = settings.max_epochs * settings.steps_per_epoch
         rows.append([f"`{name}`", use, settings.seeds, settings.L, f"{batches:,}", duration])
-    return markdown_table(["profile", "what it is", "seeds", "past steps", "batches per run", "on two cores"], rows)
+    return markdown_table(["profile", "what it is", "seeds", "past steps", "batches at most", "on two cores"], rows)

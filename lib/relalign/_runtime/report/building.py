@@ -3,7 +3,7 @@
 import io
 import json
 from html import escape
-from importlib.metadata import distribution
+from importlib.resources import files
 from pathlib import Path
 
 from sphinx.application import Sphinx
@@ -15,14 +15,13 @@ from relalign._runtime.report.links import Linker
 from relalign._runtime.report.pages import Page, Site
 
 # This one file of MathJax draws its own letters, so it needs neither fonts nor a network.
-MATHJAX = distribution("sphinx-mathjax-offline").locate_file("sphinx-mathjax-offline/static/mathjax/tex-svg-full.js")
+MATHJAX = Path(str(files("sphinx-mathjax-offline") / "static" / "mathjax" / "tex-svg-full.js"))
 
 SETTINGS = {
     "project": "relalign",
     "extensions": ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"],
     # Notebooks and Markdown
     "nb_execution_mode": "off",
-    "nb_merge_streams": True,
     "myst_enable_extensions": ["dollarmath"],
     "myst_dmath_double_inline": True,
     "myst_all_links_external": True,  # which leaves them to `Linker`

@@ -31,6 +31,9 @@ class Linker:
             if "refuri" in link and _is_local(link["refuri"]):
                 self._redirect(link, page)
         for picture in list(document.findall(nodes.image)):
+            if "width" not in picture:  # with one, Sphinx links a picture to its full size. book.css takes it back
+                picture["width"] = "100%"
+                picture["classes"].append("own-width")
             if _is_local(picture["uri"]) and not _is_output(picture):
                 self._supply(picture, page)
 
@@ -58,7 +61,6 @@ class Linker:
         file = self.site.find_file(path)
         if file and file.is_file():
             picture["uri"] = "/" + _copy(file, self.source, path)
-            picture["width"] = "100%"  # Sphinx then makes it a link to its full size
         elif not self.site.is_published:
             picture.replace_self(nodes.emphasis(text=NO_PICTURE))
 

@@ -33,8 +33,9 @@ def reference_pages() -> list[Page]:
     for name, modules in groupby(_science_modules(), key=lambda module: module.split(".")[1]):
         blocks = []
         for module in modules:
-            underline = "=" if module == f"relalign.{name}" else "-"
-            blocks += [_heading(module, underline), _members_of(module)]
+            name_in_package = module.removeprefix(f"relalign.{name}").lstrip(".")
+            heading = _heading(name_in_package, "-") if name_in_package else _heading(module, "=")
+            blocks += [heading, _members_of(module)]
         pages.append(Page(f"api/{name}.rst", "\n\n".join(blocks) + "\n", part=PART, label=name))
     return pages
 
