@@ -1,14 +1,17 @@
 """For the tests and the doctests alike."""
 
+import os
 from collections.abc import Iterator
 
 import matplotlib.pyplot as plt
 import pytest
 
 from relalign import measurements, metrics, models, relative, training
-from relalign._runtime import notices
+from relalign._runtime import notebooks, notices
 from relalign.study import define
 from relalign.systems import registry
+
+os.environ[notebooks.PLAIN_STYLE] = "1"  # the committed outputs are in the study's look, and nbval compares their sizes
 
 
 @pytest.fixture(autouse=True)

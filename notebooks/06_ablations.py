@@ -50,6 +50,7 @@ import seaborn as sns
 from torch import Tensor
 
 import relalign as ra
+from relalign.errors import InputError
 from relalign.relative import PAPER_METHOD, Scorer, alignment, zscore
 from relalign.study import Study, plots
 from relalign.study.claims import anchor_embedder
@@ -187,6 +188,8 @@ draws = study.result("anchors", make_anchors, pair=pair)
 # %%
 def draw_ablation(anchors: pd.DataFrame) -> plt.Figure:
     draws = anchors[anchors.system == study.focus]
+    if draws.empty:
+        raise InputError("the draws are of a system or a model that `changes` leaves out; add it, or set a profile")
     figure, ax = plt.subplots(figsize=(6.5, 3))
     sns.lineplot(draws, x="K", y="score", hue="anchors", estimator="mean", errorbar="sd", marker="o", ax=ax)
     ax.set(xscale="log", xlabel="number of anchors, m", ylabel="alignment (mean ± standard deviation)")

@@ -239,10 +239,11 @@ def draw_alignment(
 
         matrix = alignment_matrix(of_system(alignment, system), models)
         cells = alignment_panel(figure.add_subplot(grid[3, column]), matrix, scale)
-        cells.axes.tick_params(labelleft=column == 0, labelsize=7)
+        cells.axes.tick_params(labelleft=column == 0, labelsize=plots.font_size(7))
         if column == 0:
             for ax, name in zip(panels, ROW_NAMES, strict=True):
-                ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
+                size = plots.font_size(10)
+                ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=size)
 
     alignment_colour_bar(cells, study.score_name)
     plots.model_legend(figure, [], embedding_keys(embeddings, colours), title="rows 2 and 3, seed 0")
@@ -439,7 +440,7 @@ def forecaster_diagram(ax: Axes) -> None:
     ax.set_axis_off()
     for x, text in FORECASTER_PARTS.items():
         box = {"boxstyle": "round,pad=0.6", "facecolor": "#fdf0b8" if text == "$z$" else "0.93", "edgecolor": "0.3"}
-        ax.text(x, 0.62, text, ha="center", va="center", bbox=box, fontsize=10)
+        ax.text(x, 0.62, text, ha="center", va="center", bbox=box, fontsize=plots.font_size(10))
 
     pen = {"color": "0.2", "linewidth": 1.2}
     for start, end in ARROW_SPANS:
@@ -529,7 +530,7 @@ def draw_overview(runs: pd.DataFrame, latents: Mapping[str, Latents]) -> Figure:
     return figure
 
 
-study.figure("fig3_overview", draw_overview, by_cosine=True)
+study.figure("fig3_overview", draw_overview, by_cosine=True, on_any_system=True)
 
 # %% [markdown]
 # ## Figure 4: the number of anchors
@@ -566,15 +567,16 @@ def anchor_panel(ax: Axes, curves: pd.DataFrame, column: str, over_pairs: str) -
     ax.xaxis.set_minor_locator(NullLocator())
 
 
-def draw_anchor_curves(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Figure:
+def draw_anchor_curves(anchor_pairs: pd.DataFrame, anchors: pd.DataFrame) -> Figure:
+    system = study.focus if study.focus in set(anchor_pairs.system) else anchor_pairs.system.iloc[0]
     at_random = anchor_pairs[anchor_pairs.anchors != "chosen"]
     # A method's own rule for anchors is scored on one pair of models, and has a single draw.
     chosen = anchors[anchors.anchors == "chosen"].assign(trained=True)
-    curves = of_system(pd.concat([at_random, chosen]), study.focus)
+    curves = of_system(pd.concat([at_random, chosen]), system)
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.6))
     anchor_panel(left, curves, "score", over_pairs="mean")
-    left.set(title=f"(a) {plots.label(study.focus)}: the score", ylabel="alignment: the mean of the draws")
+    left.set(title=f"(a) {plots.label(system)}: the score", ylabel="alignment: the mean of the draws")
     anchor_panel(right, curves, "sd", over_pairs="median")
     right.set(title="(b) how far one draw strays", ylabel="standard deviation of a single draw", ylim=(0, None))
     right.legend(loc="upper right", frameon=True, edgecolor="none", framealpha=1)
@@ -582,7 +584,7 @@ def draw_anchor_curves(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Fig
     return figure
 
 
-study.figure("fig4_anchors", draw_anchor_curves, by_cosine=True)
+study.figure("fig4_anchors", draw_anchor_curves, by_cosine=True, on_any_system=True)
 
 # %% [markdown]
 # ## Figure 5: training on the other systems

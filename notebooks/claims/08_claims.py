@@ -661,6 +661,9 @@ def draw_claims(claims: pd.DataFrame, chaotic_runs: pd.DataFrame) -> plt.Figure:
 
 study.figure("claims", draw_claims)
 
+# %% tags=["figure"]
+latex = study.verdicts_to_latex()  # for a paper: print it, or take claims.tex from beside the figure
+
 # %%
 print(f"Every part, on {study.focus}:")
 parts[parts.system == study.focus][[*SHOWN_COLUMNS, "untrained"]].reset_index(drop=True).round(3)

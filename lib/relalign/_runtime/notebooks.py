@@ -22,9 +22,10 @@ PACKAGE = Path(__file__).resolve().parents[1]
 CHECKOUT = None if (PACKAGE / "notebooks").is_dir() else PACKAGE.parents[1]  # None for an installed wheel
 FOLDER = (CHECKOUT or PACKAGE) / "notebooks"
 
-# The command sets these two environment variables for its kernels.
+# The command sets these environment variables for its kernels.
 RUNNING = "RELALIGN_NOTEBOOK"  # the path of the notebook that the kernel runs
 FROZEN = "RELALIGN_CELLS"  # the path of a file with all code cells, as they were when the command started
+PLAIN_STYLE = "RELALIGN_PLAIN_STYLE"  # if this is set, as it is for publishing, a personal plotting style is ignored
 NOT_DRAWN = "is not drawn:"  # a notebook says this of a figure, and the command then ends with an error
 
 

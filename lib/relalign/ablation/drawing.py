@@ -9,7 +9,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from relalign.study import plots
+from relalign.study import plots, style
 
 SPREAD = 0.5  # the width over which the models stand side by side at one condition
 
@@ -45,7 +45,7 @@ def draw_ablation(
         return table.assign(x=table.condition.map(conditions.index) + shift)
 
     runs, effects = placed(runs), placed(effects)
-    with plt.rc_context(plots.STYLE):
+    with style.temporarily(style.look() | style.REQUIRED):
         panel_width = max(2.6, 0.35 * len(conditions))
         figure, axes = plots.panels(2 * len(systems) * len(titles), len(titles), (panel_width, 2.5))
         grid = np.reshape(np.array(axes, dtype=object), (len(systems), 2, len(titles)))

@@ -19,6 +19,8 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
+from relalign.study import style as study_style
+
 if TYPE_CHECKING:
     from IPython.display import Code
 
@@ -62,29 +64,9 @@ SYSTEM_NAMES = {
     "double_pendulum_chaotic": "Chaotic pendulum",
 }
 
-CYCLE = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#949494", "#56b4e9")  # "C0" to "C7"
-STYLE: dict = {
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.labelsize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "axes.prop_cycle": plt.cycler(color=CYCLE),
-    "xtick.labelsize": 8,
-    "ytick.labelsize": 8,
-    "legend.fontsize": 9,
-    "legend.frameon": False,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 4.8,
-    "figure.constrained_layout.use": True,
-    "figure.dpi": 80,
-    "pdf.fonttype": 42,  # TrueType, which journals ask for
-}
-
 
 def use_style(models: Iterable[str] = ()) -> None:
-    """Give every later figure the study's look. `Study` calls this.
+    """Give every later figure the study's look, except in what you have set in Matplotlib. `Study` calls this.
 
     Args:
         models: the study's. Added ones take their colours in this order, so that every notebook gives them the same.
@@ -94,8 +76,25 @@ def use_style(models: Iterable[str] = ()) -> None:
         >>> colour("mine") == ADDED_COLOURS[0]
         True
     """
-    plt.rcParams.update(STYLE)
+    study_style.use()
     _added_models[:] = [model for model in models if model not in MODEL_STYLES]
+
+
+def font_size(points: float) -> float:
+    """A font size that follows the reader's `font.size`.
+
+    Args:
+        points: the size in the study's own look, whose base is 9 points.
+
+    Returns:
+        The size in the present style.
+
+    Example:
+        >>> with plt.rc_context({"font.size": 18}):
+        ...     font_size(7)
+        14.0
+    """
+    return points * plt.rcParams["font.size"] / study_style.BASE_FONT_SIZE
 
 
 def label(name: str) -> str:
@@ -215,7 +214,7 @@ def heatmap(ax: Axes, table: pd.DataFrame, numbers: bool = False, aspect: str = 
     import seaborn as sns  # it is slow to import, and a notebook that only trains has no use for it
 
     table = table.astype(float)
-    options = {"cmap": "viridis", "annot": numbers, "fmt": "z.2f", "annot_kws": {"size": 8}, "cbar": False}
+    options = {"cmap": "viridis", "annot": numbers, "fmt": "z.2f", "annot_kws": {"size": font_size(8)}, "cbar": False}
     if table.isna().all(axis=None):  # seaborn would look for the limits among the values
         options |= {"vmin": 0, "vmax": 1}
     sns.heatmap(table, ax=ax, xticklabels=False, yticklabels=False, square=aspect == "equal", **options | style)
@@ -326,6 +325,7 @@ def model_legend(
     entries += extra
     if not entries:
         return
+    ncols = max(1, int(ncols / max(1, font_size(1))))  # a larger font leaves room for fewer
     legend = figure.legend(handles=entries, loc="lower center", ncols=ncols, handletextpad=0.4, title=title)
     legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)  # so that cropping the figure cannot move it
 
@@ -372,7 +372,7 @@ def stamp(figure: Figure, phrases: Sequence[str], warnings: Sequence[str] = ()) 
     for earlier in [text for text in figure.texts if text.get_gid() == "stamp"]:
         earlier.remove()
 
-    inches = figure.get_figwidth()
+    inches = figure.get_figwidth() / font_size(1)  # a larger font has less room
     if warnings:
         lines = "\n".join(textwrap.fill(warning, width=int(13 * inches)) for warning in warnings)
         figure.text(0, 1.005, lines, va="bottom", color="#b00020", parse_math=False, gid="stamp")
@@ -382,7 +382,8 @@ def stamp(figure: Figure, phrases: Sequence[str], warnings: Sequence[str] = ()) 
     if figure.get_label():
         parts.append(str(figure.get_label()))
     corner = textwrap.fill(" · ".join(parts), width=int(16 * inches)).replace(no_break_space, " ")
-    figure.text(1, -0.005, corner, ha="right", va="top", fontsize=7.5, color="0.35", parse_math=False, gid="stamp")
+    small_and_grey: dict = {"fontsize": font_size(7.5), "color": "0.35"}
+    figure.text(1, -0.005, corner, ha="right", va="top", parse_math=False, gid="stamp", **small_and_grey)
 
     _remove_crowded_ticks(figure)
     figure.stale = False  # or else a kernel would draw it once more after the cell, besides showing it
@@ -414,11 +415,12 @@ def render(figure: Figure) -> dict[str, bytes]:
     figure.draw_without_rendering()  # lay it out once, not for each format
     figure.set_layout_engine("none")
     box = figure.get_tightbbox().padded(0.08)
+    dpi = 150 if plt.rcParams["savefig.dpi"] == "figure" else plt.rcParams["savefig.dpi"]
 
     files = {}
     for suffix, metadata in [("png", {}), ("pdf", {"CreationDate": None})]:
         file = io.BytesIO()
-        figure.savefig(file, format=suffix, dpi=150, bbox_inches=box, metadata=metadata)
+        figure.savefig(file, format=suffix, dpi=dpi, bbox_inches=box, metadata=metadata)
         files[suffix] = file.getvalue()
     return files
 

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from relalign import grid
 from relalign._runtime import notebooks, preflight
 from relalign._runtime.engine.checks import check_jobs
+from relalign._runtime.notices import say_once
 from relalign._runtime.resolve import as_names, changed_optimization
 from relalign._runtime.results import captions, opening, recipe, rescore
 from relalign._runtime.results.folder import RUNS
@@ -26,7 +27,7 @@ from relalign.errors import InputError, check_choice
 from relalign.grid import Run
 from relalign.models import OPTIONS, SEARCHES, Config
 from relalign.relative import Method, Scorer
-from relalign.study import define, plots
+from relalign.study import define, plots, style
 from relalign.study.latents import Latents
 from relalign.study.search import best_choices, search_space
 from relalign.study.settings import MACHINE, OPTIMIZATION, Settings
@@ -327,6 +328,7 @@ class Study:
         *,
         with_settings: bool = True,
         by_cosine: bool = False,
+        on_any_system: bool = False,
         **options: object,
     ) -> None:
         """Draw a figure from tables of the study, say in its corner what they were made from, and save it.
@@ -335,10 +337,13 @@ class Study:
         notebook goes on to its next figure.
 
         Args:
-            name: of the PNG and the PDF, which a study with a folder writes into figures/.
+            name: of the PNG and the PDF, which a study with a folder writes into figures/. If `changes` choose
+                a subset of its first table, it is saved beside those, as <name>_subset.pdf.
             draw: a function that returns the figure, and takes tables as for `result`. The corner describes the first.
             with_settings: False for a figure that does not depend on the study's settings.
             by_cosine: True for a figure that shows the paper's metric whatever the study's, so that its corner says so.
+            on_any_system: True for a figure that any one system can illustrate. If the study lacks its data on the
+                systems in `changes`, it is drawn on the system that the whole study has in focus, and says so.
             **options: values for other arguments of `draw`.
 
         Example:
@@ -349,32 +354,79 @@ class Study:
         request = self._request([name], draw, options)
         record = self._results.folder.record()
         try:
-            figure, inputs = self._draw(request, record)
+            figure, inputs, remarks = self._draw_somewhere(request, record, on_any_system)
         except InputError as refusal:
             print(f"{name} {notebooks.NOT_DRAWN} {refusal}", file=sys.stderr)
             return
         own_score = dict(self._results.own_score) | ({"metric": "cosine"} if by_cosine else {})
-        plots.stamp(figure, *captions.for_figure(self._results, inputs, record, with_settings, own_score))
+        phrases, warnings = captions.for_figure(self._results, inputs, record, with_settings, own_score)
 
         def render() -> dict[str, bytes]:
             files = plots.render(figure)
             plots.show_as_picture(figure, files["png"])
             return files
 
-        self._results.save_figure(request, render, record)
+        with style.temporarily(style.REQUIRED):
+            plots.stamp(figure, phrases + remarks, warnings)
+            self._results.save_figure(request, render, record)
+
+    def verdicts_to_latex(self, estimates: bool = False) -> str:
+        r"""The verdicts of notebook 08 as a LaTeX table. It is saved, or left out with one line, as a figure is.
+
+        Args:
+            estimates: whether to add each estimate and its interval. The file is then claims_estimates.tex, and
+                otherwise claims.tex.
+
+        Returns:
+            The table with its caption. It is empty if the verdicts are missing or out of date.
+
+        Example:
+            >>> print(Study().verdicts_to_latex().splitlines()[0])
+            % Needs \usepackage{booktabs,graphicx}
+        """
+        from relalign.study.claims.latex import verdicts_to_latex  # only the notebooks on claims need that package
+
+        name = "claims_estimates" if estimates else "claims"
+        self._refuse_undeclared("claims")
+        record = self._results.folder.record()
+        try:
+            claims = self._results.read("claims", record)
+        except InputError as refusal:
+            print(f"{name}.tex {notebooks.NOT_DRAWN} {refusal}", file=sys.stderr)
+            return ""
+        phrases, warnings = captions.for_figure(self._results, {"claims": claims}, record, True, {})
+        latex = verdicts_to_latex(claims, phrases + warnings, estimates)
+        request = Request([name], verdicts_to_latex, inputs=["claims"], options={}, code_hash="")
+        self._results.save_figure(request, lambda: {"tex": latex.encode()}, record)
+        return latex
 
     def show(self, draw: Callable[..., Figure], **options: object) -> None:
         """Like `figure`, for a picture that is only looked at. Its corner names the study, and nothing is saved."""
         request = self._request([draw.__name__], draw, options)
         figure, _ = self._draw(request, self._results.folder.record())
-        plots.stamp(figure, captions.for_study(self._results, self._results.own_score))
+        with style.temporarily(style.REQUIRED):
+            plots.stamp(figure, captions.for_study(self._results, self._results.own_score))
+
+    def _draw_somewhere(self, request: Request, record: dict, on_any_system: bool) -> tuple[Figure, dict, list[str]]:
+        """The figure, its inputs, and a remark for its corner if it had to leave the chosen systems."""
+        try:
+            return *self._draw(request, record), []
+        except InputError:
+            if not on_any_system or "systems" not in self._results.shares_wanted("runs", record):
+                raise
+        with self._results.on_all_systems():
+            return *self._draw(request, record), [f"on {self.focus}, for lack of data on the chosen systems"]
 
     def _draw(self, request: Request, record: dict) -> tuple[Figure, dict]:
         inputs = {name: self._results.read(name, record) for name in request.inputs}
+        style.use()  # the reader may have chosen another font size since the study was opened
+        if plt.rcParams["text.usetex"]:
+            say_once("The study's figures ignore text.usetex; for a LaTeX look, set font.family and mathtext.fontset.")
         open_before = set(plt.get_fignums())
         self._making = request
         try:
-            figure = request.function(**inputs, **request.options)
+            with style.temporarily(style.REQUIRED):
+                figure = request.function(**inputs, **request.options)
         except InputError:
             for half_drawn in set(plt.get_fignums()) - open_before:
                 plt.close(half_drawn)

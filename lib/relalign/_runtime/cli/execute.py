@@ -68,6 +68,8 @@ def execute(execution: Execution, parameters: dict) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         written = Path(scratch, execution.output.name)
+        if notebooks.PLAIN_STYLE in environment:  # IPython's own configuration can style figures too
+            environment["IPYTHONDIR"] = scratch
         try:
             papermill.execute_notebook(
                 execution.content,

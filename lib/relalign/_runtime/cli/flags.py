@@ -84,9 +84,12 @@ def check_run(args: argparse.Namespace) -> None:
     check_changes(args.profile or "quick", args.changes)
     args.notebooks = notebooks.select(args.only, everything=args.all or args.refresh)
 
+    if args.redraw and args.changes.keys() - {"systems", "models"}:
+        raise InputError("--redraw uses finished results; of the settings, give only -p systems and -p models")
+    changes_a_run = args.changes and (args.refresh or args.publish_from)
     uses_finished_results = args.redraw or args.publish_from or args.refresh
     chooses_notebooks_to_run = args.only and not args.refresh
-    if uses_finished_results and (args.changes or varied or args.profile or args.publish or chooses_notebooks_to_run):
+    if uses_finished_results and (changes_a_run or varied or args.profile or args.publish or chooses_notebooks_to_run):
         raise InputError("--redraw, --refresh and --publish-from use finished results; leave out the flags of a run")
 
 

@@ -1,5 +1,6 @@
 """JupyterLab on the checkout, where either file of a paired notebook can be edited and no save loses an edit."""
 
+import os
 from contextlib import suppress
 from datetime import datetime
 from hashlib import sha256
@@ -24,6 +25,8 @@ def start(flags: list[str]) -> None:
     """`flags` are JupyterLab's own, such as --port."""
     if notebooks.CHECKOUT is None:
         raise InputError("--lab edits the notebooks of the git repository, not of the package; use a clone")
+    if Path("matplotlibrc").is_file():  # a kernel starts in its notebook's folder, where it would miss this one
+        os.environ["MATPLOTLIBRC"] = str(Path("matplotlibrc").absolute())
     options = {
         "ServerApp.root_dir": notebooks.CHECKOUT,
         "ServerApp.contents_manager_class": f"{__name__}.Pairs",

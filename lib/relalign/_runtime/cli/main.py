@@ -62,6 +62,8 @@ def run_command(args: argparse.Namespace) -> int:
     if "OMP_NUM_THREADS" not in os.environ:  # on tensors this small, torch's threads only wait for each other
         os.environ.setdefault("OPENBLAS_NUM_THREADS", str(os.cpu_count()))
         os.environ["OMP_NUM_THREADS"] = "1"
+    if args.refresh or args.publish or args.publish_from:
+        os.environ[notebooks.PLAIN_STYLE] = "1"
     stop_when_told(args.time_limit)
     try:
         with ThreadPoolExecutor() as pool:  # in the main thread, papermill would take over the signals
@@ -87,7 +89,7 @@ def run_study(args: argparse.Namespace) -> None:
         publish.refresh([notebook.path for notebook in args.notebooks])
         return
     if args.redraw:
-        folder = runner.redraw(args.out)
+        folder = runner.redraw(args.out, args.changes)
     elif args.publish_from:
         folder = Folder(args.publish_from)
     else:

@@ -46,6 +46,7 @@ def publish(source: Folder) -> None:
     if is_trained or not files:
         _check_is_whole(source, files)
     check_publishable(record["profile"], record["parameters"])
+    _check_style(source, record)
 
     contents = {}
     for file in files:
@@ -77,6 +78,13 @@ def refresh(paths: list[Path]) -> None:
         execute_together(executions, {})
         for execution in executions:
             _copy_outputs(execution.output, execution.source)
+
+
+def _check_style(source: Folder, record: dict) -> None:
+    for file, entry in record["files"].items():
+        if file.endswith(".png") and entry.get("personal_style"):
+            fix = f"first run {notebooks.PLAIN_STYLE}=1 relalign run --redraw --out {source.root}"
+            raise InputError(f"{source.path(file)} was drawn in a personal Matplotlib style; {fix}")
 
 
 def _check_is_whole(source: Folder, files: list[str]) -> None:

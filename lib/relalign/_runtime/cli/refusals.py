@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from relalign.errors import InputError
+
 
 def look_ahead(profile: str, out: Path, changes: dict, trains: bool, vary: str | None) -> tuple[str, dict]:
     """Refuse what would fail later. Gives what there is to say before the run, and the settings."""
@@ -23,3 +25,15 @@ def check_readable(profile: str, out: Path, changes: dict, tables: list[str]) ->
     study = Study(profile, out, changes)
     for name in tables:
         study.table(name)
+
+
+def check_subset(out: Path | None, subset: dict) -> None:
+    """Refuse systems and models that the study in `out`, or the published one, did not train."""
+    from relalign._runtime.results.folder import RUNS
+    from relalign._runtime.results.opening import open_results
+    from relalign._runtime.results.subset import refuse_unknown_names
+
+    results = open_results(None, out, subset, fresh=False)
+    if RUNS not in results.opening_record["files"]:
+        raise InputError(f"{out} holds no finished training to choose from; leave out -p systems and -p models")
+    refuse_unknown_names(results.opening_record, results.wanted_grid())

@@ -17,7 +17,7 @@ from relalign._runtime import notebooks
 from relalign._runtime.atomic import writing
 from relalign._runtime.cli.execute import Execution, execute, execute_together, say, side_by_side
 from relalign._runtime.cli.kernels import elsewhere
-from relalign._runtime.cli.refusals import check_readable, look_ahead
+from relalign._runtime.cli.refusals import check_readable, check_subset, look_ahead
 from relalign._runtime.notebooks import Notebook
 from relalign._runtime.results.folder import KINDS, RUNS, Folder, table_file
 from relalign.errors import InputError
@@ -102,13 +102,18 @@ def check_folder(folder: Folder, files: list[str]) -> None:
     folder.check_is_ours(record, files)
 
 
-def redraw(out: Path | None) -> Folder:
-    """Draw the figures of the study in `out` again, as it was made. If it holds none, draw the published ones."""
+def redraw(out: Path | None, subset: dict | None = None) -> Folder:
+    """Draw the figures of the study in `out` again, as it was made. If it holds none, draw the published ones.
+
+    `subset` chooses among its systems and models. Then only the main figures and the verdicts are drawn.
+    """
     folder = Folder(out or Path("runs", "published"))
     check_folder(folder, [])
     os.environ["MPLBACKEND"] = "agg"  # these notebooks are not kept, so they need no pictures of their own
     files = folder.record()["files"]
     has_a_study = any(file.startswith("tables/") for file in files)
+    if subset:
+        elsewhere(check_subset, folder.root.absolute() if has_a_study else None, subset)
 
     with locked(folder.root), tempfile.TemporaryDirectory() as scratch:
         if not folder.record_path.exists():
@@ -118,10 +123,12 @@ def redraw(out: Path | None) -> Folder:
         for notebook in notebooks.find().values():
             if has_a_study and not _has_results_for(notebook, files):
                 continue
+            if subset and not (notebook.main or notebook.defines == "claims"):
+                continue
             content = figure_cells(notebook.path)
             if content.cells:
                 executions.append(Execution(notebook.path, content, Path(scratch, notebook.path.name)))
-        execute_together(executions, {"out": str(folder.root.absolute())})
+        execute_together(executions, {"out": str(folder.root.absolute()), "changes": subset or {}})
     return folder
 
 

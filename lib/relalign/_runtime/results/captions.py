@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from relalign._runtime.results import basis
-from relalign._runtime.results.folder import RUNS
+from relalign._runtime.results.folder import RUNS, basis_of, table_file
 from relalign._runtime.results.stored import Result, StoredResults
+from relalign._runtime.results.subset import MODEL_COLUMNS
 from relalign.study.controls import caveats
 
 
@@ -26,6 +27,7 @@ def for_figure(
         return phrases, []
 
     table = first if isinstance(first, pd.DataFrame) else pd.DataFrame()
+    phrases += _describe_subset(results, name, first, record)
     phrases += describe(_with_its_own_size(made, table), own_score)
     seeds = table.seed.nunique() if "seed" in table else results.wanted_grid().get("seeds", made["grid"]["seeds"])
     phrases.append(counted(seeds, "seed"))
@@ -39,9 +41,26 @@ def for_figure(
     return phrases, warnings
 
 
+def _describe_subset(results: StoredResults, name: str, result: Result, record: dict) -> list[str]:
+    """How much of the study a result shows, and where its numbers still rest on what is left out."""
+    shown = results.shares_wanted(name, record, of=RUNS)
+    left_out_on_reading = results.shares_wanted(name, record)
+    remarks = []
+    sums_up_models = isinstance(result, pd.DataFrame) and result.columns.intersection(MODEL_COLUMNS).empty
+    if "models" in left_out_on_reading and sums_up_models:
+        shown.pop("models", None)
+        model_count = len(basis_of(record, table_file(name))["grid"]["models"])
+        remarks.append(f"computed from {model_count} models, not only those chosen")
+    if "systems" in left_out_on_reading and record["files"].get(table_file(name), {}).get("whole"):
+        remarks.append("judged together with the systems not shown")
+    return [f"subset: {', '.join(shown.values())}", *remarks] if shown else remarks
+
+
 def for_study(results: StoredResults, own_score: Mapping[str, str]) -> list[str]:
     origin = "published study" if results.folder.published else f"your study in {results.folder.root.name}/"
-    return [origin, *describe(results.basis(), own_score)]
+    shown = results.shares_wanted("runs", results.folder.record())
+    subset = [f"subset: {', '.join(shown.values())}"] if shown else []
+    return [origin, *subset, *describe(results.basis(), own_score)]
 
 
 def describe(made: dict, own_score: Mapping[str, str]) -> list[str]:

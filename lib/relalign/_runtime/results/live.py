@@ -116,6 +116,10 @@ class LiveResults(StoredResults):
     def files_of(self, name: str, record: dict) -> list[str]:
         return self.unsaved[name][1] if name in self.unsaved else super().files_of(name, record)
 
+    def shares_wanted(self, name: str, record: dict, of: str | None = None) -> dict[str, str]:
+        was_made_as_wanted = name in self.unsaved and of is None
+        return {} if was_made_as_wanted else super().shares_wanted(name, record, of)
+
     def wanted_grid(self) -> dict:
         return {name: getattr(self.settings, name) for name in SUBSETS}
 

@@ -10,6 +10,7 @@ from relalign._runtime.results import basis
 from relalign._runtime.results.folder import RUNS, Folder, published
 from relalign._runtime.results.live import LiveResults
 from relalign._runtime.results.stored import StoredResults
+from relalign._runtime.results.subset import refuse_unknown_names
 from relalign.errors import InputError
 from relalign.models import FAMILIES
 from relalign.relative import PAPER_METHOD
@@ -36,6 +37,8 @@ def open_results(profile: str | None, out: str | Path | None, changes: dict, fre
 
     if isinstance(results, LiveResults):
         results.bring_scores_up_to_date()
+    elif (notebook := notebooks.running()) and notebook.needs and RUNS in results.opening_record["files"]:
+        refuse_unknown_names(results.opening_record, results.wanted_grid())
     return results
 
 
@@ -100,12 +103,14 @@ def own_folder(profile: str, out: str | Path | None) -> Folder:
 
 
 def _stored_in(folder: Folder, changes: dict) -> StoredResults:
-    """A folder that has a record but no tables is where `--redraw` puts the published figures."""
+    """The published figures may go into an empty folder, or into one that has a record but no tables."""
     if any(file.startswith("tables/") for file in folder.record()["files"]):
         return StoredResults(folder, folder, changes)
-    if folder.record_path.exists():
+    is_empty = folder.root.is_dir() and not any(folder.root.glob("[!.]*"))
+    if is_empty or folder.record_path.exists():
         return StoredResults(published(), folder, changes)
-    raise InputError(f"{folder.root} holds no study; check `out`, or set a profile to start one there")
+    fix = "check `out`, set a profile to start one there, or make it an empty folder for the published figures"
+    raise InputError(f"{folder.root} holds no study; {fix}")
 
 
 def _definitions_are_edited(results: StoredResults) -> bool:

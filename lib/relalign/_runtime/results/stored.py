@@ -4,6 +4,7 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +15,11 @@ import pandas as pd
 from relalign._runtime import notebooks
 from relalign._runtime.resolve import Datasets, resolve_settings
 from relalign._runtime.results import basis, rescore
-from relalign._runtime.results.folder import RUNS, SWEEP, Folder, ancestors, basis_of, latents_file, table_file
-from relalign._runtime.results.subset import narrow_table, refuse_what_is_lacking
+from relalign._runtime.results.folder import RUNS, Folder, ancestors, basis_of, latents_file, table_file
+from relalign._runtime.results.subset import comes_from_training, narrow_table, refuse_what_is_lacking, shares
 from relalign.errors import InputError
 from relalign.relative import PAPER_METHOD, Method
-from relalign.study import define
+from relalign.study import define, style
 from relalign.study.latents import Latents
 from relalign.study.settings import MACHINE, Settings
 from relalign.toolkit.one_model import choose_method
@@ -140,12 +141,29 @@ class StoredResults:
 
     def check(self, file: str, record: dict, with_scoring: bool = True) -> None:
         """Refuse a file that is not of the study that was asked for."""
-        if file in record["files"] and (file == SWEEP or SWEEP in ancestors(record, file)):
+        if file in record["files"] and comes_from_training(file, record):
             refuse_what_is_lacking(file, record, self.wanted_grid())
 
     def wanted_grid(self) -> dict:
         """The systems, models and seeds that a result must be of. Those that are left out may be any."""
         return {name: getattr(self.settings, name) for name in SUBSETS if name in self.changes}
+
+    def shares_wanted(self, name: str, record: dict, of: str | None = None) -> dict[str, str]:
+        """How little of a result is wanted, as by `shares`: of what it was made with, or of what another file was."""
+        files = [file for file in self.files_of(name, record) if comes_from_training(file, record)]
+        if not files or (of or files[0]) not in record["files"]:
+            return {}
+        return shares(basis_of(record, of or files[0])["grid"], self.wanted_grid())
+
+    @contextmanager
+    def on_all_systems(self) -> Iterator[None]:
+        """For a block, undo the choice among the systems that were trained."""
+        chosen = self.values
+        self.values = chosen | {"systems": basis_of(self.folder.record(), RUNS)["grid"]["systems"]}
+        try:
+            yield
+        finally:
+            self.values = chosen
 
     def basis_and_notes(self, name: str, record: dict) -> tuple[dict, list[str]]:
         """What a result was made from, and what else the corner of its figure must say."""
@@ -183,12 +201,23 @@ class StoredResults:
         if notebooks.copied_from():
             print(f"{name} is not saved, since this notebook is a copy of {notebooks.copied_from()}", file=sys.stderr)
             return
-        files = {f"figures/{name}.{suffix}": content for suffix, content in pictures().items()}
-        inputs = [] if self.folder.published else self.input_files(request, record)
+        contents = pictures()
+        entry: dict = {"inputs": [] if self.folder.published else self.input_files(request, record)}
+        if style.is_personal():
+            entry["personal_style"] = True
+        if request.inputs and self.shares_wanted(request.inputs[0], record, of=RUNS):
+            entry["subset"] = True
+        if request.inputs and self.shares_wanted(request.inputs[0], record):
+            name += "_subset"  # it lies beside the figure of the whole table
+            contents.pop("png", None)  # the PNGs are the study's own pictures, which are published
+
         with self.figures_to.change() as change:
-            refuse_replaced_inputs(inputs, record, change.record)
-            for file, content in files.items():
-                change.add(file, content, inputs=inputs)
+            refuse_replaced_inputs(entry["inputs"], record, change.record)
+            for suffix, content in contents.items():
+                file = f"figures/{name}.{suffix}"
+                if "subset" in entry and "subset" not in change.record["files"].get(file, {}):
+                    change.set_aside([file])  # its table was made again for a subset, and the whole figure is kept
+                change.add(file, content, **entry)
 
     def input_files(self, request: Request, record: dict) -> list[str]:
         return [file for name in request.inputs for file in self.files_of(name, record)]

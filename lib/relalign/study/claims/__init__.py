@@ -8,7 +8,7 @@
 | chance.py | what a method scores between unrelated spaces |
 | weighing.py | `weigh`: each statistic on one system, with its standard errors |
 | judging.py | `judge` and `verdicts`: intervals and verdicts, which need no latents |
-| drawing.py | the picture of many verdicts |
+| drawing.py, latex.py | many verdicts as a picture, and as a LaTeX table |
 """
 
 from relalign.study.claims.anchors import anchor_embedder
