@@ -230,7 +230,7 @@ def draw_alignment(
     scale = alignment_scale(alignment.score[alignment.system.isin(systems)], study.method.metric)
     for column, system in enumerate(systems):
         panels = [trajectory_panel(figure, grid[0, column], of_system(trajectories, system))]
-        panels[0].set_title(plots.label(system))
+        panels[0].set_title(plots.wrap(plots.label(system), 18))
 
         points = untangled(of_system(embeddings, system))
         for row, space in [(1, "absolute"), (2, "relative")]:
@@ -507,14 +507,14 @@ def method_row(row: SubFigure, latents: Latents) -> None:
     axes = row.subplot_mosaic([["z1", "r1", "cosines"], ["z2", "r2", "cosines"]], width_ratios=[1, 1, 1.25])
 
     cloud_column([axes["z1"], axes["z2"]], [plots.principal_plane(z1), plots.principal_plane(z2)], latents)
-    axes["z1"].set(ylabel=plots.label(name1), title="1. absolute: $z$, in its own axes")
+    axes["z1"].set(ylabel=plots.label(name1), title=plots.wrap("1. absolute: $z$, in its own axes", 32))
     axes["z2"].set(ylabel=plots.label(name2))
 
     relative_axes = [axes["r1"], axes["r2"]]
     axes["r2"].sharex(axes["r1"])
     axes["r2"].sharey(axes["r1"])
     cloud_column(relative_axes, np.split(plots.principal_plane(np.vstack([r1, r2])), 2), latents)
-    axes["r1"].set_title("2. relative: similarity to anchors (○)")
+    axes["r1"].set_title(plots.wrap("2. relative: similarity to anchors (○)", 32))
     row.colorbar(axes["r1"].collections[0], ax=relative_axes, label="first channel of the last state", aspect=35)
 
     cosine_panel(axes["cosines"], r1, r2)
@@ -750,7 +750,8 @@ def draw_alignment_map(runs: pd.DataFrame, alignment: pd.DataFrame, system: str)
         columns["untrained"] = "untrained"
     scale = alignment_scale(pd.concat([scores.score, scores.untrained]), study.method.metric)
 
-    figure, axes = plt.subplots(1, len(columns), figsize=(2.2 + 4.4 * len(columns), 5.6), squeeze=False)
+    side = np.clip(0.4 * runs.model.nunique(), 2, 4.4)  # of a heatmap, in inches
+    figure, axes = plt.subplots(1, len(columns), figsize=(2.2 + side * len(columns), side + 1.2), squeeze=False)
     for ax, (state, column) in zip(axes.flat, columns.items(), strict=True):
         matrix = alignment_matrix(scores, runs.model.unique(), column)
         cells = alignment_panel(ax, matrix, scale, numbers=True)

@@ -97,6 +97,27 @@ def font_size(points: float) -> float:
     return points * plt.rcParams["font.size"] / study_style.BASE_FONT_SIZE
 
 
+def wrap(title: str, characters: int) -> str:
+    """Break a title into lines if the reader's font is larger than the study's.
+
+    Args:
+        title: the text.
+        characters: how many fit across its panel in the study's own font.
+
+    Returns:
+        The text, with any line breaks.
+
+    Example:
+        >>> with plt.rc_context({"font.size": 18}):
+        ...     wrap("Double pendulum", 18).splitlines()
+        ['Double', 'pendulum']
+    """
+    enlargement = font_size(1)
+    if enlargement <= 1:
+        return title
+    return textwrap.fill(title, max(1, int(characters / enlargement)), break_long_words=False)
+
+
 def label(name: str) -> str:
     """The printed name of a model or a system.
 

@@ -382,7 +382,7 @@ class Study:
 
         Example:
             >>> print(Study().verdicts_to_latex().splitlines()[0])
-            % Needs \usepackage{booktabs,graphicx}
+            % Needs \usepackage{amssymb,booktabs,graphicx}
         """
         from relalign.study.claims.latex import verdicts_to_latex  # only the notebooks on claims need that package
 

@@ -10,9 +10,10 @@ from relalign.study.claims.rules import FAILS, HOLDS, NO_VERDICT, UNDECIDED
 from relalign.study.plots import SYSTEM_NAMES
 from relalign.toolkit.comparison.tables import latex_text
 
-MARKS = {HOLDS: r"$\surd$", FAILS: r"$\times$", UNDECIDED: "?", NO_VERDICT: "--"}
+MARKS = {HOLDS: r"$\checkmark$", FAILS: r"$\times$", UNDECIDED: "?", NO_VERDICT: "--"}
 MOST_SYSTEMS = 10  # that fit across a page. Further ones go into another table
 MARK_WIDTH = 1.9  # of a column of marks, in em
+SPACING = (r"\footnotesize", r"\setlength{\tabcolsep}{0pt}", r"\setlength{\fboxsep}{1.2pt}")
 
 
 def verdicts_to_latex(claims: pd.DataFrame, about: Sequence[str], estimates: bool = False) -> str:
@@ -24,7 +25,7 @@ def verdicts_to_latex(claims: pd.DataFrame, about: Sequence[str], estimates: boo
         estimates: whether to give the number that decides each verdict, with its interval.
 
     Returns:
-        A `table`, or with estimates a `longtable`, with its caption. It needs booktabs and graphicx.
+        A `table`, or with estimates a `longtable`, with its caption. Its first line names the packages that it needs.
 
     Example:
         >>> from relalign.study import Study
@@ -39,7 +40,7 @@ def verdicts_to_latex(claims: pd.DataFrame, about: Sequence[str], estimates: boo
     systems = [system for system in SYSTEM_NAMES if system in judged]
     systems += [system for system in judged if system not in SYSTEM_NAMES]
 
-    packages = "booktabs,graphicx,longtable" if estimates else "booktabs,graphicx"
+    packages = "amssymb,booktabs,graphicx,longtable" if estimates else "amssymb,booktabs,graphicx"
     label = "tab:verdict-estimates" if estimates else "tab:verdicts"
     write_table = _table_of_estimates if estimates else _table_of_marks
     caption = rf"\caption[Verdicts]{{{_caption(claims, about, estimates)}}}\label{{{label}}}"
@@ -92,8 +93,8 @@ def _describe_intervals(claims: pd.DataFrame) -> str:
 def _table_of_marks(claims: pd.DataFrame, systems: list[str], caption: str) -> list[str]:
     """A line for each claim. The statements get the width that the marks leave."""
     statement_column = rf"p{{\dimexpr\linewidth-{MARK_WIDTH * len(systems):.1f}em\relax}}"
-    lines = [r"\begin{table}", caption, r"\smallskip", r"\footnotesize", r"\setlength{\tabcolsep}{0pt}"]
-    lines += [r"\setlength{\fboxsep}{1pt}", rf"\begin{{tabular}}{{{statement_column}{'c' * len(systems)}}}"]
+    lines = [r"\begin{table}", caption, r"\medskip", *SPACING, r"\renewcommand{\arraystretch}{1.2}"]
+    lines.append(rf"\begin{{tabular}}{{{statement_column}{'c' * len(systems)}}}")
     lines += [r"\toprule", _row(["", *_heads(systems, f"{MARK_WIDTH}em")])]
     for title, section in _sections(claims).items():
         lines += [r"\midrule", _across(len(systems) + 1, rf"\textbf{{{title}}}")]
@@ -107,8 +108,8 @@ def _table_of_marks(claims: pd.DataFrame, systems: list[str], caption: str) -> l
 def _table_of_estimates(claims: pd.DataFrame, systems: list[str], caption: str) -> list[str]:
     """The numbers need the whole width, so each statement stands above its cells. The table may run over pages."""
     head = [r"\toprule", _row(_heads(systems, rf"\dimexpr\linewidth/{len(systems)}\relax")), r"\midrule"]
-    lines = [r"\begingroup", r"\footnotesize", r"\setlength{\tabcolsep}{0pt}", r"\setlength{\fboxsep}{1pt}"]
-    lines += [r"\setlength{\LTcapwidth}{\linewidth}", rf"\begin{{longtable}}{{{'c' * len(systems)}}}"]
+    lines = [r"\begingroup", *SPACING, r"\setlength{\LTcapwidth}{\linewidth}"]
+    lines.append(rf"\begin{{longtable}}{{{'c' * len(systems)}}}")
     lines += [_row([caption]), *head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"]
     for title, section in _sections(claims).items():
         lines.append(_across(len(systems), rf"\textbf{{{title}}}") + "*")  # the star forbids a page break
@@ -165,7 +166,7 @@ def _heads(systems: list[str], width: str) -> list[str]:
 
 
 def _mark(row: dict) -> str:
-    box = rf"\makebox[1.1em]{{\vphantom{{$\surd$}}{MARKS[row['verdict']]}}}"  # so that all frames have one size
+    box = rf"\makebox[1.1em]{{\vphantom{{?}}{MARKS[row['verdict']]}}}"  # so that all frames have one size
     return rf"\fbox{{{box}}}" if row["scope"] == "paper" else box
 
 
