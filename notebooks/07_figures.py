@@ -750,7 +750,7 @@ def draw_alignment_map(runs: pd.DataFrame, alignment: pd.DataFrame, system: str)
         columns["untrained"] = "untrained"
     scale = alignment_scale(pd.concat([scores.score, scores.untrained]), study.method.metric)
 
-    side = np.clip(0.4 * runs.model.nunique(), 2, 4.4)  # of a heatmap, in inches
+    side = np.clip(0.4 * runs.model.nunique(), 3, 4.4)  # of a heatmap, in inches
     figure, axes = plt.subplots(1, len(columns), figsize=(2.2 + side * len(columns), side + 1.2), squeeze=False)
     for ax, (state, column) in zip(axes.flat, columns.items(), strict=True):
         matrix = alignment_matrix(scores, runs.model.unique(), column)

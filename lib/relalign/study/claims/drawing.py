@@ -69,7 +69,7 @@ def draw_verdicts(table: pd.DataFrame, by: str, columns: Sequence[str]) -> Figur
     ax.set_xticks(range(len(columns)), [textwrap.fill(plots.label(name), 13) for name in columns])
     ax.set_yticks(list(statement_at), list(statement_at.values()))
     ax.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
-    ax.tick_params(length=0, labeltop=True, labelbottom=False)
+    ax.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=8)  # the grid is laid out for this size
     ax.spines[:].set_visible(False)
     return figure
 
