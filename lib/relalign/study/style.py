@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import matplotlib
+from matplotlib.rcsetup import cycler
 
 from relalign._runtime.notebooks import PLAIN_STYLE
 
@@ -25,7 +26,7 @@ STYLE: dict = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "axes.prop_cycle": matplotlib.cycler(color=CYCLE),
+    "axes.prop_cycle": cycler(color=CYCLE),
     "legend.frameon": False,
     "lines.linewidth": 1.2,
     "lines.markersize": 4.8,
