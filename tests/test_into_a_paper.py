@@ -238,3 +238,13 @@ def test_the_table_is_set_aside_and_refused_along_with_its_verdicts(lab, drawn, 
     assert "claims.tex is not drawn" in capsys.readouterr().err
     assert lab.run("08").latex != first
     assert first.encode() in [path.read_bytes() for path in lab.out.glob("outdated/*/figures/claims.tex")]
+
+
+@pytest.mark.slow
+def test_verdicts_that_were_judged_again_on_a_subset_name_their_own_correction(lab, drawn):
+    shutil.copytree(EVIDENCE_ONLY, lab.out)
+    kernel = lab.open("08", systems="lorenz").run(["parameters", "setup", "definition"])
+    kernel.execute(kernel.cells("result")[-1])  # the verdicts alone, since this study has no latents
+    kernel.run(["figure"])
+    assert "subset: 1 of 2 systems" in kernel.latex and "each for a single system" in kernel.latex
+    assert "not shown" not in kernel.latex
