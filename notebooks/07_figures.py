@@ -230,7 +230,7 @@ def draw_alignment(
     scale = alignment_scale(alignment.score[alignment.system.isin(systems)], study.method.metric)
     for column, system in enumerate(systems):
         panels = [trajectory_panel(figure, grid[0, column], of_system(trajectories, system))]
-        panels[0].set_title(plots.label(system))
+        panels[0].set_title(plots.wrap(plots.label(system), 18))
 
         points = untangled(of_system(embeddings, system))
         for row, space in [(1, "absolute"), (2, "relative")]:
@@ -239,10 +239,11 @@ def draw_alignment(
 
         matrix = alignment_matrix(of_system(alignment, system), models)
         cells = alignment_panel(figure.add_subplot(grid[3, column]), matrix, scale)
-        cells.axes.tick_params(labelleft=column == 0, labelsize=7)
+        cells.axes.tick_params(labelleft=column == 0, labelsize=plots.font_size(7))
         if column == 0:
             for ax, name in zip(panels, ROW_NAMES, strict=True):
-                ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=10)
+                size = plots.font_size(10)
+                ax.annotate(name, (-0.06, 0.5), xycoords="axes fraction", ha="right", va="center", fontsize=size)
 
     alignment_colour_bar(cells, study.score_name)
     plots.model_legend(figure, [], embedding_keys(embeddings, colours), title="rows 2 and 3, seed 0")
@@ -439,7 +440,7 @@ def forecaster_diagram(ax: Axes) -> None:
     ax.set_axis_off()
     for x, text in FORECASTER_PARTS.items():
         box = {"boxstyle": "round,pad=0.6", "facecolor": "#fdf0b8" if text == "$z$" else "0.93", "edgecolor": "0.3"}
-        ax.text(x, 0.62, text, ha="center", va="center", bbox=box, fontsize=10)
+        ax.text(x, 0.62, text, ha="center", va="center", bbox=box, fontsize=plots.font_size(10))
 
     pen = {"color": "0.2", "linewidth": 1.2}
     for start, end in ARROW_SPANS:
@@ -506,14 +507,14 @@ def method_row(row: SubFigure, latents: Latents) -> None:
     axes = row.subplot_mosaic([["z1", "r1", "cosines"], ["z2", "r2", "cosines"]], width_ratios=[1, 1, 1.25])
 
     cloud_column([axes["z1"], axes["z2"]], [plots.principal_plane(z1), plots.principal_plane(z2)], latents)
-    axes["z1"].set(ylabel=plots.label(name1), title="1. absolute: $z$, in its own axes")
+    axes["z1"].set(ylabel=plots.label(name1), title=plots.wrap("1. absolute: $z$, in its own axes", 32))
     axes["z2"].set(ylabel=plots.label(name2))
 
     relative_axes = [axes["r1"], axes["r2"]]
     axes["r2"].sharex(axes["r1"])
     axes["r2"].sharey(axes["r1"])
     cloud_column(relative_axes, np.split(plots.principal_plane(np.vstack([r1, r2])), 2), latents)
-    axes["r1"].set_title("2. relative: similarity to anchors (○)")
+    axes["r1"].set_title(plots.wrap("2. relative: similarity to anchors (○)", 32))
     row.colorbar(axes["r1"].collections[0], ax=relative_axes, label="first channel of the last state", aspect=35)
 
     cosine_panel(axes["cosines"], r1, r2)
@@ -529,7 +530,7 @@ def draw_overview(runs: pd.DataFrame, latents: Mapping[str, Latents]) -> Figure:
     return figure
 
 
-study.figure("fig3_overview", draw_overview, by_cosine=True)
+study.figure("fig3_overview", draw_overview, by_cosine=True, on_any_system=True)
 
 # %% [markdown]
 # ## Figure 4: the number of anchors
@@ -566,15 +567,16 @@ def anchor_panel(ax: Axes, curves: pd.DataFrame, column: str, over_pairs: str) -
     ax.xaxis.set_minor_locator(NullLocator())
 
 
-def draw_anchor_curves(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Figure:
+def draw_anchor_curves(anchor_pairs: pd.DataFrame, anchors: pd.DataFrame) -> Figure:
+    system = study.focus if study.focus in set(anchor_pairs.system) else anchor_pairs.system.iloc[0]
     at_random = anchor_pairs[anchor_pairs.anchors != "chosen"]
     # A method's own rule for anchors is scored on one pair of models, and has a single draw.
     chosen = anchors[anchors.anchors == "chosen"].assign(trained=True)
-    curves = of_system(pd.concat([at_random, chosen]), study.focus)
+    curves = of_system(pd.concat([at_random, chosen]), system)
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.6))
     anchor_panel(left, curves, "score", over_pairs="mean")
-    left.set(title=f"(a) {plots.label(study.focus)}: the score", ylabel="alignment: the mean of the draws")
+    left.set(title=f"(a) {plots.label(system)}: the score", ylabel="alignment: the mean of the draws")
     anchor_panel(right, curves, "sd", over_pairs="median")
     right.set(title="(b) how far one draw strays", ylabel="standard deviation of a single draw", ylim=(0, None))
     right.legend(loc="upper right", frameon=True, edgecolor="none", framealpha=1)
@@ -582,7 +584,7 @@ def draw_anchor_curves(anchors: pd.DataFrame, anchor_pairs: pd.DataFrame) -> Fig
     return figure
 
 
-study.figure("fig4_anchors", draw_anchor_curves, by_cosine=True)
+study.figure("fig4_anchors", draw_anchor_curves, by_cosine=True, on_any_system=True)
 
 # %% [markdown]
 # ## Figure 5: training on the other systems
@@ -748,7 +750,8 @@ def draw_alignment_map(runs: pd.DataFrame, alignment: pd.DataFrame, system: str)
         columns["untrained"] = "untrained"
     scale = alignment_scale(pd.concat([scores.score, scores.untrained]), study.method.metric)
 
-    figure, axes = plt.subplots(1, len(columns), figsize=(2.2 + 4.4 * len(columns), 5.6), squeeze=False)
+    side = np.clip(0.4 * runs.model.nunique(), 3, 4.4)  # of a heatmap, in inches
+    figure, axes = plt.subplots(1, len(columns), figsize=(2.2 + side * len(columns), side + 1.2), squeeze=False)
     for ax, (state, column) in zip(axes.flat, columns.items(), strict=True):
         matrix = alignment_matrix(scores, runs.model.unique(), column)
         cells = alignment_panel(ax, matrix, scale, numbers=True)
