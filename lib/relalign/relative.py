@@ -361,9 +361,8 @@ class Scorer:
     """
 
     def __init__(self, method: Method, past: Array, future: Array | None, anchors: int | Rows) -> None:
-        check_score(
-            method.metric, "latent"
-        )  # it reads no model, so it can score a measurement that is not defined here
+        # A scorer reads no model, so it can score a measurement that is not defined here.
+        check_score(method.metric, "latent")
         self.method = method
         self.past = torch.as_tensor(past)
         if isinstance(anchors, int | np.integer):

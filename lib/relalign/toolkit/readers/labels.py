@@ -38,17 +38,26 @@ def read_labels(source: str, N: int) -> tuple[np.ndarray, str]:
     return labels, "; ".join([f"{name}: {N} labels in {len(np.unique(labels))} groups", *remarks, *on_spelling])
 
 
+def _separator(lines: list[str]) -> str:
+    """A label may hold spaces, so they separate cells only in a single line, or under a heading such as "trial"."""
+    for mark in ";\t,":
+        if mark in lines[-1]:
+            return mark
+
+    first_words = lines[0].split()
+    last_words = lines[-1].split()
+    heading_names_trial = any(named_role(word) == "trial" for word in first_words if word not in last_words)
+    if len(lines) == 1 or (heading_names_trial and len(first_words) == len(last_words)):
+        return " "
+    return "\t"
+
+
 def _grid(content: bytes) -> pd.DataFrame:
-    """The cells by line number. A label may hold spaces, so they seldom count as separators."""
+    """The cells by line number."""
     lines, _comments = text.read_lines(content)
     if not lines:
         raise InputError("no labels were found; give one label for each row")
-    first_line, last_line = lines[min(lines)], lines[max(lines)]
-    first_words, last_words = first_line.split(), last_line.split()
-    heading_names_trial = any(named_role(word) == "trial" for word in first_words if word not in last_words)
-    spaces_separate = len(lines) == 1 or (len(first_words) == len(last_words) and heading_names_trial)
-    separator = next((mark for mark in ";\t," if mark in last_line), " " if spaces_separate else "\t")
-
+    separator = _separator(list(lines.values()))
     rows = [text.split(line, separator) for line in lines.values()]
     width = max(len(row) for row in rows)
     padded_rows = [row + [""] * (width - len(row)) for row in rows]
