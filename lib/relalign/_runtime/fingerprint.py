@@ -93,14 +93,14 @@ class _Walk:
             return value
         if id(value) in self.known_names:
             return ["known", self.known_names[id(value)]]
+        if isinstance(value, tuple | list):  # by far the most common, so it is tried early
+            return [type(value).__name__, getattr(value, "_fields", None), *map(self.describe, value)]
         if isinstance(value, torch.Tensor):
             return self.describe(_as_array(value))
         if isinstance(value, np.ndarray) and value.dtype == object:  # its bytes are addresses
             return self.describe(value.tolist())
         if isinstance(value, np.ndarray | np.generic):
             return [value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()]
-        if isinstance(value, tuple | list):
-            return [type(value).__name__, getattr(value, "_fields", None), *map(self.describe, value)]
         if isinstance(value, set | frozenset):  # it has no order, so each item is walked by itself
             return sorted(_Walk(self.through_lib, self.known).hash(item) for item in value)
         if isinstance(value, _UnloadedLibrary):

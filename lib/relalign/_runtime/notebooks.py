@@ -139,7 +139,10 @@ def running_path() -> Path | None:
 def running() -> Notebook | None:
     """The same, if it is one of the study's notebooks."""
     path = running_path()
-    return next((notebook for notebook in find().values() if notebook.path.resolve() == path), None)
+    if path is None:
+        return None
+    likeliest_first = sorted(find().values(), key=lambda notebook: notebook.name != path.stem)  # `resolve` is slow
+    return next((notebook for notebook in likeliest_first if notebook.path.resolve() == path), None)
 
 
 def copied_from() -> str | None:

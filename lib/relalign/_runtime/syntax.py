@@ -11,7 +11,7 @@ import copy
 import dis
 import functools
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import CodeType
 
@@ -34,16 +34,21 @@ def outline_of_code(code: CodeType) -> str:
     return KNOWN_OUTLINES[key]
 
 
-def outline(node: object) -> object:
-    """A syntax tree as nested lists, without docstrings, annotations, or the empty fields that new Pythons add."""
+def outline(node: object, renamed: Mapping[str, str] | None = None) -> object:
+    """A syntax tree as nested lists, without docstrings, annotations, or the empty fields that new Pythons add.
+
+    `renamed` gives other names for some variables.
+    """
     if isinstance(node, list):
-        return [outline(item) for item in node if not _is_docstring(item)]
+        return [outline(item, renamed) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):
         return repr(node)
+    if renamed and isinstance(node, ast.Name) and node.id in renamed:
+        node = ast.Name(renamed[node.id])
     fields: list[object] = [type(node).__name__]
     for name, value in ast.iter_fields(node):
         if name not in IGNORED_FIELDS and value is not None and value != []:
-            fields.append((name, outline(value)))
+            fields.append((name, outline(value, renamed)))
     return fields
 
 
@@ -140,25 +145,26 @@ def _body_holds(node: FunctionNode, code: CodeType) -> bool:
     return bool(places) and all(start <= place < end for place in places)
 
 
+@functools.lru_cache(4096)
 def _describe_function(function: FunctionNode) -> str:
-    function = copy.deepcopy(function)
     # Default values are hashed from the loaded function, so their text is not needed.
+    function = copy.copy(function)
+    function.args = copy.copy(function.args)
     function.args.defaults = []
     function.args.kw_defaults = []
-    _number_local_variables(function)
-    return repr([outline(function.args), outline(function.body)])
+    numbers = _number_local_variables(function)
+    return repr([outline(function.args, numbers), outline(function.body, numbers)])
 
 
-def _number_local_variables(function: FunctionNode) -> None:
+def _number_local_variables(function: FunctionNode) -> dict[str, str]:
     """Call them 0, 1, 2. Arguments keep their names, since callers may use those."""
-    arguments = {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
-    names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
-    numbers: dict[str, int] = {}
-    for name in names:
-        if isinstance(name.ctx, ast.Store) and name.id not in arguments:
-            numbers.setdefault(name.id, len(numbers))
-    for name in names:
-        name.id = str(numbers.get(name.id, name.id))
+    nodes = list(ast.walk(function))
+    arguments = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    numbers: dict[str, str] = {}
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id not in arguments:
+            numbers.setdefault(node.id, str(len(numbers)))
+    return numbers
 
 
 def _describe_bytecode(code: CodeType) -> str:

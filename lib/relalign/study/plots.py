@@ -434,15 +434,17 @@ def render(figure: Figure) -> dict[str, bytes]:
         b'%PDF'
     """
     figure.draw_without_rendering()  # lay it out once, not for each format
-    figure.set_layout_engine("none")
     box = figure.get_tightbbox().padded(0.08)
     dpi = 150 if plt.rcParams["savefig.dpi"] == "figure" else plt.rcParams["savefig.dpi"]
 
+    # `savefig` draws twice if a figure has any layout engine, even "none". Only these settings leave it without one.
     files = {}
-    for suffix, metadata in [("png", {}), ("pdf", {"CreationDate": None})]:
-        file = io.BytesIO()
-        figure.savefig(file, format=suffix, dpi=dpi, bbox_inches=box, metadata=metadata)
-        files[suffix] = file.getvalue()
+    with study_style.temporarily({"figure.constrained_layout.use": False, "figure.autolayout": False}):
+        figure.set_layout_engine(None)
+        for suffix, metadata in [("png", {}), ("pdf", {"CreationDate": None})]:
+            file = io.BytesIO()
+            figure.savefig(file, format=suffix, dpi=dpi, bbox_inches=box, metadata=metadata)
+            files[suffix] = file.getvalue()
     return files
 
 
