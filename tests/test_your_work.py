@@ -150,7 +150,7 @@ def test_the_command_passes_on_only_the_settings_that_a_notebook_has(lab, monkey
     monkeypatch.setattr(runner, "execute_into", note_the_changes)
     changes = {"L": 8, "seeds": 3, "device": "cpu"}
     runner.run("smoke", lab.out, notebooks.select("11,12,13", False), changes, go_on=False)
-    assert passed == {"11": {}, "12": {"L": 8}, "13": changes}
+    assert passed == {"11": {}, "12": {"L": 8}, "13": changes, "13b": changes}
 
 
 def test_the_command_refuses_a_setting_that_would_reach_no_notebook(tmp_path):

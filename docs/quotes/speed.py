@@ -1,4 +1,4 @@
-"""The timings of notebook 13, in the README and docs/performance.md."""
+"""The timings of notebooks 13 and 13b, in the README and docs/performance.md."""
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ def grid_table() -> str:
 def peers_table() -> str:
     peers = table("speed_peers")
     times = peers.pivot_table("ms", ["model", "width"], "trainer", sort=False)
-    ours = notebook("13").against_the_best_peer(peers)
+    ours = notebook("13b").against_the_best_peer(peers)
     rows = []
     for (model, width), row in ours.iterrows():
         milliseconds = [f"{ms:.3g}" for ms in times.loc[model, width]]
