@@ -93,11 +93,14 @@ def skill_or_difficulty() -> str:
 
 def claims_carried_over() -> str:
     claims = notebook("08").CLAIMS
-    verdicts = notebook("14e").carried_over(claims, table("survey"), table("survey_pairs"), PAPER_METHOD)
+    carried_over = notebook("14e").carried_over
+    evidence = (table("survey"), table("survey_pairs"), PAPER_METHOD)
+    verdicts = carried_over(claims, *evidence, with_untrained=False)
     theirs = verdicts[verdicts.of_the_paper]
     ours = verdicts[~verdicts.of_the_paper]
     holding = theirs[theirs.verdict == "holds"]
-    untrained_verdicts = [claims[name].parts[0].decide(value, value) for name, value in holding.untrained.items()]
+    untrained = carried_over({name: claims[name] for name in holding.index}, *evidence).get("untrained", {})
+    untrained_verdicts = [claims[name].parts[0].decide(value, value) for name, value in untrained.items()]
     return f"""
         - **Of the paper's {len(theirs)} claims about models, {len(holding)} carry over**, and untrained models already
           meet the rules of {untrained_verdicts.count("holds")} of these. Of our {len(ours)} stricter questions about

@@ -112,9 +112,13 @@ def judge_part(part: Part, trained: list[Evidence], untrained: list[Evidence], c
     }
 
 
-def carried_over(claims: dict[str, Claim], survey: pd.DataFrame, pairs: pd.DataFrame, method: Method) -> pd.DataFrame:
+def carried_over(
+    claims: dict[str, Claim], survey: pd.DataFrame, pairs: pd.DataFrame, method: Method, with_untrained: bool = True
+) -> pd.DataFrame:
     """A row for each claim on the models that the survey can judge, with the part that decides it."""
     trained, untrained = evidence_by_flow(survey, pairs)
+    if not with_untrained:  # no verdict needs that column, and it takes half of the time
+        untrained = []
     chance = mean_chance(survey, "alignment", method)
     rows = []
     for name, claim in claims.items():
@@ -161,5 +165,6 @@ our_questions.round(2)
 # %%
 survey = study.table("survey")
 on_hard_flows = survey[survey.linear_mse >= survey.linear_mse.median()]
-carried_on_hard_flows = carried_over(define.current.claims, on_hard_flows, study.table("survey_pairs"), study.method)
+pairs = study.table("survey_pairs")
+carried_on_hard_flows = carried_over(define.current.claims, on_hard_flows, pairs, study.method, with_untrained=False)
 pd.DataFrame({"all flows": carried.verdict, "the harder half": carried_on_hard_flows.verdict})
