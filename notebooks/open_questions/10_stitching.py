@@ -445,7 +445,8 @@ def draw_matrix(ax: plt.Axes, stitches: pd.DataFrame, join: str) -> None:
     decades = np.log10(errors / stitches.persistence_mse.iloc[0]).clip(-DECADES, DECADES)
     colours = {"cmap": "RdBu_r", "vmin": -DECADES, "vmax": DECADES, "cbar": False}
     labels = {"xticklabels": [plots.label(model) for model in models], "yticklabels": True}
-    sns.heatmap(decades, annot=texts, fmt="", annot_kws={"size": 8}, ax=ax, **colours, **labels)
+    with plots.not_drawn(ax):
+        sns.heatmap(decades, annot=texts, fmt="", annot_kws={"size": 8}, ax=ax, **colours, **labels)
     ax.axhline(len(models), color="white", lw=4)
     ax.set_facecolor("0.8")
     ax.tick_params(length=0)

@@ -5,7 +5,8 @@ import inspect
 import io
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import matplotlib.pyplot as plt
@@ -213,6 +214,28 @@ def panels(count: int, columns: int, size: tuple[float, float] = (3, 2.6), **opt
     return figure, list(grid.flat[:count])
 
 
+@contextmanager
+def not_drawn(ax: Axes) -> Iterator[None]:
+    """Keep a figure from being drawn within a block. `seaborn.heatmap` would draw all of it again for each panel.
+
+    Args:
+        ax: a panel of the figure.
+
+    Example:
+        >>> ax = Figure().subplots()
+        >>> with not_drawn(ax):
+        ...     inside = ax.figure.get_visible()
+        >>> inside, ax.figure.get_visible()
+        (False, True)
+    """
+    figure = ax.figure.figure  # the whole figure, also for a panel of a subfigure
+    figure.set_visible(False)
+    try:
+        yield
+    finally:
+        figure.set_visible(True)
+
+
 def heatmap(ax: Axes, table: pd.DataFrame, numbers: bool = False, aspect: str = "equal", **style: Any) -> Collection:
     """Draw a matrix with the printed names of its rows and columns. An empty cell is grey.
 
@@ -238,7 +261,8 @@ def heatmap(ax: Axes, table: pd.DataFrame, numbers: bool = False, aspect: str = 
     options = {"cmap": "viridis", "annot": numbers, "fmt": "z.2f", "annot_kws": {"size": font_size(8)}, "cbar": False}
     if table.isna().all(axis=None):  # seaborn would look for the limits among the values
         options |= {"vmin": 0, "vmax": 1}
-    sns.heatmap(table, ax=ax, xticklabels=False, yticklabels=False, square=aspect == "equal", **options | style)
+    with not_drawn(ax):
+        sns.heatmap(table, ax=ax, xticklabels=False, yticklabels=False, square=aspect == "equal", **options | style)
 
     ax.set_xticks(np.arange(table.shape[1]) + 0.5, map(label, table.columns), rotation=90)
     ax.set_yticks(np.arange(table.shape[0]) + 0.5, map(label, table.index), rotation=0)

@@ -66,10 +66,12 @@ class Heatmaps:
         footnote_lines = textwrap.wrap(f"† {self.footnote}", int(16 * width)) if self.footnote else []
         figure = plt.figure(figsize=(width, height + 0.15 * len(footnote_lines)))
 
+        figure.set_visible(False)  # or seaborn would render the whole figure for each panel
         for panel, metric in enumerate(self.scores):
             ax = figure.add_subplot(rows, columns, panel + 1)
             self._draw_cells(ax, metric, font_size)
-        for panel, ax in enumerate(figure.axes):  # seaborn renders the figure for each panel, so the names come last
+        figure.set_visible(True)
+        for panel, ax in enumerate(figure.axes):
             self._name_cells(ax, font_size, slanted=cell_size > 0.15)
             ax.tick_params(length=0, labelleft=panel % columns == 0, labelbottom=panel + columns >= panel_count)
 
