@@ -75,6 +75,7 @@ case "${1:-}" in
     shift
     cd "$root"
     unset MPLBACKEND # nbval needs inline figures
+    unset PYTHONDONTWRITEBYTECODE # or each of the tests' many processes would compile lib again
     export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 JUPYTER_DEFAULT_PROVISIONER_NAME=relalign-forking
     tier=(--nbval --nbval-current-env --nbval-cell-timeout 300)
     if [ "${1:-}" = --fast ]; then

@@ -14,13 +14,20 @@ from filelock import FileLock
 from jupyter_stand_in import Lab
 
 from relalign._runtime import notebooks
-from relalign._runtime.cli import runner
+from relalign._runtime.cli import kernels, runner
+from relalign._runtime.engine import workers
 from relalign._runtime.results.recipe import is_definition
 from relalign.study import plots
+from relalign.systems.catalogue import Flow
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 torch.set_num_threads(1)
 plt.switch_backend("agg")
+gc.set_threshold(50_000)  # at Python's own 700, a twentieth of the time goes to looking for garbage
+
+# One server forks all kernels and workers of a process, and imports what the first of them asks for. Here they take
+# turns, so it imports what any of them needs. That includes torch._dynamo, which torch's optimisers import.
+kernels.LIBRARIES = workers.WORKER_MODULES = [*kernels.LIBRARIES, *workers.WORKER_MODULES, "torch._dynamo"]
 
 
 def pytest_collection_finish():
@@ -85,3 +92,22 @@ def corners(monkeypatch):
 
     monkeypatch.setattr(plots, "render", render)
     return texts
+
+
+@pytest.fixture(scope="session")
+def solved_orbits():
+    return {}
+
+
+@pytest.fixture
+def orbits_solved_once(solved_orbits, monkeypatch):
+    """The parts of a survey, and its later notebooks, follow the same orbits again. That is most of their time."""
+    solve = Flow.orbit
+
+    def orbit(flow, start, steps, dt):
+        key = (flow.name, start.shape, start.tobytes(), steps, dt)
+        if key not in solved_orbits:
+            solved_orbits[key] = solve(flow, start, steps, dt)
+        return solved_orbits[key].copy()
+
+    monkeypatch.setattr(Flow, "orbit", orbit)

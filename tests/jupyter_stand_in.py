@@ -4,6 +4,7 @@ The kernels live in this process. Each keeps its own variables and registries, a
 """
 
 import ast
+import functools
 import json
 import linecache
 import shutil
@@ -19,11 +20,41 @@ from relalign.study import define
 from relalign.systems import registry
 
 TAGS = ("parameters", "setup", "definition", "result", "figure")
+FINISHED_STUDIES = {}  # the files of each, by the arguments of `Lab.start_from`
 
 
 def registries():
     tables = [models.MODELS, models.SEARCHES, models.FAMILIES, training.LOSSES, relative.METHODS, registry.SYSTEMS]
     return [*tables, metrics.METRICS, measurements.MEASUREMENTS, vars(define.current)]
+
+
+def set_registries(state):
+    for table, entries in zip(registries(), state, strict=True):
+        table.clear()
+        table.update(entries)
+
+
+@functools.cache
+def without_outputs(originals):
+    """The content of each notebook in a folder, by its path there."""
+    contents = {}
+    for original in originals.rglob("[0-9]*.ipynb"):
+        if ".ipynb_checkpoints" not in original.parts:
+            notebook = json.loads(original.read_bytes())
+            for cell in notebook["cells"]:
+                cell.update({"outputs": []} if "outputs" in cell else {})
+            contents[original.relative_to(originals)] = json.dumps(notebook).encode()
+    return contents
+
+
+def read_files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def write_files(folder, contents):
+    for path, content in contents.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
 
 
 class Kernel:
@@ -42,9 +73,7 @@ class Kernel:
 
     @contextmanager
     def active(self):
-        for table, entries in zip(registries(), self.state, strict=True):
-            table.clear()
-            table.update(entries)
+        set_registries(self.state)
         sys.modules.pop(definition_cells.MODULE, None)
         if self.definitions:
             sys.modules[definition_cells.MODULE] = self.definitions
@@ -87,14 +116,8 @@ class Lab:
     def __init__(self, folder, originals):
         self.notebooks, self.out = folder / "notebooks", folder / "study"
         self.clean_state = [dict(table) for table in registries()]
-        for original in originals.rglob("[0-9]*.ipynb"):
-            if ".ipynb_checkpoints" not in original.parts:
-                notebook = json.loads(original.read_bytes())
-                for cell in notebook["cells"]:
-                    cell.update({"outputs": []} if "outputs" in cell else {})
-                copy = self.notebooks / original.relative_to(originals)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_text(json.dumps(notebook))
+        self.is_edited = False
+        write_files(self.notebooks, without_outputs(originals))
 
     def path(self, name):
         """Of the notebook with this number, or with this whole name."""
@@ -132,6 +155,24 @@ class Lab:
         changes = self.TINY | {"device": "cpu"} | changes
         return self.run("03", **{name: value for name, value in changes.items() if value is not None})
 
+    def start_from(self, *analyses, **changes):
+        """The folder that `train(**changes)` and then the notebooks `analyses` leave.
+
+        It is made once, and copied for every later test. So call this before you edit a notebook or patch lib.
+        """
+        assert not self.is_edited and not self.out.exists()
+        key = (analyses, *sorted(changes.items()))
+        if key in FINISHED_STUDIES:
+            write_files(self.out, FINISHED_STUDIES[key])
+            return
+        if analyses:
+            self.start_from(*analyses[:-1], **changes)
+            self.run(analyses[-1])
+        else:
+            self.train(**changes)
+        FINISHED_STUDIES[key] = read_files(self.out)
+        set_registries(self.clean_state)  # as a test that gets a copy finds them
+
     def stored(self):
         return {path.name: path.stat().st_mtime_ns for path in self.out.glob("store/*")}
 
@@ -141,5 +182,6 @@ class Lab:
         for cell in notebook["cells"]:
             cell["source"] = "".join(cell["source"])
         yield notebook["cells"]
+        self.is_edited = True
         self.path(name).write_text(json.dumps(notebook))
         notebooks._parse_json.cache_clear()  # two edits may fall within one tick of the disk's clock

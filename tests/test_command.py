@@ -27,8 +27,17 @@ from relalign._runtime.results.folder import Folder
 from relalign.study import Study
 
 RUN = [sys.executable, "-m", "relalign", "run", "--profile", "smoke"]
-SMALL = "--only 03 -p systems hopf -p models mlp,gru,esn -p trials 1 -p trial_share 0.02 -p steps_per_epoch 8"
-SMALL = f"{SMALL} -p device cpu -p checkpoint_seconds 0.000001".split()  # after every step, however fast the machine
+SMALL_STUDY = {
+    "systems": "hopf",
+    "models": "mlp,gru,esn",
+    "trials": "1",
+    "trial_share": "0.02",
+    "steps_per_epoch": "8",
+    "device": "cpu",
+}
+SMALL = ["--only", "03", *(word for change in SMALL_STUDY.items() for word in ("-p", *change))]
+SMALL += ["-p", "checkpoint_seconds", "0.000001"]  # after every step, however fast the machine
+WITHOUT_FIGURES = ["parameters", "setup", "result"]
 GUIDE = (Path(__file__).parents[1] / "docs" / "changing.md").read_text(encoding="utf-8")
 PLUGIN = next(block for block in re.findall(r"(?s)```python(.*?)```", GUIDE) if "henon" in block)
 
@@ -173,9 +182,9 @@ def scandir(folder):
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_to_the_uninterrupted_tables(tmp_path):
-    whole, broken = tmp_path / "whole", tmp_path / "broken"
-    subprocess.run([*RUN, *SMALL, "--out", whole], check=True)
+def test_a_killed_run_resumes_to_the_uninterrupted_tables(lab, tmp_path):
+    whole, broken = lab.out, tmp_path / "broken"
+    lab.run("03", **SMALL_STUDY)
 
     assert interrupt(broken, signal.SIGKILL, "-p", "workers", "2")[0] == -signal.SIGKILL
     status, errors = interrupt(broken, signal.SIGINT)
@@ -264,11 +273,12 @@ def test_a_notebook_that_is_cut_short_on_disk_leaves_the_disks_own_error(tmp_pat
 
 
 @pytest.mark.slow
-def test_the_speed_notebook_runs_on_a_node_whose_gpus_are_a_clusters(lab, monkeypatch):
+def test_the_speed_notebooks_run_on_a_node_whose_gpus_are_a_clusters(lab, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *_: None if name == "jax" else find_spec(name, *_))
-    lab.run("13", device="cuda", scheduler="tcp://127.0.0.1:1", **lab.TINY)
+    for number in ("13", "13b"):
+        lab.run(number, tags=WITHOUT_FIGURES, device="cuda", scheduler="tcp://127.0.0.1:1", **lab.TINY)
     timed = pd.read_csv(lab.out / "tables" / "speed_grid.csv")
     assert "CPU core" in timed.setup[0] and timed.runs.nunique() == 1
     peers = pd.read_csv(lab.out / "tables" / "speed_peers.csv")

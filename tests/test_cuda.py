@@ -23,6 +23,8 @@ from relalign.errors import InputError
 from relalign.models import BUILT_IN, Config
 from relalign.training import Job, mse
 
+pytestmark = pytest.mark.slow
+
 needs_gpu = pytest.mark.skipif(gpu_problem() is not None, reason="needs a CUDA GPU")
 lorenz = functools.cache(lambda: ra.load_system("lorenz", n=3, T=300))
 cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
@@ -98,7 +100,6 @@ class Small(nn.Module):
 
 
 @pytest.mark.parametrize("model", BUILT_IN)
-@pytest.mark.slow
 def test_graphs_reproduce_the_eager_run(stand_in, said, model):
     [state] = interleaved([job(model)])
     assert_same(state, eagerly(job(model)))
@@ -126,7 +127,6 @@ def noisy(model, past, future):
     [{}, {"builder": Normalised}, {"loss": noisy}, {"steps_per_epoch": 1, "max_epochs": 1}, {"steps_per_epoch": 35}],
     ids=["dropout", "buffers", "noise", "shorter than the check", "longer than the queue"],
 )
-@pytest.mark.slow
 def test_neither_the_check_nor_checkpoints_nor_neighbours_change_a_result(any_gpu, said, options):
     [alone] = interleaved([job(**options)])
     assert_same(alone, eagerly(job(**options)))
@@ -243,7 +243,6 @@ def scaled_by_torch(model, past, future):
         ({"loss": scaled_by_torch}, "draws random numbers on the CPU"),
     ],
 )
-@pytest.mark.slow
 def test_a_step_that_needs_the_cpu_trains_eagerly_and_repeats(any_gpu, said, options, reason):
     states = interleaved([job(seed=1, **options), job(**options)], seconds=0, restart=True)
     assert_same(states[1], eagerly(job(**options)))
@@ -410,7 +409,6 @@ WITHOUT_CUDNN = {
 
 
 @pytest.mark.parametrize(("options", "reason"), WITHOUT_CUDNN.values(), ids=WITHOUT_CUDNN)
-@pytest.mark.slow
 def test_what_cudnn_cannot_do_trains_without_it(stand_in, cudnn_calls, said, options, reason):
     with cudnn_allowed(False):
         expected = eagerly(job(**options))

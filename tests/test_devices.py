@@ -26,6 +26,8 @@ from relalign.models import BUILT_IN, Config
 from relalign.study import Study
 from relalign.training import Job, mse
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 needs_gpu = pytest.mark.skipif(devices.gpu_problem() is not None, reason="needs a CUDA GPU")
 lorenz = functools.cache(lambda: ra.load_system("lorenz", n=3, T=300))

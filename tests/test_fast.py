@@ -4,8 +4,6 @@ import copy
 import functools
 import importlib.util
 import math
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -391,9 +389,3 @@ def test_numbas_version_is_in_the_code_of_the_cpu_alone(monkeypatch):
     before = code_by_device()
     monkeypatch.setattr(fast, "version", lambda package: "0")
     assert devices_with_other_code(before) == {"cpu"}
-
-
-@pytest.mark.slow
-def test_the_gpus_path_does_not_import_numba():
-    script = "import sys, relalign.grid; relalign._runtime.fast.code('cuda'); sys.exit('numba' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -13,6 +13,8 @@ from scipy.stats import gmean, spearmanr
 import relalign as ra
 from relalign.study import plots
 
+pytestmark = pytest.mark.slow
+
 FORMAT_1 = Path(__file__).parent / "format1" / "study"
 SETUP = ["parameters", "setup"]
 
@@ -182,7 +184,6 @@ def saved_names(lab):
     return sorted(path.stem for path in lab.out.glob("figures/*.png"))
 
 
-@pytest.mark.slow
 def test_points_on_no_path_are_dots_and_missing_scores_get_no_panel(lab, saved_figures):
     shutil.copytree(FORMAT_1, lab.out)
     lab.run("07")
@@ -192,18 +193,19 @@ def test_points_on_no_path_are_dots_and_missing_scores_get_no_panel(lab, saved_f
     assert saved_names(lab)[-1] == "fig8_alignment_map"
 
 
-@pytest.mark.slow
 def test_one_model_with_one_seed_draws_what_it_has_tables_for(lab, saved_figures, capsys):
     lab.train(systems="logistic_map", models="gru")
     lab.run("05")
     lab.run("07", tags=None)
-    assert "fig4_anchors is not drawn" in capsys.readouterr().err
+    [refusal] = [line for line in capsys.readouterr().err.splitlines() if "is not drawn" in line]
+    assert refusal.startswith("fig4_anchors") and "run notebook 06 first" in refusal
     assert len(saved_figures) == 7 and saved_names(lab)[-1] == "fig8_logistic_map"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("learnable", [True, False])
-def test_a_recording_of_one_channel_is_drawn_whether_or_not_a_run_learns(lab, tmp_path, saved_figures, learnable):
+def test_a_recording_of_one_channel_is_drawn_whether_or_not_a_run_learns(
+    lab, tmp_path, saved_figures, capsys, learnable
+):
     series = np.sin(0.3 * np.arange(900)) if learnable else np.random.default_rng(0).normal(size=900)
     np.save(tmp_path / "series.npy", series[:, None])
     study = lab.train(systems=str(tmp_path / "series.npy"), models="mlp,esn" if learnable else "esn").study
@@ -211,11 +213,11 @@ def test_a_recording_of_one_channel_is_drawn_whether_or_not_a_run_learns(lab, tm
     for number in ("04", "05", "06", "07"):
         lab.run(number, tags=None)
     assert len(saved_figures) == 8
+    assert ("No run learnt anything on series" in capsys.readouterr().out) != learnable
 
 
-@pytest.mark.slow
 def test_the_widget_of_notebook_04_follows_the_study_of_the_setup_cell(lab, monkeypatch):
-    lab.train(models="mlp,gru")
+    lab.start_from(models="mlp,gru")
     kernel = lab.run("04", profile=None, tags=[*SETUP, "definition"])
     kernel.execute("explorer = pair_explorer()")
     controls, message, picture = kernel.explorer.children
@@ -237,9 +239,8 @@ def test_the_widget_of_notebook_04_follows_the_study_of_the_setup_cell(lab, monk
     assert "run the cell again" in message.value and not picture.value
 
 
-@pytest.mark.slow
 def test_notebook_04_draws_an_unsaved_edit_of_the_method_unless_the_study_names_another(lab):
-    lab.train(models="mlp,gru")
+    lab.start_from(models="mlp,gru")
     show = "show_pair(usual_pair(), 5, study.settings.method)"
     edit = "define.method(similarity=lambda z, a: z.new_ones(len(z), len(a)))"  # under which all spaces are alike
 

@@ -16,6 +16,8 @@ from relalign._runtime.results.folder import Folder, checksum, latents_file
 from relalign.errors import InputError
 from relalign.study import Study
 
+pytestmark = pytest.mark.slow
+
 LONG = "я" * 52
 MANY_OPTIONS = "lorenz(" + ", ".join(f"option_{i}=0.123456" for i in range(20)) + ")"
 
@@ -53,7 +55,6 @@ def recording(folder, name: str, period: float) -> str:
     return str(folder / f"{name}.npy")
 
 
-@pytest.mark.slow
 def test_recordings_with_long_and_like_names_train_score_again_and_merge(lab, tmp_path):
     first_part = [recording(tmp_path, LONG, period=5), recording(tmp_path, "Rec", period=6)]
     lab.train(systems=",".join(first_part), models="mlp")

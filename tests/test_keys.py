@@ -4,6 +4,7 @@ import ast
 import copy
 import importlib
 import linecache
+import re
 import shutil
 import subprocess
 import sys
@@ -202,14 +203,28 @@ def test_every_setting_and_the_data_are_in_the_key_but_not_the_anchors():
     assert job_keys([job(anchors=3)], "cpu") == keys[:1]
 
 
+PRINT_KEYS = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from test_keys import *
+
+job_keys([job()], "cuda")
+assert "numba" not in sys.modules, "a GPU must do without Numba"
+print(PACKAGE.parent.name, basis.lib_fingerprint(), *job_keys([*map(job, BUILT_IN)], "cpu"))
+"""
+
+
 @pytest.mark.slow
-def test_keys_are_the_same_in_another_process_and_another_clone(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "relalign", ignore=shutil.ignore_patterns("__pycache__"))
-    script = (
-        "import sys; sys.path.insert(0, sys.argv[1]); from test_keys import *; "
-        "print(PACKAGE.parent.name, basis.lib_fingerprint(), *job_keys([*map(job, BUILT_IN)], 'cpu'))"
+def test_keys_are_the_same_in_another_process_and_in_a_clone_with_a_renamed_variable(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "relalign", ignore=shutil.ignore_patterns("*.nb?"))
+    loop_file = tmp_path / "relalign" / "training.py"
+    source, edits = re.subn(r"\bsteps_taken\b", "steps_done", loop_file.read_text())
+    loop_file.write_text(source)
+    assert edits
+
+    printed = subprocess.check_output(
+        [sys.executable, "-c", PRINT_KEYS, tmp_path], cwd=Path(__file__).parent, text=True
     )
-    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parent, text=True)
     train([job(name) for name in BUILT_IN])  # using the code must not change its hash
     library, keys = basis.lib_fingerprint.__wrapped__(), job_keys([*map(job, BUILT_IN)], "cpu")
     assert printed.split() == [tmp_path.name, library, *keys]

@@ -16,6 +16,8 @@ from packaging.specifiers import SpecifierSet
 from relalign.errors import InputError, ResourceError
 from relalign.systems import wake
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 RANGES = {requirement.name: requirement.specifier for requirement in map(Requirement, PROJECT["dependencies"])}
@@ -131,7 +133,6 @@ def mirror(tmp_path, monkeypatch):
     return hashlib.sha256(archive_path.read_bytes()).hexdigest()
 
 
-@pytest.mark.slow
 def test_the_wake_data_come_from_the_users_own_index(mirror, monkeypatch):
     monkeypatch.setattr(wake, "ARCHIVE", f"pysindy==1.0.0 --hash=sha256:{mirror}")
     assert (wake.wake_folder() / "wake.mat").read_bytes() == b"vortices"

@@ -15,7 +15,13 @@ from relalign.study import Study
 
 def train_into(lab, folder, systems, **changes):
     lab.out = folder
-    lab.train(systems=systems, **changes)
+    lab.start_from("05", systems=systems, **changes)
+    return folder
+
+
+def train_after_an_edit(lab, folder, systems):
+    lab.out = folder
+    lab.train(systems=systems)
     lab.run("05")
     return folder
 
@@ -68,14 +74,14 @@ def test_parts_made_by_other_code_are_refused(lab, tmp_path, monkeypatch, edited
         monkeypatch.setattr(mlp.MLPEncoder, "forward", lambda self, past: forward(self, past).tanh())
         monkeypatch.setattr(basis, "lib_fingerprint", basis.lib_fingerprint.__wrapped__)
     with pytest.raises(InputError, match=edited):
-        merge([first, train_into(lab, tmp_path / "b", "limit_cycle")], tmp_path / "refused")
+        merge([first, train_after_an_edit(lab, tmp_path / "b", "limit_cycle")], tmp_path / "refused")
 
 
 @pytest.mark.slow
 def test_tables_of_two_versions_of_an_analysis_are_not_joined(lab, tmp_path, capsys):
     first = train_into(lab, tmp_path / "a", "hopf")
     lab.edit("05", 'agg(score="mean"', 'agg(score="min"')
-    merge([first, train_into(lab, tmp_path / "b", "limit_cycle")], tmp_path / "joined")
+    merge([first, train_after_an_edit(lab, tmp_path / "b", "limit_cycle")], tmp_path / "joined")
     assert "alignment.csv cannot be joined from these parts; run notebook 05" in capsys.readouterr().err
     assert sorted(path.stem for path in tmp_path.glob("joined/tables/[ae]*")) == ["embeddings"]
 

@@ -21,6 +21,8 @@ from relalign.models import BUILT_IN, Config
 from relalign.models.propagators import Koopman
 from relalign.training import Job, mse, torch_optimizer
 
+pytestmark = pytest.mark.slow
+
 aten = torch.ops.aten
 lorenz = functools.cache(lambda: ra.load_system("lorenz", n=3, T=300))
 

@@ -47,16 +47,15 @@ def test_its_figures_need_only_the_cells_that_redraw_runs(path):
 
 
 @pytest.mark.slow
-def test_nbval_fails_when_the_formula_of_the_score_changes(tmp_path):
+def test_nbval_fails_when_the_formula_of_the_score_changes(tmp_path, capfd):
     notebook = nbformat.read(ROOT / "notebooks" / "04_relative_embeddings.ipynb", as_version=4)
     last = next(i for i, cell in enumerate(notebook.cells) if "alignment_score(square" in cell.source)
     notebook.cells = notebook.cells[: last + 1]
     setup = next(cell for cell in notebook.cells if "setup" in cell.metadata.get("tags", []))
     setup.source += "\nra.relative.alignment = lambda a, b: alignment(a, b) ** 2"
     nbformat.write(notebook, tmp_path / "changed.ipynb")
-    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "changed.ipynb"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 1 and "AssertionError" in result.stdout
+    status = pytest.main(["--nbval", "--nbval-current-env", str(tmp_path / "changed.ipynb")])
+    assert status == pytest.ExitCode.TESTS_FAILED and "AssertionError" in capfd.readouterr().out
 
 
 def test_published_runs_are_complete():
@@ -89,7 +88,7 @@ def test_it_declares_what_it_makes_and_tags_those_cells(path):
 def test_its_links_lead_somewhere_and_it_keeps_out_of_the_runtime(path):
     source = path.with_suffix(".py").read_text(encoding="utf-8")
     assert all((path.parent / target).exists() for target in re.findall(r"\]\(([^)#:]+\.(?:md|ipynb))", source))
-    assert "relalign._runtime" not in source or path.stem == "13_speed"
+    assert "relalign._runtime" not in source or path.stem in ("13_speed", "13b_peers")
 
 
 def test_neighbours_of_one_stage_run_side_by_side_unless_one_needs_the_other():

@@ -195,7 +195,8 @@ def odd_job(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(42))
+# Each oddity leads twice: once under the plain MSE, and once beside a penalty.
+@pytest.mark.parametrize("seed", [seed for seed in range(42) if seed % 3 != 2])
 @pytest.mark.slow
 def test_an_odd_model_trains_to_one_result(seed):
     job = odd_job(seed)

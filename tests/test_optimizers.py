@@ -22,6 +22,8 @@ from relalign.errors import InputError
 from relalign.grid import train
 from relalign.training import batches, learning_rate, mse
 
+pytestmark = pytest.mark.slow
+
 BETAS = (0.9, 0.98)
 
 
@@ -180,7 +182,6 @@ def test_an_optimizer_whose_state_cannot_be_saved_trains_without_checkpoints(cap
     assert "trains without checkpoints" in line and f"'optimizer.{name}'" in line
 
 
-@pytest.mark.slow
 def test_functions_travel_to_the_workers(capsys):
     jobs = [job(optimizer=lambda p, lr: optim.RMSprop(p, lr), schedule=lambda step, total: 0.9**step), job(seed=1)]
     on_workers = train(jobs, workers=2, checkpoint_seconds=1e-3)

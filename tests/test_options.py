@@ -21,6 +21,8 @@ from relalign.study.controls import persistence_mse
 from relalign.study.settings import check_changes
 from relalign.systems import sample_windows
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[1] / "docs"
 UNUSUAL = {"layers": 2, "solver": "euler", "width": 12, "dropout": 0.5, "radius": 0.3, "leak": 0.1, "ridge": 1.0}
 
@@ -151,14 +153,13 @@ def noisy_lorenz():
 
 
 @pytest.mark.parametrize("data", [noisy_lorenz, lambda: ra.load_system("double_pendulum_chaotic")])
-@pytest.mark.slow
 def test_the_esn_fits_by_default_where_a_small_ridge_blows_up(data):
-    run = ra.train("esn", data := data(), L=32)
-    test = sample_windows(run.job.data.test, 32, 50)
+    run = ra.train("esn", data := data(), L=32, windows=600)
+    test = sample_windows(run.job.data.test, 32, 50, 600)
     assert run.summary()["test_mse"] < min(persistence_mse(test), run.history.test_mse[0])
     assert run.job.config.ridge > 1e-7
     with pytest.raises(InputError, match="esn learnt nothing.*larger ridge than 1e-07"):
-        ra.train("esn", data, L=32, ridge=1e-7)
+        ra.train("esn", data, L=32, windows=600, ridge=1e-7)
 
 
 def test_a_network_that_learns_nothing_is_not_returned():

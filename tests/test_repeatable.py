@@ -20,6 +20,8 @@ from relalign.relative import Scorer
 from relalign.systems import in_batches
 from relalign.training import mse
 
+pytestmark = pytest.mark.slow
+
 
 def disturb_the_generators():
     torch.rand(3), np.random.rand(3), random.random()
@@ -51,7 +53,6 @@ def test_the_seed_covers_numpy_and_random_and_leaves_the_users_generators_alone(
     assert not torch.equal(first.untrained, other.untrained)
 
 
-@pytest.mark.slow
 def test_a_generator_imported_by_name_is_seeded_on_the_workers_too(capsys):
     """The pause lets a worker's heartbeat, for which Dask draws from `random`, fall between the seed and the draw."""
     names = {"__name__": "__main__", "mse": mse}

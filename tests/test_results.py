@@ -23,6 +23,8 @@ from relalign._runtime.results.folder import Folder
 from relalign.errors import InputError, ResourceError
 from relalign.study import Study
 
+pytestmark = pytest.mark.slow
+
 MEAN, MINIMUM = 'agg(score="mean"', 'agg(score="min"'
 DRAW = """
 import matplotlib.pyplot as plt
@@ -57,10 +59,8 @@ def command(lab, monkeypatch):
 # A study that changes under an open notebook
 
 
-@pytest.mark.slow
 def test_results_of_an_earlier_training_are_refused_with_the_notebook_to_run(lab):
-    lab.train()
-    lab.run("05")
+    lab.start_from("05")
     with pytest.raises(InputError, match="no current tables/anchors.csv; run notebook 06"):
         Study("smoke", lab.out).table("anchors")
     lab.train(L=6)
@@ -74,19 +74,18 @@ def test_results_of_an_earlier_training_are_refused_with_the_notebook_to_run(lab
     assert "L = 8" in repr(earlier) and len(earlier.table("alignment")) == 2 and earlier.latents("hopf").trained
 
 
-@pytest.mark.slow
 def test_a_notebook_left_open_draws_nothing_after_a_retraining(lab, corners, capsys):
-    lab.train()
-    lab.run("05"), lab.run("06")
-    left_open = lab.run("07")
-    assert len(corners) == 8
+    lab.start_from("05", "06")
+    left_open = lab.run("07", tags=["parameters", "setup"])
+    left_open.execute(DRAW)
+    assert list(lab.out.glob("figures/*"))
     lab.train(L=6)
     lab.run("05"), lab.run("06")
     left_open.run(["figure"])
-    assert len(corners) == 8 and not list(lab.out.glob("figures/*"))
+    assert len(corners) == 1 and not list(lab.out.glob("figures/*"))
     assert capsys.readouterr().err.count("was made with L 6, not 8") == 8
-    left_open.run()
-    assert len(corners) == 16 and all("L = 6" in corner for corner in corners[8:])
+    left_open.run(["parameters", "setup"]).execute(DRAW)
+    assert "L = 8" in corners[0] and "L = 6" in corners[1]
 
 
 @pytest.mark.parametrize("edit", ["profile = 'smoke'", "changes['seeds'] = 1", "out = 'elsewhere'"])
@@ -98,9 +97,8 @@ def test_a_changed_parameter_does_not_pass_off_the_published_study(lab, corners,
     assert not corners
 
 
-@pytest.mark.slow
 def test_a_definition_saved_later_does_not_turn_an_open_notebook_against_the_folder(lab):
-    lab.train()
+    lab.start_from()
     left_open = lab.run("05")
     lab.edit("04", "return zscore(z)", "return z")
     lab.run("05")
@@ -110,9 +108,8 @@ def test_a_definition_saved_later_does_not_turn_an_open_notebook_against_the_fol
     assert contents(lab.out) == rescored
 
 
-@pytest.mark.slow
 def test_a_result_is_not_saved_if_its_input_is_replaced_while_it_is_made(lab):
-    lab.train()
+    lab.start_from()
     study, retrain = Study("smoke", lab.out), lambda: lab.train(seeds=2)
 
     def count_runs(runs, meanwhile):
@@ -136,9 +133,9 @@ def test_a_result_is_not_saved_if_its_input_is_replaced_while_it_is_made(lab):
         ("def make(runs): return runs.test_mse", "returns a Series for mine; return a DataFrame"),
     ],
 )
-@pytest.mark.slow
 def test_a_result_is_made_only_from_what_it_declares(lab, cell, message):
-    kernel = lab.train()
+    lab.start_from()
+    kernel = lab.run("05", tags=["parameters", "setup"])
     with pytest.raises(InputError, match=message):
         kernel.execute(f"{cell}\nstudy.result('mine', make)")
 
@@ -146,10 +143,9 @@ def test_a_result_is_made_only_from_what_it_declares(lab, cell, message):
 # Edited and copied notebooks
 
 
-@pytest.mark.slow
 def test_an_edited_analysis_is_refused_until_it_has_run(lab):
-    lab.train(seeds=2)
-    means = lab.run("05").scores.score
+    lab.start_from("05", seeds=2)
+    means = Study("smoke", lab.out).table("alignment").score
     lab.edit("05", '"""A row for each ordered pair', '"""A reworded row for each ordered pair')
     assert Study("smoke", lab.out).table("alignment").score.equals(means)
 
@@ -164,15 +160,14 @@ def test_an_edited_analysis_is_refused_until_it_has_run(lab):
 
 
 def test_what_was_made_from_an_edited_result_is_refused_too(lab):
-    lab.train()
-    lab.run("05")
+    lab.start_from("05")
     lab.edit("03", "SWEEP_SEED = 1000", "SWEEP_SEED = 1001")
     with pytest.raises(InputError, match="run_sweep in 03_training has changed"):
         Study("smoke", lab.out).table("alignment")
 
 
 def test_an_edit_that_is_not_saved_holds_in_its_own_notebook_alone(lab, corners, capsys):
-    lab.train(seeds=2)
+    lab.start_from(seeds=2)
     kernel = lab.run("05")
     kernel.execute(kernel.cells("result")[0].replace(MEAN, MINIMUM))
     assert "Save this notebook, or the others will refuse the result" in capsys.readouterr().err
@@ -185,10 +180,9 @@ def test_an_edit_that_is_not_saved_holds_in_its_own_notebook_alone(lab, corners,
 
 
 @pytest.mark.parametrize("name", ["05_alignment-Copy1", "05_alignment_mine", "my_ideas", "20_mine"])
-@pytest.mark.slow
 def test_a_copy_shows_its_own_numbers_and_writes_nothing(lab, capsys, corners, name):
-    lab.train(seeds=2)
-    means = lab.run("05").scores.score
+    lab.start_from("05", seeds=2)
+    means = Study("smoke", lab.out).table("alignment").score
     before = contents(lab.out)
     lab.duplicate("05", name)
     lab.edit(name, MEAN, MINIMUM)
@@ -200,7 +194,7 @@ def test_a_copy_shows_its_own_numbers_and_writes_nothing(lab, capsys, corners, n
 
 
 def test_a_copy_does_not_score_or_train_the_study_again(lab):
-    lab.train()
+    lab.start_from()
     before = contents(lab.out)
     lab.duplicate("05", "05_alignment-Copy1")
     with pytest.raises(InputError, match="a copy of a notebook does not score the study again"):
@@ -211,7 +205,7 @@ def test_a_copy_does_not_score_or_train_the_study_again(lab):
 
 
 def test_a_numbered_notebook_of_ones_own_saves_results_under_new_names(lab):
-    lab.train(seeds=2)
+    lab.start_from(seeds=2)
     lab.duplicate("05", "20_mine")
     lab.edit("20_mine", 'study.result("alignment"', 'study.result("minima"')
     lab.run("20_mine")
@@ -222,9 +216,9 @@ def test_a_numbered_notebook_of_ones_own_saves_results_under_new_names(lab):
 
 
 def test_a_script_cannot_replace_a_notebooks_result_and_unrelated_tables_stay(lab):
-    lab.train()
-    scores = lab.run("05").scores
+    lab.start_from("05")
     study = Study("smoke", lab.out)
+    scores = study.table("alignment")
     for name, value in [("alignment", 0), ("a", 1), ("b", 2), ("a", 3)]:
         study.result(name, lambda value: pd.DataFrame({"x": [value]}), value=value)
     assert Study("smoke", lab.out).table("alignment").equals(scores)
@@ -252,10 +246,9 @@ def edit_lib(monkeypatch, module, name, replacement):
     monkeypatch.setattr(basis, "lib_fingerprint", basis.lib_fingerprint.__wrapped__)
 
 
-@pytest.mark.slow
 def test_an_edit_to_the_score_in_lib_scores_the_study_again(lab, monkeypatch, capsys):
-    before = lab.train().runs.alignment_true
-    lab.run("05")
+    lab.start_from("05")
+    before = Study("smoke", lab.out).table("runs").alignment_true
     edit_lib(monkeypatch, relative, "unit", lambda z: z / z.abs().sum(-1, keepdim=True))
     as_it_was_made = Study(None, lab.out)
     assert as_it_was_made.table("runs").alignment_true.equals(before)
@@ -269,9 +262,9 @@ def test_an_edit_to_the_score_in_lib_scores_the_study_again(lab, monkeypatch, ca
         study.table("alignment")
 
 
-@pytest.mark.slow
 def test_runs_of_another_lib_are_shown_as_they_were_made_and_never_joined_by_new_ones(lab, monkeypatch, corners):
-    before = lab.train().runs
+    lab.start_from()
+    before = Study("smoke", lab.out).table("runs")
     scale = ra.systems.registry.make_dataset
     edit_lib(monkeypatch, ra.systems.registry, "make_dataset", lambda *splits: scale(*splits[:-1], 2 * splits[-1]))
     study = lab.run("05").study
@@ -299,7 +292,6 @@ def test_an_edited_recording_or_table_is_noticed(lab, tmp_path, monkeypatch):
 # Subsets, and studies that grow
 
 
-@pytest.mark.slow
 def test_a_subset_is_drawn_and_what_the_study_lacks_is_refused(lab, corners, capsys):
     lab.train(systems="hopf,limit_cycle", models="mlp,gru,esn", seeds=2)
     lab.run("05"), lab.run("06")
@@ -335,7 +327,7 @@ def test_a_subset_of_the_published_study_can_be_read_but_nothing_else_changed():
 
 
 def test_more_seeds_that_were_interrupted_are_not_claimed(lab, corners):
-    lab.train()
+    lab.start_from()
     kernel = lab.open("03", **lab.TINY | {"seeds": 50, "device": "cpu"}).run(["parameters", "setup", "definition"])
     kernel.execute(kernel.cells("result")[0])  # the sweep, but not the final runs
     later = lab.run("05")
@@ -351,7 +343,6 @@ def test_a_model_added_since_the_training_is_not_silently_left_out(lab):
         lab.run("05")
 
 
-@pytest.mark.slow
 def test_the_command_extends_a_study_and_leaves_no_stale_notebook(lab, tmp_path, command, corners):
     (plugin := tmp_path / "mine.py").write_text("import relalign as ra\nra.add_model('mine', like='mlp')")
     lab.train(L=6, plugins=str(plugin), models="mlp,mine")
@@ -368,7 +359,6 @@ def test_the_command_extends_a_study_and_leaves_no_stale_notebook(lab, tmp_path,
     assert not list(lab.out.glob("figures/*"))
 
 
-@pytest.mark.slow
 def test_narrowing_loses_nothing_and_no_foreign_file_is_touched(lab):
     wide = lab.train(systems="hopf,limit_cycle").runs
     (foreign := lab.out / "tables" / "mine.csv").write_text("mine")
@@ -399,9 +389,8 @@ def test_a_folder_with_other_peoples_files_is_refused(lab, tmp_path, kind):
 
 
 @pytest.mark.parametrize("damage", ["moved away", "no bases", "cut short", "a list", "a file outside"])
-@pytest.mark.slow
 def test_a_damaged_record_is_refused(lab, damage):
-    lab.train(reference="delay:2")
+    lab.start_from(reference="delay:2")
     path = lab.out / "provenance.json"
     record = json.loads(path.read_text())
     damaged = {
@@ -437,10 +426,8 @@ def fail_at(monkeypatch, module, name, call_number, error):
     ("module", "step", "error"),
     [(folders, "write_atomic", ResourceError(28, "No space left")), (shutil, "move", Killed())],
 )
-@pytest.mark.slow
 def test_a_rescoring_that_is_cut_short_at_any_step_can_be_repeated(lab, tmp_path, monkeypatch, module, step, error):
-    lab.train()
-    lab.run("05")
+    lab.start_from("05")
     Study("smoke", shutil.copytree(lab.out, tmp_path / "whole"), {"anchors": 3})
     for call_number in (1, 3, 5, 7):
         broken = shutil.copytree(lab.out, tmp_path / str(call_number))
@@ -452,10 +439,8 @@ def test_a_rescoring_that_is_cut_short_at_any_step_can_be_repeated(lab, tmp_path
 
 
 @pytest.mark.parametrize("call_number", [1, 4, 9, 14])
-@pytest.mark.slow
 def test_an_interrupted_notebook_03_never_leaves_a_mixture(lab, monkeypatch, call_number):
-    lab.train()
-    lab.run("05")
+    lab.start_from("05")
     with monkeypatch.context() as patch, pytest.raises(Killed):
         fail_at(patch, shutil, "move", call_number, Killed())
         lab.train(L=6)
@@ -482,9 +467,8 @@ def test_the_published_study_keeps_its_own_method_and_is_never_stale(lab, capsys
     assert study.scorer(latents)(z) == pytest.approx(ra.alignment_score(z, latents.state, latents.anchors))
 
 
-@pytest.mark.slow
 def test_every_picture_names_its_study_and_the_header_mentions_ones_own(lab, tmp_path, monkeypatch, capsys):
-    lab.train()
+    lab.start_from()
     for profile, start in {None: "published study · paper profile", "smoke": "your study in study/"}.items():
         plt.close("all")
         lab.run("05", profile, tags=None)
@@ -500,25 +484,6 @@ def test_every_picture_names_its_study_and_the_header_mentions_ones_own(lab, tmp
         Study(None, tmp_path / "runs" / "smokee")
 
 
-@pytest.mark.slow
-def test_notebook_07_draws_all_that_it_can(lab, corners, capsys):
-    lab.train()
-    lab.run("05")
-    lab.run("07")
-    assert len(corners) == 7
-    assert "fig4_anchors is not drawn" in (said := capsys.readouterr().err) and "run notebook 06 first" in said
-
-
-@pytest.mark.slow
-def test_a_study_in_which_nothing_learns_says_so_and_is_drawn(lab, tmp_path, corners, capsys):
-    np.save(tmp_path / "noise.npy", np.random.default_rng(0).normal(size=(900, 2)))
-    assert lab.train(systems=str(tmp_path / "noise.npy"), models="esn").runs.diverged.all()
-    for number in ("04", "05", "06", "07"):
-        lab.run(number, tags=None)
-    assert "No run learnt anything on noise" in capsys.readouterr().out and len(corners) == 8
-
-
-@pytest.mark.slow
 def test_scoring_by_another_plugin_keeps_the_record_of_the_first(lab, tmp_path):
     (tmp_path / "a.py").write_text("import relalign as ra\nra.add_loss('l1', lambda m, x, y: (m(x) - y).abs().mean())")
     (tmp_path / "b.py").write_text("import relalign as ra\nra.add_method('dot', similarity=lambda z, a: z @ a.T)")

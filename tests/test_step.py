@@ -23,6 +23,8 @@ from relalign.models.propagators import Koopman
 from relalign.models.recurrent import GRUEncoder, LatentGRU
 from relalign.training import Job, mse, step_seed
 
+pytestmark = pytest.mark.slow
+
 SIZES = [  # the batch, and the config
     (19, dict(L=13, H=7, k=11, width=10, layers=2, dropout=0.2)),
     (32, dict(L=1, H=1, k=1, width=4)),

@@ -26,6 +26,8 @@ from relalign.models import BUILT_IN, PAPER_MODELS
 from relalign.systems import sample_windows
 from relalign.training import mse
 
+pytestmark = pytest.mark.slow
+
 
 def fast_and_textbook(mine):
     return train([mine, replace(mine, config=replace(mine.config, fast=False))])
@@ -155,7 +157,6 @@ def test_sparse_gradients_are_refused_before_training():
         train([job(builder=builder, loss=loss)])
 
 
-@pytest.mark.slow
 def test_the_papers_models_take_every_fast_path_without_a_word(capsys):
     train([job(name) for name in BUILT_IN] + [job(name, loss=lambda *batch: mse(*batch)) for name in BUILT_IN])
     assert "plain PyTorch" not in capsys.readouterr().err
@@ -169,7 +170,6 @@ def test_the_papers_models_take_every_fast_path_without_a_word(capsys):
         (lambda m: setattr(m.encoder, "gru", nn.GRU(3, 8, 2, batch_first=True)), 1, "GRUEncoder runs .*other weights"),
     ],
 )
-@pytest.mark.slow
 def test_a_part_that_steps_aside_says_why_once(capsys, change, workers, line):
     builder = changed("gru", change)
     train([job("gru", builder=builder, loss=lambda *batch: mse(*batch), seed=seed) for seed in (0, 1)], workers=workers)
@@ -178,10 +178,10 @@ def test_a_part_that_steps_aside_says_why_once(capsys, change, workers, line):
 
 
 def in_another_process(lib, **environment):
-    """Train a small GRU with the package in the folder `lib`. Gives its key and error, and what it printed."""
+    """Train a small MLP with the package in the folder `lib`. Gives its key and error, and what it printed."""
     script = (
         "from tiny_jobs import job; from relalign.grid import train;"
-        "[run] = train([job('gru')]); print(run.key, run.summary()['test_mse'])"
+        "[run] = train([job('mlp')]); print(run.key, run.summary()['test_mse'])"
     )
     environment = os.environ | {"PYTHONPATH": str(lib)} | environment
     done = subprocess.run(
@@ -192,25 +192,16 @@ def in_another_process(lib, **environment):
     return key, float(error), done.stderr
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "is_an_edit"),
-    [
-        (r"\bsteps_taken\b", "steps_done", False),
-        (r"        optimizer.step\(\)\n", "        optimizer.step()\n        pass\n", True),  # the same bytecode
-    ],
-)
-@pytest.mark.slow
-def test_keys_and_fast_paths_agree_on_what_is_an_edit(tmp_path, old, new, is_an_edit):
+def test_an_edit_to_the_loop_that_keeps_its_bytecode_changes_the_key_and_stops_the_fast_step(tmp_path):
+    """test_keys.py has the other case: renaming a variable is no edit."""
     shutil.copytree(PACKAGE, tmp_path / "relalign")
     loop_file = tmp_path / "relalign" / "training.py"
-    source, edits = re.subn(old, new, loop_file.read_text())
+    source, edits = re.subn(r"( +)optimizer.step\(\)\n", r"\g<0>\1pass\n", loop_file.read_text())
     loop_file.write_text(source)
     assert edits
 
-    [run] = train([job("gru")])
-    key, error, said = in_another_process(tmp_path)
-    assert (key != run.key) == ("its code was edited" in said) == is_an_edit
-    assert is_an_edit or error == run.summary()["test_mse"]
+    key, _, said = in_another_process(tmp_path)
+    assert [key] != job_keys([job("mlp")], "cpu") and "its code was edited" in said
 
 
 def test_a_patch_of_torch_changes_the_key(monkeypatch):
@@ -241,7 +232,6 @@ def test_a_damaged_cache_of_kernels_is_written_anew(tmp_path, monkeypatch, suffi
     assert compiled_anew().stats.cache_hits
 
 
-@pytest.mark.slow
 def test_training_needs_no_place_to_write(tmp_path):
     """Even the administrator cannot make a folder where a file is."""
     shutil.copytree(PACKAGE, tmp_path / "relalign", ignore=shutil.ignore_patterns("__pycache__"))
@@ -249,5 +239,5 @@ def test_training_needs_no_place_to_write(tmp_path):
     (tmp_path / "home").touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
     _, error, said = in_another_process(tmp_path, **nowhere)
-    assert error == train([job("gru")])[0].summary()["test_mse"]
-    assert said.count("NUMBA_CACHE_DIR") == 1
+    assert error == train([job("mlp")])[0].summary()["test_mse"]
+    assert said.count("NUMBA_CACHE_DIR") == 1 and "plain PyTorch" not in said

@@ -105,8 +105,7 @@ def test_a_merged_study_is_judged_again_without_latents_until_a_statistic_change
     systems = ["hopf", "limit_cycle"]
     for system in systems:
         lab.out = tmp_path / system
-        lab.train(systems=system, seeds=2)
-        lab.run("08")
+        lab.start_from("08", systems=system, seeds=2)
         if system != keeps_its_runs:
             shutil.rmtree(lab.out / "store")
             shutil.rmtree(lab.out / "latents")
@@ -133,7 +132,7 @@ def test_a_merged_study_is_judged_again_without_latents_until_a_statistic_change
 
 @pytest.mark.slow
 def test_verdicts_are_refused_after_an_edit_to_a_limit_and_the_evidence_is_not(lab, drawn):
-    lab.train()
+    lab.start_from()
     lab.run("08")
     lab.run("08c")
     assert len(lab.run("08b", tags=("parameters", "setup")).study.table("differences"))

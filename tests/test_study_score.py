@@ -35,7 +35,7 @@ def model_of(lab, key):
 
 
 def test_a_measurement_is_read_from_the_stored_weights_as_notebook_03_would_read_it(lab):
-    lab.train()
+    lab.start_from()
     stored, by_latent = lab.stored(), results(lab)
 
     study = Study("smoke", lab.out, {"measurement": "pullback"})
@@ -54,7 +54,7 @@ def test_a_measurement_is_read_from_the_stored_weights_as_notebook_03_would_read
 
 
 def test_a_metric_and_a_measurement_of_the_definition_cell_reach_every_figure(lab, corners, monkeypatch):
-    lab.train(seeds=2)
+    lab.start_from(seeds=2)
     stored = lab.stored()
     lab.edit("04", DEFINITION + PAPERS_SCORE, f'{ADDITIONS}{DEFINITION}metric="percent", measurement="next_state")')
     scores = lab.run("05").scores.set_index(["a", "b"]).score
@@ -108,7 +108,7 @@ def test_an_unknown_name_is_refused_with_the_choices_before_any_training(lab, ch
 
 
 def test_a_measurement_without_the_weights_is_refused_and_nothing_is_lost(lab):
-    lab.train()
+    lab.start_from()
     before = results(lab)
     shutil.rmtree(lab.out / "store")
     study = Study("smoke", lab.out, {"measurement": "forecast"})

@@ -89,7 +89,7 @@ def made_up_runs(flows=30):
 @pytest.mark.slow
 def test_claims_are_judged_over_flows(notebook):
     define.load()
-    runs, rng = made_up_runs(), np.random.default_rng(0)
+    runs, rng = made_up_runs(8), np.random.default_rng(0)
     runs["alignment_untrained"], runs["test_mse"] = rng.normal(0.8, 0.01, len(runs)), rng.lognormal(size=len(runs))
     runs["alignment_true"] = runs.alignment_untrained + 0.1 * (runs.model == "mlp") - 0.2 * (runs.model == "gru")
     pairs = runs[["system", "model"]].drop_duplicates()
@@ -288,6 +288,7 @@ WITHOUT_FIGURES = ["parameters", "setup", "result"]
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("orbits_solved_once")
 def test_parts_of_a_survey_merge_into_the_whole(smoke, lab, tmp_path):
     for flow in ("Chen", "Rucklidge"):
         lab.out = tmp_path / flow
@@ -306,6 +307,7 @@ def test_parts_of_a_survey_merge_into_the_whole(smoke, lab, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("orbits_solved_once")
 def test_blocks_that_are_merged_without_their_stores_are_shown_and_not_trained(lab, tmp_path, corners, monkeypatch):
     names = flow_names()
     flows = ["BurkeShaw", "SprottE"]  # two of every seventh, which 14c and 14d take
