@@ -51,9 +51,9 @@ def smoke(tmp_path_factory):
     with FileLock(home.with_suffix(".lock")):
         if not home.exists():
             home.mkdir()
-            subprocess.run(
-                [sys.executable, "-m", "relalign", "run", "--profile", "smoke", "--all"], cwd=home, check=True
-            )
+            command = [sys.executable, "-m", "relalign", "run", "--profile", "smoke", "--all"]
+            quick_jax = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # its losses are checked, and not its speed
+            subprocess.run(command, cwd=home, env=os.environ | quick_jax, check=True)
     return home / "runs" / "smoke"
 
 

@@ -70,10 +70,9 @@ PLUGIN = next(block for block in re.findall(r"(?s)```python(.*?)```", GUIDE) if 
     ],
 )
 @pytest.mark.slow
-def test_bad_input_is_one_line_before_any_kernel_starts(flags, message, tmp_path, monkeypatch, capsys):
+def test_bad_input_is_one_line_before_any_kernel_starts(flags, message, lab, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["relalign", *RUN[3:], "--out", str(tmp_path / "out"), *flags.split()])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(runner, "elsewhere", lambda function, *arguments: function(*arguments))
     monkeypatch.setattr(cli, "stop_when_told", lambda _: None)
     monkeypatch.setattr(runner, "execute", lambda *_: pytest.fail("a notebook ran"))
     assert cli.main() == 2

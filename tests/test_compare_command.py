@@ -15,8 +15,6 @@ from relalign._runtime.cli.flags import make_parser
 from relalign.errors import InputError
 from relalign.toolkit.comparison.compare import compare
 
-pytestmark = pytest.mark.slow
-
 Z, OTHER = np.random.default_rng(0).normal(size=(2, 120, 3))
 TRIAL, TIME = np.divmod(np.arange(120), 12)
 
@@ -38,6 +36,7 @@ def run(*arguments):
     return pd.read_csv("runs/compare/alignment.csv")
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_table_of_the_function():
     Path("trials.csv").write_text("".join(f"mouse {i}\n" for i in TRIAL))
     command = "-m relalign compare a.npy b.csv c.mat --groups trials.csv --out results"
@@ -53,6 +52,7 @@ def test_the_command_gives_the_table_of_the_function():
         assert said in done.stdout
 
 
+@pytest.mark.slow
 def test_resamples_and_seed_reach_the_function():
     table = run("a.npy", "c.mat", "--metrics", "cosine,knn", "--resamples", "19", "--seed", "3")
     expected = compare({"a": Z, "c": OTHER}, metrics=["cosine", "knn"], resamples=19, seed=3)
@@ -60,12 +60,14 @@ def test_resamples_and_seed_reach_the_function():
     assert run("a.npy", "c.mat", "--resamples", "0").p_value.isna().all()
 
 
+@pytest.mark.slow
 def test_trials_within_the_files_serve_as_groups():
     np.save("stacked.npy", Z.reshape(10, 12, 3))
     nulls = [run("a.npy", other)["null"].item() for other in ["c.mat", "b.csv", "stacked.npy"]]
     assert nulls == ["shift", "swap", "swap"]
 
 
+@pytest.mark.slow
 def test_names_are_distinct_and_plain():
     sources = ["a.npy", "a.npz", "x/z.npy", "y/z.npy", "=$^$.npy", "c.mat", "c.mat"]
     np.savez("a.npz", Z)

@@ -14,8 +14,6 @@ from relalign.relative import PAPER_METHOD
 from relalign.study import Study, plots
 from relalign.training import LOSSES, mse
 
-pytestmark = pytest.mark.slow
-
 LSTM = """
 class LSTM(torch.nn.Module):
     def __init__(self, c):
@@ -43,6 +41,7 @@ def test_the_cells_restate_the_library_so_a_script_gets_the_same_study():
     assert "edited" not in repr(study)
 
 
+@pytest.mark.slow
 def test_a_whole_model_in_a_new_cell_joins_the_study_and_is_tuned(lab):
     lab.edit("02", '"node_mlp": compose(MLPEncoder, NeuralODE, MLPDecoder),\n', "")
     lab.define("02", LSTM)
@@ -75,6 +74,7 @@ def test_a_whole_model_in_a_new_cell_joins_the_study_and_is_tuned(lab):
         ("03", "-> one number", "-> a comment", set(), "L = 8"),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_an_edit_trains_again_what_it_reaches(lab, number, old, new, retrained, stamp):
     lab.start_from(systems="hopf,logistic_map")
     before = table(lab, "runs")
@@ -93,6 +93,7 @@ def test_an_edit_trains_again_what_it_reaches(lab, number, old, new, retrained, 
     assert stamp in repr(study)
 
 
+@pytest.mark.slow
 def test_another_method_rescores_every_table_and_figure_and_trains_nothing(lab, corners):
     lab.train(max_epochs=14, steps_per_epoch=2, models="mlp,gru")
     lab.run("05"), lab.run("06")
@@ -136,6 +137,7 @@ def test_another_method_rescores_every_table_and_figure_and_trains_nothing(lab, 
 
 
 @pytest.mark.parametrize(("reference", "steps"), [("delay:3", slice(5, 8)), ("future", slice(8, None))])
+@pytest.mark.slow
 def test_a_reference_or_anchor_count_needs_no_training(lab, reference, steps):
     lab.start_from()
     stored, study = lab.stored(), Study("smoke", lab.out, {"reference": reference, "anchors": 9})
@@ -146,6 +148,7 @@ def test_a_reference_or_anchor_count_needs_no_training(lab, reference, steps):
     assert f"reference: {reference}" in repr(Study("smoke", lab.out))  # the folder keeps it
 
 
+@pytest.mark.slow
 def test_a_plugin_adds_a_loss_and_a_method(lab, tmp_path):
     (plugin := tmp_path / "mine.py").write_text(
         "import relalign as ra\n"
@@ -277,6 +280,7 @@ def test_a_cell_that_is_older_than_its_saved_file_says_which_is_newer(lab, capsy
     assert "03_training.py is newer than this cell" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_parameters_fix_the_rate_and_the_optimiser_of_every_model_that_has_one(lab):
     usual = lab.train(trials=3)
     fixed = lab.train(trials=3, lr="2e-3", optimizer="sgd", weight_decay="0.1")
