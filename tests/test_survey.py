@@ -20,6 +20,8 @@ from relalign.relative import PAPER_METHOD, Scorer
 from relalign.study import Study, define, survey
 from relalign.systems.catalogue import flow_names
 
+pytestmark = pytest.mark.usefixtures("orbits_solved_once")
+
 
 def table(smoke, name):
     return pd.read_csv(smoke / "tables" / f"{name}.csv")
@@ -288,7 +290,6 @@ WITHOUT_FIGURES = ["parameters", "setup", "result"]
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("orbits_solved_once")
 def test_parts_of_a_survey_merge_into_the_whole(smoke, lab, tmp_path):
     for flow in ("Chen", "Rucklidge"):
         lab.out = tmp_path / flow
@@ -307,7 +308,6 @@ def test_parts_of_a_survey_merge_into_the_whole(smoke, lab, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("orbits_solved_once")
 def test_blocks_that_are_merged_without_their_stores_are_shown_and_not_trained(lab, tmp_path, corners, monkeypatch):
     names = flow_names()
     flows = ["BurkeShaw", "SprottE"]  # two of every seventh, which 14c and 14d take
