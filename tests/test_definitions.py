@@ -76,7 +76,7 @@ def test_a_whole_model_in_a_new_cell_joins_the_study_and_is_tuned(lab):
 )  # fmt: skip
 @pytest.mark.slow
 def test_an_edit_trains_again_what_it_reaches(lab, number, old, new, retrained, stamp):
-    lab.train(systems="hopf,logistic_map")
+    lab.start_from(systems="hopf,logistic_map")
     before = table(lab, "runs")
     lab.edit(number, old, new)
     if retrained is None:
@@ -139,7 +139,7 @@ def test_another_method_rescores_every_table_and_figure_and_trains_nothing(lab, 
 @pytest.mark.parametrize(("reference", "steps"), [("delay:3", slice(5, 8)), ("future", slice(8, None))])
 @pytest.mark.slow
 def test_a_reference_or_anchor_count_needs_no_training(lab, reference, steps):
-    lab.train()
+    lab.start_from()
     stored, study = lab.stored(), Study("smoke", lab.out, {"reference": reference, "anchors": 9})
     score, latents = study.table("runs").alignment_true[0], study.latents("hopf")
     true = np.concatenate([latents.past, latents.future], 1)[:, steps].reshape(40, -1)

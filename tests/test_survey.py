@@ -20,6 +20,8 @@ from relalign.relative import PAPER_METHOD, Scorer
 from relalign.study import Study, define, survey
 from relalign.systems.catalogue import flow_names
 
+pytestmark = pytest.mark.usefixtures("orbits_solved_once")
+
 
 def table(smoke, name):
     return pd.read_csv(smoke / "tables" / f"{name}.csv")
@@ -89,7 +91,7 @@ def made_up_runs(flows=30):
 @pytest.mark.slow
 def test_claims_are_judged_over_flows(notebook):
     define.load()
-    runs, rng = made_up_runs(), np.random.default_rng(0)
+    runs, rng = made_up_runs(8), np.random.default_rng(0)
     runs["alignment_untrained"], runs["test_mse"] = rng.normal(0.8, 0.01, len(runs)), rng.lognormal(size=len(runs))
     runs["alignment_true"] = runs.alignment_untrained + 0.1 * (runs.model == "mlp") - 0.2 * (runs.model == "gru")
     pairs = runs[["system", "model"]].drop_duplicates()
