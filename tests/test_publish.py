@@ -53,12 +53,14 @@ def test_publishing_replaces_what_was_run_and_keeps_the_rest_with_its_own_settin
 
 
 @pytest.mark.slow
-def test_a_refreshed_notebook_keeps_its_outputs_but_no_progress(tmp_path):
-    source = "import sys\nprint('progress', file=sys.stderr)\n6 * 7"
+def test_a_refreshed_notebook_keeps_its_outputs_and_pictures_but_no_progress(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")  # as on many a cluster
+    source = "import sys, matplotlib.pyplot as plt\nprint('progress', file=sys.stderr)\nplt.plot([0, 1])\n6 * 7"
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), path := tmp_path / "a.ipynb")
     publish.refresh([path])
     [cell] = nbformat.read(path, as_version=4).cells
-    assert cell.execution_count == 1 and [output.data["text/plain"] for output in cell.outputs] == ["42"]
+    number, picture = cell.outputs
+    assert cell.execution_count == 1 and number.data["text/plain"] == "42" and "image/png" in picture.data
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ from nbformat import NotebookNode
 
 from relalign._runtime import notebooks
 from relalign._runtime.atomic import write_atomic
-from relalign._runtime.cli.kernels import Forking
+from relalign._runtime.cli.kernels import INLINE_BACKEND, Forking
 from relalign._runtime.forking import short_temporary_path
 
 Returned = TypeVar("Returned")
@@ -35,6 +35,7 @@ class Execution(NamedTuple):
     content: NotebookNode
     output: Path  # where the executed notebook is written
     working_folder: Path | None = None
+    with_pictures: bool = True  # a notebook that is not kept needs none of its own
 
 
 class OwnKernel(AsyncKernelManager):
@@ -57,6 +58,7 @@ def execute(execution: Execution, parameters: dict) -> None:
     """Run a notebook and write it out, also when a cell fails. Progress bars reach the terminal."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
     environment = os.environ | {notebooks.RUNNING: str(execution.source), "RELALIGN_COMMAND": "1"}
+    environment["MPLBACKEND"] = INLINE_BACKEND if execution.with_pictures else "agg"  # whatever the user's shell says
     process_groups = []
 
     class ThisNotebooksKernel(OwnKernel):

@@ -15,6 +15,7 @@ from jupyter_client.provisioning import LocalProvisioner
 
 from relalign._runtime.forking import can_fork
 
+INLINE_BACKEND = "module://matplotlib_inline.backend_inline"  # puts figures into a notebook's outputs
 LIBRARIES = [
     "ipykernel.kernelapp",
     "scipy.integrate",
@@ -97,7 +98,7 @@ def _serve(flags: list[str], environment: dict[str, str], folder: str) -> None:
 
     _move_in(environment, folder)
     pandas.options.display.max_columns = 20  # these two libraries were imported before there was a kernel to detect
-    matplotlib.rcParams["backend"] = environment.get("MPLBACKEND") or "module://matplotlib_inline.backend_inline"
+    matplotlib.rcParams["backend"] = environment.get("MPLBACKEND") or INLINE_BACKEND
     # The whole group of processes is ended from outside. The kernel would wait seconds for its workers' server.
     IPythonKernel._process_children = lambda kernel: []  # type: ignore[method-assign, assignment]
     IPKernelApp.launch_instance(flags, parent_handle=os.getppid())

@@ -109,7 +109,6 @@ def redraw(out: Path | None, subset: dict | None = None) -> Folder:
     """
     folder = Folder(out or Path("runs", "published"))
     check_folder(folder, [])
-    os.environ["MPLBACKEND"] = "agg"  # these notebooks are not kept, so they need no pictures of their own
     files = folder.record()["files"]
     has_a_study = any(file.startswith("tables/") for file in files)
     if subset:
@@ -127,7 +126,8 @@ def redraw(out: Path | None, subset: dict | None = None) -> Folder:
                 continue
             content = figure_cells(notebook.path)
             if content.cells:
-                executions.append(Execution(notebook.path, content, Path(scratch, notebook.path.name)))
+                output = Path(scratch, notebook.path.name)
+                executions.append(Execution(notebook.path, content, output, with_pictures=False))
         execute_together(executions, {"out": str(folder.root.absolute()), "changes": subset or {}})
     return folder
 
