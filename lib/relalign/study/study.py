@@ -27,7 +27,7 @@ from relalign.errors import InputError, check_choice
 from relalign.grid import Run
 from relalign.models import OPTIONS, SEARCHES, Config
 from relalign.relative import Method, Scorer
-from relalign.study import define, plots, style
+from relalign.study import answers, define, plots, style
 from relalign.study.latents import Latents
 from relalign.study.search import chosen_rate, chosen_settings, search_space
 from relalign.study.settings import MACHINE, OPTIMIZATION, Settings
@@ -424,6 +424,27 @@ class Study:
         figure, _ = self._draw(request, self._results.folder.record())
         with style.temporarily(style.REQUIRED):
             plots.stamp(figure, captions.for_study(self._results, self._results.own_score))
+
+    def conclude(self, write: Callable[..., list[str]], **options: object) -> None:
+        """Show what some tables say, as a paragraph. If one is missing or out of date, a line says so instead.
+
+        Args:
+            write: a function that returns sentences, and takes tables as for `result`. A sentence with a number that
+                is NaN is left out.
+            **options: values for other arguments of `write`.
+
+        Example:
+            >>> def answer(runs):
+            ...     return [f"There are {runs.model.nunique()} models."]
+            >>> Study().conclude(answer)
+            There are 11 models.
+        """
+        try:
+            tables = {name: self.table(name) for name in recipe.input_names(write, options)}
+        except InputError as refusal:
+            print(f"These sentences are left out: {refusal}", file=sys.stderr)
+            return
+        answers.conclude(write(**tables, **options))
 
     def _draw_somewhere(self, request: Request, record: dict, on_any_system: bool) -> tuple[Figure, dict, list[str]]:
         """The figure, its inputs, and a remark for its corner if it had to leave the chosen systems."""

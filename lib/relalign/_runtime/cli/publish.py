@@ -173,13 +173,15 @@ def _smaller_if_large(file: str, content: bytes) -> bytes:
 
 
 def _copy_outputs(executed: Path, committed: Path) -> None:
-    """Timings, progress bars and widgets are dropped."""
+    """Timings, progress bars and widgets are dropped. JupyterLab will open the code of figures and answers folded."""
     notebook = notebooks.read(committed)
     executed_cells = nbformat.read(executed, as_version=4).cells
     for number, (cell, executed_cell) in enumerate(zip(notebook.cells, executed_cells, strict=True)):
         cell.id = f"cell-{number}"
         if cell.cell_type != "code":
             continue
+        if {"figure", "answer"} & set(cell.metadata.get("tags", [])):
+            cell.metadata["jupyter"] = {"source_hidden": True}
         cell.execution_count = executed_cell.execution_count
         cell.outputs = []
         for output in executed_cell.outputs:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from relalign._runtime import notebooks
+from relalign._runtime.markdown import as_text
 from relalign._runtime.report.notebook_pages import chapter
-from relalign._runtime.report.pages import Page, Site, as_text, part_of, plain_name
+from relalign._runtime.report.pages import Page, Site, part_of, plain_name
 from relalign._runtime.report.reference import reference_pages
 from relalign._runtime.report.study_page import name_of, study_files, study_page
 from relalign._runtime.results.folder import Folder
@@ -22,7 +23,7 @@ def published_site(checkout: Path) -> Site:
         if notebook.path.exists():  # a .py alone has no outputs
             chapters.append(_notebook_page(notebook.path, notebook.path))
 
-    readme = replace(_markdown_page(checkout / "README.md", ""), label="Findings, in short")
+    readme = replace(_markdown_page(checkout / "README.md", ""), label="In short")
     changelog = _markdown_page(checkout / "CHANGELOG.md", MANUAL)
     pages = [_start_page(), readme, *chapters, *_manual(checkout, MANUAL), changelog, *reference_pages()]
     return _with_sources(Site(pages, is_published=True))

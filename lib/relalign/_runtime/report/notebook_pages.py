@@ -7,7 +7,7 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell, new_notebook
 
-from relalign._runtime.report.pages import as_text
+from relalign._runtime.markdown import as_text
 from relalign.errors import InputError
 
 FOLDED = {
@@ -15,6 +15,7 @@ FOLDED = {
     "injected-parameters": "the parameters",  # those of the command, in a cell that papermill adds
     "setup": "the imports and the set-up",
     "figure": "the code of this figure",
+    "answer": "the code that writes these sentences",
 }
 WIDGET = "application/vnd.jupyter.widget-view+json"
 PROGRESS_BAR = re.compile(r"^.*\| [\d:]+ spent.*\n?", re.MULTILINE)

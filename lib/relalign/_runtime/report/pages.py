@@ -49,11 +49,6 @@ def part_of(notebook: Path) -> str:
     return notebook.parent.name.replace("_", " ").capitalize()
 
 
-def as_text(text: object) -> str:
-    """Markdown that shows exactly this text, on one line. A character given by its number is never markup."""
-    return re.sub(r"[^\w ,]|_", lambda character: f"&#{ord(character[0])};", " ".join(str(text).split()))
-
-
 def plain_name(name: str) -> str:
     """A file's name in the site. Sphinx would take `*` in it for a pattern, and `<a>` for a link."""
     return name if re.fullmatch(r"\w[\w.-]*", name) else substitute_name(name)

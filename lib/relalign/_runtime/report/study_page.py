@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from relalign._runtime.report.pages import Page, as_text, plain_name
+from relalign._runtime.markdown import as_text
+from relalign._runtime.report.pages import Page, plain_name
 from relalign._runtime.results.folder import Folder
 from relalign.study.settings import MACHINE
 
