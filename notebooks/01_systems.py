@@ -31,6 +31,8 @@
 # The paper uses seven systems, from periodic to chaotic. The `paper` profile, and so the published study, adds an
 # eighth: the double pendulum released from any angle. This notebook makes their data, checks it against exact
 # solutions, and measures Lyapunov exponents and energy drift.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -339,6 +341,7 @@ study.show(draw_exponents)
 
 # %% [markdown]
 # Chaos makes the last digits differ between computers, so the next cell checks only bounds.
+# [The protocol](../docs/protocol.md) lists every point on which a system is not what the paper says.
 
 # %%
 exponents = measured[measured.quantity == EXPONENT].set_index("system").value
@@ -349,12 +352,6 @@ assert 0 < exponents["logistic_map"] < 0.02
 assert measured.value[measured.quantity == DRIFT].max() < 1e-6
 
 # %% [markdown]
-# ## What it shows
-#
-# Lorenz is as chaotic as the paper says. The pendulum, released as the paper releases it, is not chaotic at all, nor
-# is the skew product; the logistic map barely is, and the Hopf system has no cycle.
-# [The protocol](../docs/protocol.md) lists every such point.
-#
 # ## Your turn: another system
 #
 # A flow needs a vector field, a way to draw a starting state, and a time step; further arguments of the field become
@@ -376,3 +373,28 @@ for ax, mu in zip(axes, (0.5, 2), strict=True):
     oscillator = ra.load_system("van_der_pol", mu=mu, n=5)
     ax.plot(oscillator.train[..., 0].T, oscillator.train[..., 1].T, color="0.3", linewidth=0.5)
     ax.set(xlabel="x (z-scored)", ylabel="v (z-scored)", title=f"van der Pol, μ = {mu}")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(systems: pd.DataFrame) -> list[str]:
+    """The bounds that were asserted above vouch for these words."""
+    exponent = systems[systems.quantity == EXPONENT].set_index("system").value
+    return [
+        f"Lorenz is as chaotic as the paper says: its Lyapunov exponent, the rate at which nearby trajectories part, "
+        f"is {exponent['lorenz']:.2f}.",
+        f"The pendulum, released as in the paper, has an exponent of only {exponent['double_pendulum']:z.2f} where the "
+        f"paper quotes 1.5, and the skew product ({exponent['skew_product']:z.2f}) and the logistic map "
+        f"({exponent['logistic_map']:.2f}) are hardly chaotic either.",
+        f"So the full study adds a pendulum that is released from any angle, with an exponent of "
+        f"{exponent['double_pendulum_chaotic']:.1f}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [2. Forecasters](02_models.ipynb) — What are the eleven models, and where in each is the latent space that
+# we compare?

@@ -34,6 +34,8 @@
 # The encoder $\phi$ compresses the window into a latent $z \in \mathbb{R}^k$, the propagator $\mathcal{P}$ moves
 # $z$ through time, and the decoder $\psi$ reads states from the result. The study compares the $z$ of different
 # models. Shapes use fixed letters: $B$ windows, $d$ channels, $k$ latent features.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -46,8 +48,9 @@ import pandas as pd
 import torch
 
 import relalign as ra
-from relalign.models import MODELS, PAPER_MODELS, Forecaster, check_shapes, mlp, recurrent, transformer
+from relalign.models import MODELS, PAPER_MODELS, Forecaster, check_shapes, family, mlp, recurrent, transformer
 from relalign.study import Study, plots
+from relalign.study.answers import FAMILY_NAMES, conclude, listing
 from relalign.systems import sample_windows
 
 study = Study(profile, out, changes, fresh=True)
@@ -353,4 +356,21 @@ with_penalty = ra.train("lstm", lorenz, beta=1, **brief_training)
 assert with_penalty.latents.square().mean() < without_penalty.latents.square().mean() / 2
 
 # %% [markdown]
-# Next, [notebook 03](03_training.ipynb) tunes and trains every model of the table on every system.
+# ## The answer
+
+# %% tags=["answer"]
+default_sizes = pd.DataFrame(sizes).T
+smallest, largest = default_sizes.k.min(), default_sizes.k.max()
+families = dict.fromkeys(FAMILY_NAMES.get(family(name), name) for name in sizes)
+conclude(
+    [
+        f"The study's {len(sizes)} models fall into these families: {listing(families)}.",
+        f"Each encodes its window as a vector, of at least {smallest} and at most {largest} numbers at the default "
+        f"sizes, and forecasts from that alone.",
+        "That vector, taken straight after the encoder, is the latent that the study compares.",
+    ]
+)
+
+# %% [markdown]
+# **Next:** [3. Training](03_training.ipynb) — How is each forecaster tuned and trained, and what happens to its latent
+# space on the way?

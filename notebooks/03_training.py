@@ -31,6 +31,11 @@
 #
 # This notebook tunes each model and trains its final runs, and writes the tables and latents that all later
 # notebooks read. With `profile = None` it trains one small model and shows the rest from the published study.
+#
+# ![Test error against alignment, during training and over the sweep](../figures/fig2_alignment_and_error.png)
+#
+# *In the published study. In (a), each line follows one model through its training on Lorenz, from an open circle: down
+# is a lower error, and right a latent that is more like the true state.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -52,6 +57,7 @@ from relalign import training
 from relalign.grid import Run, train, untrained_mse
 from relalign.models import PAPER_MODELS, SEARCHES, Config
 from relalign.study import Study, plots
+from relalign.study.answers import networks_of
 from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
 from relalign.study.latents import Latents
 from relalign.study.search import best_choices, chosen_settings
@@ -450,3 +456,29 @@ ra.add_loss("aligned", aligned)
 
 last_states = sample_windows(lorenz.test, L=32, H=50).state
 assert ra.score(pulled.latents, last_states) > ra.score(example.latents, last_states)
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(runs: pd.DataFrame) -> list[str]:
+    networks = networks_of(runs)
+    beat_persistence = (runs.test_mse < runs.persistence_mse).sum()
+    beat_linear = (runs.test_mse < runs.linear_mse).sum()
+    rose = (networks.alignment_true > networks.alignment_untrained).sum()
+    return [
+        "Each model's sizes and learning rate are chosen by its validation error alone.",
+        f"Of the {len(runs)} final runs, {beat_persistence} forecast better than repeating the last state, and "
+        f"{beat_linear} better than a linear map of the window.",
+        f"Training takes the networks' mean {study.score_name} with {study.reference_name()} from "
+        f"{networks.alignment_untrained.mean():.2f} to {networks.alignment_true.mean():.2f}, and raises it in {rose} "
+        f"of their {len(networks)} runs.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [4. Relative embeddings](04_relative_embeddings.ipynb) — Two models never share coordinates. How can their
+# latent spaces be compared?

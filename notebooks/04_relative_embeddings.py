@@ -30,6 +30,11 @@
 # Feature 7 of one network has nothing to do with feature 7 of another, and their widths may differ. But both can
 # say how similar a window is to each of $m$ reference windows, the *anchors*. Those $m$ numbers mean the same in
 # every model (Moschella et al., 2023).
+#
+# ![A forecaster, two latent spaces, their relative embeddings, and their alignment](../figures/fig3_overview.png)
+#
+# *In the published study. Two models place the same windows differently (1). Described by their similarity to a few
+# shared windows, they can be laid over each other (2) and scored (3).* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -53,6 +58,7 @@ from relalign.measurements import BUILT_IN_MEASUREMENTS
 from relalign.models import PAPER_MODELS, Config, build
 from relalign.relative import METHODS, PAPER_METHOD, Method, Scorer, alignment, embed
 from relalign.study import Study, plots
+from relalign.study.answers import name_of
 from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
@@ -312,9 +318,9 @@ if not study.latents(study.focus).trained:
 show_pair(usual_pair(), study.settings.anchors, study.settings.method)
 
 # %% [markdown]
-# How well a model aligns with "the true system" depends on what stands for it. In the published study, Lorenz moves so
-# little in eight steps that the delay embedding gives almost the same scores as the last state. The future window
-# reverses the order of the two models: the GRU is closer to the last state, and the MLP to the future.
+# How well a model aligns with "the true system" depends on what stands for it. Here are the two models against the last
+# state, the last eight states and the future window. A reference can change not only the scores, but which of two
+# models has the higher one.
 
 
 # %%
@@ -407,3 +413,29 @@ try_out(paper=PAPER_METHOD, rbf=rbf_method)
 
 # %% [markdown]
 # A kernel is never negative, so even unrelated spaces score well above 0. Read its scores against that floor.
+#
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer() -> list[str]:
+    latents = study.latents(study.focus)
+    spaces = named_spaces(latents)
+    first, second = usual_pair()
+    score = study.scorer(latents)(spaces[first], spaces[second])
+    on_clouds = try_out(paper=PAPER_METHOD).paper
+    return [
+        "Describe each window by its similarity to a few shared windows, the anchors: those numbers mean the same in "
+        "every model, and their agreement is the alignment.",
+        f"On {name_of(study.focus)}, the two spaces that were drawn above have the {study.score_name} {score:.2f}, "
+        f"where identical ones would have 1.",
+        f"The paper's score can mislead: two faint features of noise take a cloud's score with itself down to "
+        f"{on_clouds['two faint features of noise added']:.2f}, and two unrelated random walks reach "
+        f"{on_clouds['two unrelated random walks']:.2f}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [5. Alignment between models](05_alignment.ipynb) — Which forecasters see a system alike?

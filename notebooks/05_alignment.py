@@ -32,6 +32,11 @@
 #
 # [Notebook 04](04_relative_embeddings.ipynb) scored one pair of models. This one scores every pair, averages over
 # seeds, and prepares the embeddings of Figure 1. It works through one system, then repeats that for all.
+#
+# ![Trajectories, absolute and relative embeddings, and the alignment between models](../figures/fig1_alignment.png)
+#
+# *In the published study. A column is a system. The bottom row has the alignment of every two models: the brighter a
+# cell, the more alike the two.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -52,6 +57,7 @@ from relalign.measurements import IN_ONE_UNIT
 from relalign.models import family
 from relalign.relative import zscore
 from relalign.study import Study, plots
+from relalign.study.answers import listing, name_of
 from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
@@ -254,3 +260,37 @@ for metric in ("cosine", "rank", "top1", "cka"):
     scorer = study.scorer(in_focus, metric=metric)
     by_metric[metric] = {model: scorer(z) for model, z in first_seed.items()}
 pd.DataFrame(by_metric).round(2)
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(alignment: pd.DataFrame) -> list[str]:
+    is_one_model = alignment.a == alignment.b
+    is_one_family = alignment.a.map(family) == alignment.b.map(family)
+    seeds = alignment[is_one_model].score.mean()
+    relatives = alignment[is_one_family & ~is_one_model].score.mean()
+    strangers = alignment[~is_one_family]
+    sentences = [
+        f"Averaged over the systems, two seeds of one model have a mean {study.score_name} of {seeds:.2f}, and two "
+        f"models of one family {relatives:.2f}.",
+        f"Models of different families have {strangers.score.mean():.2f}, and had {strangers.untrained.mean():.2f} "
+        f"before any training.",
+    ]
+
+    by_pair = alignment[alignment.a < alignment.b].groupby(["a", "b"]).score.mean().dropna()
+    if len(by_pair) >= 2:
+        closest = listing(map(name_of, by_pair.idxmax()))
+        furthest = listing(map(name_of, by_pair.idxmin()))
+        sentences.append(
+            f"The most alike are {closest} ({by_pair.max():.2f}), and the least alike {furthest} ({by_pair.min():.2f})."
+        )
+    return sentences
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [6. How many anchors?](06_ablations.ipynb) — Does the score depend on the number of anchors, and does it
+# vanish when the two models get different ones?

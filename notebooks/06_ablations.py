@@ -30,6 +30,11 @@
 # **Does the score depend on the number of anchors, and does it vanish when the two models get different ones?**
 #
 # This is the paper's Appendix C. It calls the number of anchors $K$, and so does the table `anchors`; here it is $m$.
+#
+# ![The score and its spread against the number of anchors](../figures/fig4_anchors.png)
+#
+# *In the published study. The score against the number of anchors (a), and how far one random draw of them can be off
+# (b).* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -53,6 +58,7 @@ import relalign as ra
 from relalign.errors import InputError
 from relalign.relative import PAPER_METHOD, Scorer, alignment, zscore
 from relalign.study import Study, plots
+from relalign.study.answers import one_system
 from relalign.study.claims import anchor_embedder
 from relalign.study.latents import Latents
 
@@ -294,3 +300,30 @@ anchor_sets = {
 for rule, sets in anchor_sets.items():
     scores = [shared_score(scorer, z1, z2, anchors) for anchors in sets]
     print(f"{m} anchors, {rule}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(anchor_pairs: pd.DataFrame) -> list[str]:
+    system, pairs = one_system(anchor_pairs[anchor_pairs.trained], study.focus)
+    shared = pairs[pairs.anchors == "shared"]
+    m = shared.K[study.settings.anchors >= shared.K].max()  # the study's number, if that was tried
+    score = shared.groupby("K").score.mean().reindex([2, 16, shared.K.max()]).to_numpy()
+    sd = shared.groupby("K").sd.median()
+    disjoint = pairs[(pairs.anchors == "disjoint") & (m == pairs.K)].score.mean()
+    return [
+        f"On {system}, the mean score between two models is {score[0]:.2f} with 2 anchors, {score[1]:.2f} with 16, "
+        f"and {score[2]:.2f} with {shared.K.max()}.",
+        f"One random draw of anchors is typically off by {sd.get(2, np.nan):.3f} with 2 of them, and by "
+        f"{sd.get(m, np.nan):.3f} with {m}.",
+        f"If the two models get different anchors, the score is {disjoint:z.2f}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [7. The figures](07_figures.ipynb) — What do the paper's eight figures look like when the study is run
+# again?

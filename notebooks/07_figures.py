@@ -34,10 +34,15 @@
 #
 # **What do the paper's eight figures look like when the study is run again?**
 #
-# Each is a function whose arguments name tables of notebooks 03 to 06, so nothing here trains. If a table is missing or
-# out of date, a line says so and the other figures are still drawn. A family of models has one hue, and a propagator
-# one shade and marker; where one line stands for a family, it has the middle shade.
-# [Notebook 08](claims/08_claims.ipynb) says which of the paper's claims the figures support.
+# Under each figure stands what the paper reads from its own, and what ours shows. Those sentences give plain means;
+# [notebook 08](claims/08_claims.ipynb) tests the paper's claims with intervals. A family of models has one hue, and a
+# propagator one shade and marker; where one line stands for a family, it has the middle shade.
+#
+# Each figure is a function whose arguments name tables of notebooks 03 to 06, so nothing here trains. If a table is
+# missing or out of date, a line says so and the other figures are still drawn. The drawing code is folded: click on a
+# cell to open it.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -66,6 +71,7 @@ from torch import Tensor
 from relalign import relative
 from relalign.models import family
 from relalign.study import Study, plots
+from relalign.study.answers import FAMILY_NAMES, listing, name_of, networks_of, one_system
 from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
@@ -253,6 +259,31 @@ def draw_alignment(
 study.figure("fig1_alignment", draw_alignment)
 
 # %% [markdown]
+# **In the paper,** the relative embeddings of different models lie closer together than the absolute ones. MLPs form a
+# cluster, and so do RNNs (the GRU family), while transformers, and on some systems the ESN, align less with the others.
+
+
+# %% tags=["answer"]
+def by_family(values: pd.Series, models: pd.Series) -> str:
+    """Such as "0.81 for MLPs and 0.90 for RNNs"."""
+    means = values.groupby(models.map(family), sort=False).mean().dropna()
+    phrases = [f"{mean:.2f} for {FAMILY_NAMES.get(name, name)}" for name, mean in means.items()]
+    return listing(phrases or [np.nan])
+
+
+def on_the_families(alignment: pd.DataFrame) -> list[str]:
+    pairs = alignment[alignment.a != alignment.b]
+    within = pairs[pairs.a.map(family) == pairs.b.map(family)]
+    across = pairs.drop(within.index)
+    return [
+        f"Here, over all systems, the mean {study.score_name} within a family is {by_family(within.score, within.a)}.",
+        f"With the models of other families it is {by_family(across.score, across.a)}.",
+    ]
+
+
+study.conclude(on_the_families)
+
+# %% [markdown]
 # ## Figure 2: alignment and error
 #
 # The ESN and the linear forecast can have errors that are many decades below all others. So that the others stay
@@ -430,6 +461,33 @@ def draw_alignment_and_error(runs: pd.DataFrame, history: pd.DataFrame, sweep: p
 study.figure("fig2_alignment_and_error", draw_alignment_and_error)
 
 # %% [markdown]
+# **In the paper,** on Lorenz, RNNs start well aligned with the true system and stay so, MLPs start lower and rise, and
+# transformers are lower and vary more. Better aligned models generally have lower errors.
+
+
+# %% tags=["answer"]
+def error_correlation(runs: pd.DataFrame) -> float:
+    """The rank correlation of alignment and error over the models of one system, as a mean over seeds."""
+    by_seed = runs[~runs.diverged].groupby("seed")[["alignment_true", "test_mse"]]
+    correlations = [rows.corr("spearman", min_periods=4).iloc[0, 1] for _, rows in by_seed]
+    return pd.Series(correlations, dtype=float).mean()
+
+
+def on_training(runs: pd.DataFrame) -> list[str]:
+    system, runs = one_system(runs, study.focus)
+    networks = networks_of(runs)
+    return [
+        f"Here, on {system}, the {study.score_name} with {study.reference_name()} starts at "
+        f"{by_family(networks.alignment_untrained, networks.model)}, and ends at "
+        f"{by_family(networks.alignment_true, networks.model)}.",
+        f"Over the trained models, its rank correlation with the error is {error_correlation(runs):z.2f}; "
+        f"the paper's reading needs a negative one.",
+    ]
+
+
+study.conclude(on_training)
+
+# %% [markdown]
 # ## Figure 3: the method at a glance
 #
 # The top row is a forecaster, between the past and the future of one window.
@@ -537,6 +595,10 @@ def draw_overview(runs: pd.DataFrame, latents: Mapping[str, Latents]) -> Figure:
 study.figure("fig3_overview", draw_overview, by_cosine=True, on_any_system=True)
 
 # %% [markdown]
+# **In the paper,** this figure is an overview of the method, and reports no result. Ours draws the same steps from two
+# trained models.
+
+# %% [markdown]
 # ## Figure 4: the number of anchors
 #
 # Each anchor's column is standardised here, as in the paper's Appendix C, so the level differs from Figure 3's. A
@@ -589,6 +651,25 @@ def draw_anchor_curves(anchor_pairs: pd.DataFrame, anchors: pd.DataFrame) -> Fig
 
 
 study.figure("fig4_anchors", draw_anchor_curves, by_cosine=True, on_any_system=True)
+
+# %% [markdown]
+# **In the paper,** the score is stable from 16 anchors on, and disjoint anchors bring it near zero.
+
+
+# %% tags=["answer"]
+def on_the_anchors(anchor_pairs: pd.DataFrame) -> list[str]:
+    _, pairs = one_system(anchor_pairs[anchor_pairs.trained], study.focus)
+    shared = pairs[pairs.anchors == "shared"]
+    with_16 = shared[shared.K == 16]
+    with_most = shared[shared.K.max() == shared.K]
+    return [
+        f"Here the mean score is {with_16.score.mean():.2f} with 16 anchors, give or take {with_16.sd.median():.2f} "
+        f"for one draw, and {with_most.score.mean():.2f} with {shared.K.max()}.",
+        f"With disjoint anchors it is {pairs[pairs.anchors == 'disjoint'].score.mean():z.2f}.",
+    ]
+
+
+study.conclude(on_the_anchors)
 
 # %% [markdown]
 # ## Figure 5: training on the other systems
@@ -646,6 +727,22 @@ def draw_training_paths(runs: pd.DataFrame, history: pd.DataFrame) -> Figure:
 study.figure("fig5_training_paths", draw_training_paths)
 
 # %% [markdown]
+# **In the paper,** this figure repeats Figure 2a for the other systems, and no claim is drawn from it.
+
+
+# %% tags=["answer"]
+def on_the_other_systems(runs: pd.DataFrame) -> list[str]:
+    networks = networks_of(runs)
+    rise = (networks.alignment_true - networks.alignment_untrained).groupby(networks.system).mean()
+    return [
+        f"Here training raises the networks' mean {study.score_name} with the true system on {(rise > 0).sum()} of "
+        f"{len(rise)} systems; the changes run from {rise.min():+z.2f} to {rise.max():+z.2f}."
+    ]
+
+
+study.conclude(on_the_other_systems)
+
+# %% [markdown]
 # ## Figure 6: the sweep
 #
 # Each point is a candidate. A larger one has a higher learning rate; the ESN has none. Most lie near an alignment of 1,
@@ -695,6 +792,25 @@ def draw_sweep(runs: pd.DataFrame, sweep: pd.DataFrame) -> Figure:
 study.figure("fig6_sweep", draw_sweep)
 
 # %% [markdown]
+# **In the paper,** the better aligned candidates of several architectures forecast better, by how much depending on the
+# family and the system.
+
+
+# %% tags=["answer"]
+def on_the_sweep(sweep: pd.DataFrame) -> list[str]:
+    by_system = [rank_correlations(candidates, sweep.model.unique()) for _, candidates in sweep.groupby("system")]
+    correlations = pd.concat(by_system).dropna()
+    if correlations.empty:
+        return ["Here no model has the eight scored candidates that a correlation needs."]
+    return [
+        f"Here the better aligned candidates have the lower errors for {(correlations < 0).sum()} of "
+        f"{len(correlations)} pairs of system and model; the mean rank correlation is {correlations.mean():z.2f}."
+    ]
+
+
+study.conclude(on_the_sweep)
+
+# %% [markdown]
 # ## Figure 7: test errors
 #
 # A dot is a seed, and a dash the median. A diverged run is a red cross, at the error of its best epoch.
@@ -740,6 +856,29 @@ def draw_test_errors(runs: pd.DataFrame) -> Figure:
 study.figure("fig7_test_errors", draw_test_errors)
 
 # %% [markdown]
+# **In the paper,** the errors are drawn as boxes, without the two simple forecasts. It finds that transformers often
+# beat MLPs and rival RNNs.
+
+
+# %% tags=["answer"]
+def on_the_errors(runs: pd.DataFrame) -> list[str]:
+    networks = networks_of(runs)
+    medians = networks.pivot_table("test_mse", "system", networks.model.map(family), aggfunc="median")
+    sentences = []
+    if {"mlp", "gru", "transformer"} <= set(medians.columns):
+        sentences.append(
+            f"Here the transformers' median error is below the MLPs' on {(medians.transformer < medians.mlp).sum()} of "
+            f"{len(medians)} systems, and below the RNNs' on {(medians.transformer < medians.gru).sum()}."
+        )
+    by_system = networks.groupby("system")[["test_mse", "linear_mse"]].median()
+    linear_wins = by_system.index[by_system.linear_mse < by_system.test_mse]
+    sentences.append(f"Systems on which a linear map beats the median network: {listing(map(name_of, linear_wins))}.")
+    return sentences
+
+
+study.conclude(on_the_errors)
+
+# %% [markdown]
 # ## Figure 8: the logistic map
 #
 # Its heatmap, beside that of the same networks before training. A study without it shows its last system here, in a
@@ -772,6 +911,23 @@ else:
     study.figure("fig8_alignment_map", draw_alignment_map, system=study.systems[-1])
 
 # %% [markdown]
+# **In the paper,** the logistic map is the one system on which RNNs do not align well with each other.
+
+
+# %% tags=["answer"]
+def on_the_logistic_map(alignment: pd.DataFrame) -> list[str]:
+    are_rnns = (alignment.a.map(family) == "gru") & (alignment.b.map(family) == "gru")
+    among_rnns = alignment[are_rnns & (alignment.a != alignment.b)].groupby("system").score.mean()
+    elsewhere = among_rnns.drop("logistic_map", errors="ignore")
+    return [
+        f"Here the RNNs' mean {study.score_name} with each other is {among_rnns.get('logistic_map', np.nan):.2f} on "
+        f"the logistic map, and from {elsewhere.min():.2f} to {elsewhere.max():.2f} on the other systems."
+    ]
+
+
+study.conclude(on_the_logistic_map)
+
+# %% [markdown]
 # ## Your turn: another figure
 #
 # The tables are tidy, so a new question is a few lines. Did training raise the alignment with the true system?
@@ -795,3 +951,27 @@ runs = study.table("runs")
 gradient_trained = runs[~runs.diverged & (runs.model != "esn")]
 has_risen = gradient_trained.alignment_true > gradient_trained.alignment_untrained
 print(f"it rose in {has_risen.sum()} of {len(has_risen)} gradient-trained runs")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(runs: pd.DataFrame, alignment: pd.DataFrame) -> list[str]:
+    pairs = alignment[alignment.a != alignment.b]
+    is_one_family = pairs.a.map(family) == pairs.b.map(family)
+    correlations = pd.Series([error_correlation(rows) for _, rows in runs.groupby("system")]).dropna()
+    return [
+        "The paper finds that models of one family are alike, and that better aligned models forecast better.",
+        f"Here the mean {study.score_name} is {pairs.score[is_one_family].mean():.2f} within a family and "
+        f"{pairs.score[~is_one_family].mean():.2f} between families.",
+        f"Models that are better aligned with the true system have the lower errors on {(correlations < 0).sum()} of "
+        f"{len(correlations)} systems, with a mean rank correlation of {correlations.mean():z.2f}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [8. Claims](claims/08_claims.ipynb) — Which of the paper's claims hold in this study, and how sure can we
+# be?

@@ -166,13 +166,6 @@ def test_without_early_stopping_only_the_runs_that_were_cut_short_change(noteboo
     assert "no early stopping" not in notebook("08c").conditions(impatient, stopped=set())
 
 
-def test_agreement_is_within_a_seed_and_steadiness_between_seeds(notebook):
-    orders = {("cosine", 0): 1, ("cosine", 1): 1, ("cka", 0): 1, ("cka", 1): -1}
-    rows = [("x", b, *key, sign * b) for key, sign in orders.items() for b in range(4)]
-    table = notebook("08d").metric_agreement(pd.DataFrame(rows, columns=["a", "b", "metric", "seed", "score"]))
-    assert list(table.correlation) == pytest.approx([1, 0, 0, -1])
-
-
 def test_the_change_by_rate_leaves_out_diverged_runs_and_those_without_a_rate(notebook):
     scores = {"alignment_true": [0.9, 0.7, 0.4, 0.0, 0.1], "alignment_untrained": 0.6}
     runs = pd.DataFrame(scores | {"lr": [0.001, 0.001, 0.1, 0.1, np.nan], "diverged": [False] * 3 + [True, False]})
@@ -196,9 +189,9 @@ def test_the_simulated_spaces_have_unit_variance_and_the_stated_memory(notebook)
 @pytest.mark.slow
 def test_every_cell_runs_on_one_model_and_one_seed_with_the_chaotic_pendulum(lab, corners):
     lab.train(systems=PENDULUM, models="esn")
-    for number in ("08", "08b", "08c", "08d", "08f", "08h", "08i"):
+    for number in ("08", "08b", "08c", "08f", "08h", "08i"):
         study = lab.run(number, tags=None).study
-    assert len(corners) == 9
+    assert len(corners) == 8
     chaotic = study.table("chaotic_runs")
     assert list(chaotic.system) == [CHAOTIC] and chaotic.diverged.all()  # so small a reservoir is lost there
     assert set(study.table("controls").system) == {PENDULUM}

@@ -16,7 +16,7 @@ from relalign.systems import in_batches, make_dataset, sample_windows
 from relalign.systems.registry import find_system
 from relalign.training import Job
 
-NOTEBOOK = "08j"
+NOTEBOOK = "08d"
 L, H = 6, 4
 
 
@@ -196,15 +196,14 @@ def test_an_added_metric_cannot_take_the_name_of_a_measure(nb):
         nb.all_measures(["whitened"])
 
 
-def test_the_report_names_the_first_measure_that_is_not_about_forecasts_alone(nb, capsys):
-    by_measure = {"distance": 0.99, "forecast": 0.99, "cka": 0.6, "knn": 0.8}
+def test_the_answer_names_the_first_measure_that_is_not_about_forecasts_alone(nb):
+    by_measure = {"distance": 0.99, "forecast": 0.99, "cosine": 0.6, "knn": 0.8}
     rows = []
     for (measure, value), test, system in product(by_measure.items(), [*nb.PASS_MARKS, "beyond"], range(3)):
         rows.append([measure, test, system, value + system / 1000])
-    nb.report(pd.DataFrame(rows, columns=["metric", "test", "system", "value"]))
-    text = " ".join(capsys.readouterr().out.split())
-    assert "pass all five tests: forecast." in text
-    assert "first in rank is knn. Parts in which it beats the distance between forecasts: none." in text
+    text = " ".join(nb.answer(pd.DataFrame(rows, columns=["metric", "test", "system", "value"])))
+    assert "pass all five tests: distance and forecast." in text
+    assert "the best is knn, which passes 4 and fails 1; the paper's score passes 0 and fails 5." in text
 
 
 @pytest.mark.slow

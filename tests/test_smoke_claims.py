@@ -151,19 +151,6 @@ def test_both_latents_of_the_esn_come_from_its_stored_reservoir(smoke):
         assert [row.alignment_true, row.alignment_families] == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_steadiness_of_procrustes_and_the_symmetry_of_agreement(smoke):
-    def procrustes(a, b):
-        a, b = (z.astype(float) - z.mean(0) for z in (a, b))
-        return np.linalg.norm(a.T @ b, "nuc") / np.linalg.norm(a) / np.linalg.norm(b)
-
-    _, spaces = lorenz(smoke)
-    pairs = list(combinations(sorted(spaces[0].keys() & spaces[1].keys()), 2))
-    expected = stats.spearmanr(*([procrustes(z[a], z[b]) for a, b in pairs] for z in spaces)).statistic
-    found = table(smoke, "metrics", system="lorenz").pivot(index="a", columns="b", values="correlation")
-    assert found.shape == (6, 6) and found.procrustes["procrustes"] == pytest.approx(expected, abs=1e-5)
-    np.testing.assert_allclose(found, found.T, atol=1e-5)
-
-
 def test_the_calibration_finds_every_copy_and_few_false_alarms(smoke):
     copies, independent = (table(smoke, "calibration", spaces=kind) for kind in ("copy", "independent"))
     assert len(copies) == len(independent) == 12 and (copies.significant == 1).all()

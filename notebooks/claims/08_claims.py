@@ -39,10 +39,14 @@
 # **Which of the paper's claims hold in this study, and how sure can we be?**
 #
 # Each claim becomes a statistic and a rule that could fail; [docs/claims.md](../../docs/claims.md) gives the paper's
-# words, and says when the rules were fixed. Four stricter questions of our own are judged beside the claims, and
-# counted apart. Further notebooks put the verdicts in context:
-# [controls](08b_controls.ipynb), [why we differ from the paper](08c_protocol.ipynb), [metrics](08d_metrics.ipynb),
-# [calibration](08e_calibration.ipynb) and [what the score measures](08f_score.ipynb).
+# words, and says when the rules were fixed. A *verdict* is that of one claim on one system. Four stricter questions of
+# our own are judged beside the claims, and counted apart. Most of this notebook defines the rules: to skip them, go to
+# [the verdicts](#The-verdicts).
+#
+# ![A verdict for each claim on each system](../../figures/claims.png)
+#
+# *In the published study. A row is a claim, and a column a system. Blue holds, orange does not, and grey is undecided.*
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -57,8 +61,11 @@ import pandas as pd
 
 from relalign.errors import InputError
 from relalign.study import Study, plots
+from relalign.study.answers import listing
 from relalign.study.claims import (
     ALIGNMENT,
+    FAILS,
+    HOLDS,
     Part,
     draw_verdicts,
     judge,
@@ -698,15 +705,14 @@ for scope, title in SCOPES.items():
     in_scope = deciding_parts[deciding_parts.scope == scope]
     print(f"{title}: {tally(in_scope)}.")
     for name, rows in in_scope.groupby("claim", sort=False):
-        say(f"- {name}: {describe_claim(rows, deciding_parts.system.nunique())}.")
+        say(f"- {rows.statement.iloc[0]} ({name}):", f"{describe_claim(rows, deciding_parts.system.nunique())}.")
     print()
 
 # %% [markdown]
-# A verdict speaks of this implementation, its training budget and its learning rates. In the published study the rates
-# are far above the authors' ([notebook 08b](08b_controls.ipynb) shows what they change). Where the untrained models
-# give the same statistic, the claim is one about architectures or data, and owes nothing to learning. With one channel,
-# as in the logistic map, the cosine between last states is only a sign, so alignment with the true system says little
-# there.
+# A verdict speaks of this implementation, its training budget and its learning rates; [notebook 08h](08h_choices.ipynb)
+# shows which depend on those rates. Where the untrained models give the same statistic, the claim is one about
+# architectures or data, and owes nothing to learning. With one channel, as in the logistic map, the cosine between last
+# states is only a sign, so alignment with the true system says little there.
 #
 # ## Your turn: a claim of your own
 #
@@ -729,3 +735,37 @@ def propagator_gap(evidence: Evidence) -> pd.Series:
 
 same_propagator = Part("same minus other propagator", propagator_gap, **HIGHER)
 small_case({"mine": Claim("Does a shared propagator align two models?", [same_propagator], of_the_paper=False)})
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(claims: pd.DataFrame) -> list[str]:
+    as_made = claims[claims.scope == "paper"]
+    if as_made.empty:
+        return ["The paper makes none of the claims that were judged here on these systems."]
+
+    counts = as_made.verdict.value_counts()
+    sentences = [
+        f"Where the paper makes its claims, {counts.get(HOLDS, 0)} of {len(as_made)} verdicts hold, "
+        f"{counts.get(FAILS, 0)} do not, and the rest are undecided."
+    ]
+    central = as_made[as_made.claim == "error_across"].verdict
+    if len(central):
+        sentences.append(
+            f"Its central claim, that architectures which align better with the true system forecast better, holds on "
+            f"{(central == HOLDS).sum()} of {len(central)} systems and fails on {(central == FAILS).sum()}."
+        )
+
+    given = as_made.groupby("statement", sort=False).verdict.agg(set)
+    unsupported = [f"“{claim}”" for claim, seen in given.items() if FAILS in seen and HOLDS not in seen]
+    sentences.append(f"Claims that fail on some system and hold on none: {listing(unsupported)}.")
+    return sentences
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [8b. Controls](08b_controls.ipynb) — How much of a score or an error is owed to training, and how much would
+# be there without it?

@@ -35,6 +35,11 @@
 # | alignment with the true system | the **untrained network**, and the **raw window** taken as a latent |
 # | alignment with other models | the **same model under other seeds** (the column `ceiling`; it is no bound) |
 # | test error | **persistence**, which repeats the last state, and a **linear forecast** from the window |
+#
+# ![Each run's alignment and error beside its controls](../../figures/controls.png)
+#
+# *In the published study. A row is a system, and a point a trained model. In the first column, the cross is the same
+# model before training.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -53,6 +58,7 @@ import relalign as ra
 from relalign.relative import Scorer
 from relalign.stats import probe
 from relalign.study import Study, plots
+from relalign.study.answers import factor
 from relalign.study.final_runs import all_systems
 from relalign.study.latents import Latents
 
@@ -256,13 +262,10 @@ tables = {"the sweep's candidates": study.table("sweep"), "the final runs": stud
 pd.concat({name: change_by_rate(table) for name, table in tables.items()}).round(2)
 
 # %% [markdown]
-# In the published study, candidates at the authors' rate of 0.001 end about as aligned as they began, and those at
-# higher rates lose alignment. So the size of the fall in the final runs is largely an effect of our rates.
-#
-# This is no controlled experiment. The candidates are a quarter as long as a final run, and also differ in size and
-# dropout. Each final run has the one rate that was chosen for its model and system, so a row of those mixes the rate
-# with the model: the highest rate was chosen only for GRUs, which lose less than the others at high rates.
-# [Notebook 14d](../survey/14d_learning_rate.ipynb) changes the rate alone, on other systems.
+# This is no controlled experiment. The candidates are shorter than a final run, and also differ in size and dropout.
+# Each final run has the one rate that was chosen for its model and system, so a row of those mixes the rate with the
+# model. [Notebook 08i](08i_silent_features.ipynb) changes the rate alone, and [14d](../survey/14d_learning_rate.ipynb)
+# does so on other systems.
 #
 # ## Your turn: probe for something else
 #
@@ -278,3 +281,26 @@ by_target = {}
 for name, target in {"last state": latents.state, "oldest state": latents.past[:, 0]}.items():
     by_target[name] = {model: probe(z, target, latents.trial) for model, z in spaces.items()}
 pd.DataFrame(by_target).round(2)
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(controls: pd.DataFrame) -> list[str]:
+    networks = controls[controls.model != "esn"]
+    gain_over_persistence = (networks.persistence_mse / networks.test_mse).median()
+    return [
+        f"The networks' mean {study.score_name} with {study.reference_name()} is {networks.alignment_true.mean():.2f} "
+        f"after training, and {networks.alignment_untrained.mean():.2f} before; the raw window, with no "
+        f"model at all, has {networks.alignment_raw.mean():.2f}.",
+        f"Repeating the last state gives {factor(gain_over_persistence)} times the error of the median network, and a "
+        f"linear map of the window beats {(networks.linear_mse < networks.test_mse).sum()} of the {len(networks)}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [8c. Why do we differ from the paper?](08c_protocol.ipynb) — Which results turn on choices that the paper
+# does not state?

@@ -20,12 +20,12 @@
 #     - metric_pairs
 #     - metric_costs
 #     - metric_tests
-#     name: 08j_scorecard
+#     name: 08d_scorecard
 #     published: false
 # ---
 
 # %% [markdown]
-# # 8j. A scorecard of measures
+# # 8d. A scorecard of measures
 #
 # **Which measure of similarity gives the right answer where the answer is known?**
 #
@@ -43,6 +43,8 @@
 # trains its own small models, and no other needs to have run.
 #
 # The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -70,8 +72,9 @@ from relalign import dynamics, metrics
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Method, centre, zscore
-from relalign.stats import Ridge, interval_text, mean_interval, ridge_predict, verdict, whiten
+from relalign.stats import Ridge, mean_interval, ridge_predict, verdict, whiten
 from relalign.study import Study, plots
+from relalign.study.answers import listing
 from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import LYAPUNOV_STEPS, size_of, stretch_length
 from relalign.systems import Dataset, Windows, draw_anchors, in_batches, sample_windows, with_splits
@@ -795,6 +798,14 @@ TESTS = {
 PASS_MARKS = {part: 0.95 if number == 1 else 0.75 for number, parts in TESTS.items() for part in parts}
 
 
+def against_the_mark(low: float, high: float, mark: float) -> str:
+    if low > mark:
+        return "passes"
+    if high < mark:
+        return "fails"
+    return "undecided"
+
+
 def judge(grades: pd.DataFrame) -> pd.DataFrame:
     """By measure and test: the mean over systems, its interval, its verdict, and whether it beats the baseline."""
     rows = []
@@ -806,7 +817,7 @@ def judge(grades: pd.DataFrame) -> pd.DataFrame:
             row = {"metric": measure, "test": test, "mean": mean, "low": low, "high": high}
             row |= {"verdict": "", "beats_baseline": False}
             if mark is not None:
-                row["verdict"] = "passes" if low > mark else "fails" if high < mark else "undecided"
+                row["verdict"] = against_the_mark(low, high, mark)
                 row["beats_baseline"] = verdict(by_system[measure] - by_system[BASELINE]) == "higher"
             rows.append(row)
     return pd.DataFrame(rows).set_index(["metric", "test"])
@@ -925,37 +936,19 @@ def rank_measures(card: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").sort_values(["count", "mean_grade"], ascending=False)
 
 
-def listed(items: list) -> str:
-    return ", ".join(map(str, items)) or "none"
-
-
 def report(grades: pd.DataFrame) -> None:
-    card = judge(grades)
-    ranking = rank_measures(card)
-    for measure, row in ranking.iterrows():
-        print(f"{measure}: passes {listed(row.passed)}; fails {listed(row.failed)}; mean grade {row.mean_grade:.2f}")
+    for measure, row in rank_measures(judge(grades)).iterrows():
+        print(f"{measure}: passes {listing(row.passed)}; fails {listing(row.failed)}; mean grade {row.mean_grade:.2f}")
 
-    candidates = ranking.drop(BASELINE)
-    best = candidates.index.drop("forecast")[0]
     beyond = grades[grades.test == "beyond"].pivot(index="system", columns="metric", values="value")
-    parts_won = card.beats_baseline[best]
+    informative = [measure for measure in beyond if verdict(beyond[measure]) == "higher"]
     print()
-    say(f"Measures that pass all five tests: {listed(candidates.index[candidates['count'] == len(TESTS)])}.")
-    say(
-        f"Apart from the baseline and `forecast`, which is nearly the same, the first in rank is {best}.",
-        "Parts in which it beats the distance between forecasts:",
-        f"{listed(parts_won.index[parts_won])}. Beyond that distance, its correlation with the success of a stitch is",
-        f"{interval_text(beyond[best])}.",
-    )
-    informative = [measure for measure in candidates.index if verdict(beyond[measure]) == "higher"]
-    say(f"Measures that say more about a stitch than that distance does: {listed(informative)}.")
+    say(f"Measures that say more about a stitch than the distance between forecasts does: {listing(informative)}.")
 
 
 graded = metric_tests[metric_tests.system != PILOT]
 if graded.system.nunique() >= 2:
     report(graded)
-else:
-    say("A verdict needs two systems besides Lorenz.")
 
 # %% [markdown]
 # Read each pass against the baseline's row. `forecast` is nearly that baseline: any two accurate models agree in it,
@@ -984,3 +977,33 @@ shown.groupby(["metric", "test"], sort=False).value.mean().unstack(sort=False)[C
 mixed = metric_pairs.assign(mixture=(metric_pairs.pullback + metric_pairs.knn) / 2)
 mixture_grades = pd.DataFrame([grade_measure(pairs, "mixture") for _, pairs in mixed.groupby("system")])
 mixture_grades[list(PASS_MARKS)].mean().round(2)
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(metric_tests: pd.DataFrame) -> list[str]:
+    graded = metric_tests[metric_tests.system != PILOT]
+    if graded.system.nunique() < 2:
+        return ["A verdict needs two systems besides Lorenz."]
+
+    ranking = rank_measures(judge(graded))
+    passing_all = ranking.index[ranking["count"] == len(TESTS)]
+    best = ranking.index.drop([BASELINE, "forecast"])[0]  # those two never look inside a model
+
+    def tests_passed(measure: str) -> str:
+        return f"passes {ranking['count'][measure]} and fails {len(ranking.failed[measure])}"
+
+    return [
+        f"Over {graded.system.nunique()} systems, these measures pass all five tests: {listing(passing_all)}.",
+        f"Of those that look inside a model, the best is {best}, which {tests_passed(best)}; the paper's score "
+        f"{tests_passed('cosine')}.",
+        f"The plain distance between two models' forecasts {tests_passed(BASELINE)}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [8e. Calibration](08e_calibration.ipynb) — Can the p-values and the intervals of `compare` be trusted?

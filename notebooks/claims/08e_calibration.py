@@ -35,6 +35,11 @@
 # `compare` *marks* a pair of spaces whose data break the assumptions of its test, and gives NaN for that pair's p-value
 # and interval. To see what those numbers would have been, this notebook calls `compare_keeping_invalid`. That is
 # `compare` without the last step, so a marked pair keeps its numbers.
+#
+# ![False alarms, detections and coverage for six metrics](../../figures/calibration.png)
+#
+# *In the published study. How often `compare` finds a link between unrelated spaces, how often it finds a true one, and
+# how often its intervals cover the truth.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -412,3 +417,26 @@ else:
 for G in (1, 20):
     count = false_alarms(G, trajectory_of_rows(G), memory=0.999)
     print(f"false alarms in 20 pairs, as {layout_name(G)}: {count}")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(calibration: pd.DataFrame, calibration_nulls: pd.DataFrame) -> list[str]:
+    false_alarms = calibration.significant[calibration.spaces == "independent"].max()
+    detected = calibration.significant[calibration.spaces == "copy"].min()
+    return [
+        f"In {calibration.trials[0]} trials of each metric, at most {false_alarms:.1%} of unrelated pairs get a "
+        f"p-value below 0.05, which should happen to 5%; for related pairs, the lowest share is {detected:.0%}.",
+        f"The 95% intervals cover the true value in at least {calibration.covered.min():.1%} of the trials.",
+        f"On data that can fool the test, such as series that drift, compare withholds the p-values that it cannot "
+        f"vouch for, and at most {calibration_nulls.unmarked.max():.1%} of the pairs still give a false alarm.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [8f. What does the score measure?](08f_score.ipynb) — If two models forecast exactly alike, must they get
+# the same alignment?

@@ -35,6 +35,11 @@
 #
 # so $g \circ \phi$ is as good an encoder as $\phi$. We call such a reparametrisation a *fold*, since $g$ could be
 # folded into the encoder and its inverse into the rest. This notebook folds trained latents, and watches the score.
+#
+# ![The range over which each model's score can be moved, and two controls](../../figures/score.png)
+#
+# *In the published study. In (a), each line spans the scores that one trained model can be given without changing its
+# forecasts.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -60,6 +65,7 @@ from relalign.models import family
 from relalign.relative import PAPER_METHOD, Scorer, reference, zscore
 from relalign.stats import Ridge, whiten
 from relalign.study import Study, plots
+from relalign.study.answers import one_system
 from relalign.study.claims import matchings
 from relalign.study.final_runs import final_jobs
 from relalign.study.latents import Latents
@@ -338,3 +344,27 @@ z = zscore(mlp.latents.double())
 target = zscore(mlp_scorer.true.double())
 for s in (0, 1, 3, 10):
     print(f"s = {s}: alignment {mlp_scorer(z @ stretch(z, target, s)):.2f}")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(folds: pd.DataFrame, score_controls: pd.DataFrame) -> list[str]:
+    system, folds = one_system(folds, study.focus)
+    scores = folds.groupby("fold").alignment.mean()
+    _, controls = one_system(score_controls, study.focus)
+    between = controls.groupby("spaces").between.mean().reindex(["trained", "untrained", "random projections"])
+    return [
+        f"No: on {system}, rewriting the latents in ways that change no forecast moves the models' mean "
+        f"{study.score_name} with {study.reference_name()} from {scores.get('none', np.nan):.2f} to as little as "
+        f"{scores.min():.2f} and as much as {scores.max():.2f}.",
+        f"Trained models score {between['trained']:.2f} with each other, untrained ones {between['untrained']:.2f}, "
+        f"and random projections of the window {between['random projections']:.2f}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [8h. Choices](08h_choices.ipynb) — Which verdicts hold however they are asked?

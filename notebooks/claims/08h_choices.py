@@ -49,6 +49,8 @@
 # 2. The claims about families, under ten measures of similarity.
 #
 # The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -72,6 +74,7 @@ from relalign.models import family
 from relalign.relative import PAPER_METHOD, Method, Scorer, centre
 from relalign.stats import whiten
 from relalign.study import Study, define, plots
+from relalign.study.answers import listing
 from relalign.study.claims import (
     ALIGNMENT,
     FAILS,
@@ -725,7 +728,7 @@ for measure, rows in claimed.join(by_cosine, on=["claim", "system"]).groupby("me
 
 # %% [markdown]
 # A claim that is reversed here is one about the measure as much as about the families. This notebook does not say which
-# measure to believe; [notebook 08d](08d_metrics.ipynb) compares them.
+# measure to believe; [notebook 08d](08d_scorecard.ipynb) grades them.
 #
 # ## Your turn: how far from the limit?
 #
@@ -735,3 +738,32 @@ for measure, rows in claimed.join(by_cosine, on=["claim", "system"]).groupby("me
 claim = "transformers_least"
 on_one_system = choice_verdicts[(choice_verdicts.claim == claim) & (choice_verdicts.system == study.focus)]
 on_one_system.set_index("condition")[["statistic", "estimate", "low", "high", "verdict", "change"]].round(3)
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(choice_verdicts: pd.DataFrame, measure_verdicts: pd.DataFrame) -> list[str]:
+    claimed = where_claimed(choice_verdicts).query("scope != 'ours'")
+    outcomes = claimed.drop_duplicates(["claim", "system"]).outcome
+    reversed_claims = [f"“{claim}”" for claim in claimed.statement[claimed.outcome == DEPENDS].unique()]
+
+    on_families = where_claimed(measure_verdicts).query("scope != 'ours'")
+    given = on_families.groupby(["claim", "system"]).verdict.agg(set)
+    both_ways = sum({HOLDS, FAILS} <= seen for seen in given)
+    return [
+        f"Of {len(outcomes)} verdicts on the paper's claims, {(outcomes == ALWAYS_HOLDS).sum()} hold and "
+        f"{(outcomes == ALWAYS_FAILS).sum()} fail whether the learning rate is tuned or fixed, and whether features "
+        f"are z-scored or only centred.",
+        f"Those choices reverse {(outcomes == DEPENDS).sum()}, on these claims: {listing(reversed_claims)}.",
+        f"Of the {len(given)} verdicts about families, {both_ways} hold under one measure of similarity and fail under "
+        f"another.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [8i. Silent features](08i_silent_features.ipynb) — Does the learning rate move the score by leaving features
+# that are nearly silent?

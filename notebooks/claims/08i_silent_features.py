@@ -36,6 +36,8 @@
 # explains, and how much it does not.
 #
 # The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -377,3 +379,32 @@ for count in (1, 4, 16):
     z_scored = ra.alignment_score(circle, copy, np.arange(80))
     dropped = ra.alignment_score(circle, without_silent(copy), np.arange(80))
     print(f"{count} added: {z_scored:.2f} as it is, {dropped:.2f} with the silent features dropped")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(silent_runs: pd.DataFrame, silent_scores: pd.DataFrame) -> list[str]:
+    kept = silent_runs[~silent_runs.diverged.astype(bool)]
+    lowest, highest = kept.lr.min(), kept.lr.max()
+    if not lowest < highest:
+        return ["This needs networks that train at two rates."]
+
+    silent_share = kept.groupby("lr").silent_share.mean()
+    fall = falls(silent_scores).reset_index().query("lr == @highest").groupby("reading").alignment_models.mean()
+    fall = fall.reindex([AS_IT_IS, DROPPED[SILENT], CENTRED])
+    return [
+        f"As the learning rate goes from {lowest:g} to {highest:g}, the share of a latent's features that are nearly "
+        f"silent goes from {silent_share[lowest]:.0%} to {silent_share[highest]:.0%}.",
+        f"The alignment between models changes by {-fall[AS_IT_IS]:+z.2f}.",
+        f"With the silent features dropped it changes by {-fall[DROPPED[SILENT]]:+z.2f}, and with no feature "
+        f"magnified by z-scoring, by {-fall[CENTRED]:+z.2f}: that much is not their doing.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [9. Noise and input length](../open_questions/09_noise.ipynb) — What becomes of the forecast and the
+# alignment when the window is noisier, or longer?

@@ -29,10 +29,13 @@
 #
 # **What becomes of the forecast and the alignment when the window is noisier, or longer?**
 #
-# This is the first of five notebooks on robustness. The others are on [hidden channels](09b_partial.ipynb),
-# [memory](09d_memory.ipynb), [disagreement](09e_disagreement.ipynb) and [bifurcations](09f_bifurcations.ipynb). With
-# `profile = None` each tries its method on a small case, and shows the full result from the published study. With a
-# profile it runs in full, after [notebook 03](../03_training.ipynb).
+# With `profile = None`, this notebook and the next ones try their method on a small case, and show the full result from
+# the published study. With a profile they run in full, after [notebook 03](../03_training.ipynb).
+#
+# ![Error and alignment against the level of noise](../../figures/noise.png)
+#
+# *In the published study. As the noise grows: the error, the alignment with the true system, and that between seeds.*
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -57,6 +60,7 @@ from relalign.ablation.draws import trim
 from relalign.errors import InputError
 from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.study import Study, plots
+from relalign.study.answers import factor, listing, name_of, networks_of, one_system
 from relalign.study.controls import persistence_mse, with_controls
 from relalign.study.panels import draw_scores, panels_by_system
 from relalign.study.reporting import diverged_note, report_sweep
@@ -301,3 +305,36 @@ for reference in ("state", "delay:32"):
 ax = window_alignment.plot(marker="o", logx=True, figsize=(5.5, 2.4))
 ax.set(xlabel="input length L", ylabel="alignment of the raw window")
 assert window_alignment.idxmax().tolist() == [min(LENGTHS), 32]
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def over_the_levels(table: pd.DataFrame, setting: str) -> str:
+    """What becomes of the networks' error and alignment from the lowest level of a setting to the highest."""
+    networks = networks_of(table)
+    first = networks[networks[setting] == table[setting].min()]
+    last = networks[networks[setting] == table[setting].max()]
+    growth = (last.groupby("model").test_mse.median() / first.groupby("model").test_mse.median()).dropna()
+    factors = [f"{factor(ratio)} for {name_of(model)}" for model, ratio in growth.sort_values().items()]
+    return (
+        f"multiplies the error by {listing(factors or [np.nan])}, and takes their mean {study.score_name} with "
+        f"{study.reference_name()} from {first.alignment_true.mean():.2f} to {last.alignment_true.mean():.2f}"
+    )
+
+
+def answer(noise: pd.DataFrame, input_length: pd.DataFrame) -> list[str]:
+    system, noise = one_system(noise, study.focus)
+    _, lengths = one_system(input_length, study.focus)
+    return [
+        f"On {system}, noise of {noise.noise.max():g} standard deviations {over_the_levels(noise, 'noise')}.",
+        f"Lengthening the window from {lengths.L.min()} steps to {lengths.L.max()} {over_the_levels(lengths, 'L')}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [9b. Partial observation](09b_partial.ipynb) — From the first channel alone, does a latent recover the full
+# state, and better than a delay embedding does?

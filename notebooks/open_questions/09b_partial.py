@@ -29,6 +29,11 @@
 #
 # A recording seldom shows every variable of a system. Here the models see one, and are asked about the rest. With a
 # profile, this runs after [notebook 03](../03_training.ipynb).
+#
+# ![How well each latent recovers the hidden channels](../../figures/partial.png)
+#
+# *In the published study. A filled circle is a model that sees one channel of Lorenz. The black line is what the delays
+# of that channel achieve with no model.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -53,6 +58,7 @@ from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
 from relalign.study import Study, plots, probing
+from relalign.study.answers import networks_of, one_system
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.panels import (
     BASELINE_KEYS,
@@ -353,3 +359,26 @@ z_first = [replace(windows, past=windows.past[..., order], future=windows.future
 from_z = score_delays(n=7, tau=4, splits=z_first, scorer=scorer)
 print(f"R² of x and y from delays of z: ridge {from_z['ridge_r2']:z.1f}, neighbours {from_z['neighbour_r2']:z.1f}")
 assert max(from_z["ridge_r2"], from_z["neighbour_r2"]) < 0.2
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(partial: pd.DataFrame) -> list[str]:
+    system, runs = one_system(partial[~partial.diverged.astype(bool)], study.focus)
+    means = runs.mean(numeric_only=True).reindex(partial.columns)
+    untrained = networks_of(runs).ridge_r2_untrained.mean()
+    return [
+        f"From one channel of {system}, a linear read-out of the latent explains {means.ridge_r2:z.0%} of the variance "
+        f"of the hidden channels, against {means.ridge_r2_delay:z.0%} for the best delay embedding.",
+        f"A read-out by nearest neighbours, which needs no linear layout, explains {means.neighbour_r2:z.0%} from the "
+        f"latent and {means.neighbour_r2_delay:z.0%} from the delays.",
+        f"Networks that were never trained reach {untrained:z.0%} with the linear read-out.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [9d. Memory](09d_memory.ipynb) — Do the families differ mostly in how much of the window they keep?

@@ -33,6 +33,11 @@
 # An encoder that attends to the last few steps will resemble the last state, and one that weighs all steps alike will
 # resemble the raw window, whatever either has learnt. That alone could explain the heatmap of
 # [notebook 05](../05_alignment.ipynb). With a profile, this reads the runs of [notebook 03](../03_training.ipynb).
+#
+# ![The measured alignments beside those that memory alone predicts](../../figures/memory_heatmap.png)
+#
+# *In the published study. If memory were all that sets the models apart, the two heatmaps would look alike, and the
+# points would lie on the diagonal.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -59,6 +64,7 @@ from relalign.models import family
 from relalign.relative import PAPER_METHOD, Scorer, alignment, embed, zscore
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
 from relalign.study import Study, plots, probing
+from relalign.study.answers import one_system
 from relalign.study.panels import RAW_WINDOW, RAW_WINDOW_KEY, panels_by_system
 from relalign.study.reporting import blank_diverged, diverged_note, say
 from relalign.systems import Windows, sample_windows
@@ -425,3 +431,33 @@ for tau in (1, 3, 10, 30, 100):
     scores.loc[tau] = float(alignment(stand_in(fading, scorer), scorer.truth))
 assert scores.is_monotonic_decreasing
 scores.round(2).rename_axis("tau").to_frame("alignment with the last state")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def mean_share(rows: pd.DataFrame, predictor: str, target: str) -> float:
+    """The mean over seeds of what a predictor explains. With a slope of the wrong sign it explains nothing."""
+    shares = [explained(of_seed[predictor], of_seed[target]) for _, of_seed in rows.groupby("seed")]
+    return np.clip(pd.Series(shares, dtype=float).mean(), 0, 1)
+
+
+def answer(memory: pd.DataFrame, memory_pairs: pd.DataFrame) -> list[str]:
+    system, runs = one_system(blank_diverged(memory), study.focus)
+    _, pairs = one_system(memory_pairs, study.focus)
+    between_models = mean_share(pairs, "stand_in", "alignment")
+    return [
+        f"{'Yes' if between_models > 0.5 else 'No'}: on {system}, the weight that each encoder gives to each past step "
+        f"explains {between_models:.0%} of the variance in how well two trained models align.",
+        f"Of the variance in their alignment with {study.reference_name()}, it explains "
+        f"{mean_share(runs, 'stand_in_untrained', 'alignment_untrained'):.0%} before training and "
+        f"{mean_share(runs, 'stand_in', 'alignment_true'):.0%} after.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [9e. Where models disagree](09e_disagreement.ipynb) — Where in time and on the attractor do models disagree,
+# and is that where they forecast badly?

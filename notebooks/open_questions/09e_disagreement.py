@@ -30,6 +30,11 @@
 #
 # If so, disagreement could warn of a bad forecast before the future is known. With a profile, this reads the runs of
 # [notebook 03](../03_training.ipynb).
+#
+# ![Disagreement and error on the attractor and over time](../../figures/disagreement.png)
+#
+# *In the published study. Above, the windows of Lorenz's attractor, coloured by how much the models disagree and by how
+# badly they forecast.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -52,6 +57,7 @@ from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Scorer, alignment
 from relalign.stats import interval_text, verdict
 from relalign.study import Study, plots, probing
+from relalign.study.answers import direction, one_system
 from relalign.study.panels import draw_means, name_ticks, panels_by_system
 from relalign.study.reporting import diverged_note, say
 from relalign.systems import Windows, sample_windows
@@ -288,3 +294,28 @@ _, ax = plt.subplots(figsize=(5, 2.5))
 ax.loglog(distance_moved, D, ".", color="0.3", ms=3)
 ax.set(xlabel="distance of the last state from the window's mean", ylabel="disagreement")
 assert pd.Series(D).corr(pd.Series(distance_moved), "spearman") > 0.3
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(disagreement: pd.DataFrame) -> list[str]:
+    system, runs = one_system(disagreement, study.focus)
+    by_seed = runs.groupby("seed")[["with_error", "untrained_with_error"]].mean()
+    trained, untrained = by_seed.with_error, by_seed.untrained_with_error
+    forecasts = direction(trained, "forecasts worse", "forecasts better", "does not clearly forecast worse")
+    warning = direction(trained - untrained, "a better warning", "a worse warning", "no clearly better warning")
+    return [
+        f"On {system}, a model {forecasts} on the windows where its latent disagrees with the others': the rank "
+        f"correlation of disagreement and error is {trained.mean():z.2f}.",
+        f"For the disagreement of the same models before training it is {untrained.mean():z.2f}, so training makes it "
+        f"{warning}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [9f. Bifurcations](09f_bifurcations.ipynb) — How do the forecast error and the alignment change as a system
+# passes from rest to chaos, and back to order?

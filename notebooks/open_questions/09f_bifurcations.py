@@ -29,6 +29,11 @@
 # The study fixes Lorenz's $\rho$ at 28. Here it is swept. This notebook needs no other to have run.
 #
 # The published table predates the tuning below: only the learning rate 0.01 was tried.
+#
+# ![Error and alignment as Lorenz's parameter is swept](../../figures/bifurcations.png)
+#
+# *In the published study. From left to right, Lorenz passes from rest through chaos to a closed orbit. Below are the
+# models' errors and their alignment with the true system.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -47,6 +52,7 @@ import pandas as pd
 
 import relalign as ra
 from relalign.study import Study, plots
+from relalign.study.answers import factor, listing, networks_of
 from relalign.study.controls import with_controls
 from relalign.study.panels import draw_scores
 from relalign.study.rate_runs import describe_rates, runs_at_each_rate
@@ -263,3 +269,32 @@ logistic = ra.ablate("logistic_map(T=100)", "esn", {"r": growth_rates}, seeds=1,
 errors = logistic.runs.set_index("r").test_mse
 errors.plot(marker="o", logy=True, xlabel="r", ylabel="test MSE", figsize=(5, 2.2))
 assert errors[3.2] < errors[3.99] / 10
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(bifurcations: pd.DataFrame) -> list[str]:
+    networks = networks_of(bifurcations)
+    at_rest = networks[networks.rho < REGIMES["transient chaos"]]
+    in_chaos = networks[networks.rho.between(REGIMES["chaos"], REGIMES["periodic"])]
+    periodic = networks[networks.rho > REGIMES["periodic"]]
+
+    errors, trained, untrained = [], [], []
+    for runs in (at_rest, in_chaos, periodic):
+        errors.append(factor(runs.test_mse.median()))
+        trained.append(f"{runs.alignment_true.mean():.2f}")
+        untrained.append(f"{runs.alignment_untrained.mean():.2f}")
+    return [
+        f"The networks' median error is {errors[0]} where Lorenz comes to rest, {errors[1]} in chaos, and {errors[2]} "
+        f"on a closed orbit.",
+        f"Their mean {study.score_name} with the true system is {listing(trained)} in those three regimes, and before "
+        f"training it was {listing(untrained)}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [9g. Width](09g_width.ipynb) — Do wider models converge on the same latent space?

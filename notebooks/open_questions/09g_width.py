@@ -36,6 +36,8 @@
 # [run in parts](../../docs/ablations.md#width).
 #
 # The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -62,6 +64,7 @@ from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Scorer, centre
 from relalign.study import Study, plots
+from relalign.study.answers import name_of
 from relalign.study.controls import with_controls
 from relalign.study.panels import BASELINE_KEYS, LINEAR_FORECAST, PERSISTENCE
 from relalign.study.reporting import diverged_note, say
@@ -330,7 +333,12 @@ def describe_choice(tuning: pd.DataFrame) -> str:
     """The chosen rate of one system, model and width, with its marks."""
     rate = tuning.lr[tuning.chosen].iloc[0]
     is_at_an_end = tuning.lr.nunique() > 1 and rate in (tuning.lr.min(), tuning.lr.max())
-    return f"{rate:g}" + ("+" if tuning.extends.any() else "") + ("*" if is_at_an_end else "")
+    text = f"{rate:g}"
+    if tuning.extends.any():
+        text += "+"
+    if is_at_an_end:
+        text += "*"
+    return text
 
 
 by_choice = width_tuning.groupby(["system", "model", "width"])[["lr", "chosen", "extends"]]
@@ -591,3 +599,38 @@ for system, persistence in width_runs.groupby("system", sort=False).persistence_
 
 # %%
 study.show(draw_width, target="true")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(width_runs: pd.DataFrame, width_effects: pd.DataFrame) -> list[str]:
+    sentences = []
+    at_chosen_rates = width_runs[(width_runs.rate == "chosen") & ~width_runs.diverged]
+    for system in at_chosen_rates.system.unique()[:2]:
+        means = at_chosen_rates[at_chosen_rates.system == system].groupby("width").mean(numeric_only=True)
+        narrow, wide = means.iloc[0], means.iloc[-1]
+        sentences.append(
+            f"On {name_of(system).removeprefix(PREFIX)}, going from {means.index[0]} features to {means.index[-1]} "
+            f"takes the alignment between trained models from {narrow.alignment_models:.2f} to "
+            f"{wide.alignment_models:.2f}, and that between untrained ones from "
+            f"{narrow.alignment_models_untrained:.2f} to {wide.alignment_models_untrained:.2f}."
+        )
+
+    changes = width_effects.query("comparison == 'change' and measure == 'alignment_models'")
+    changes = changes.dropna(subset="difference")
+    if len(changes):
+        sentences.append(
+            f"Over the {len(changes)} cases of system, model and way to set the learning rate, widening clearly raises "
+            f"a model's alignment with the others in {(changes.low > 0).sum()}, and clearly lowers it in "
+            f"{(changes.high < 0).sum()}."
+        )
+    return sentences
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [10. Stitching](10_stitching.ipynb) — Can one model's encoder drive another's propagator and decoder, and
+# does alignment predict how well?

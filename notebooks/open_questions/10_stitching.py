@@ -35,6 +35,11 @@
 # with the encoder of model $a$ (the *sender*), the propagator and decoder of model $b$ (the *receiver*), and a *join*
 # $T$ between them. Nothing is retrained after the swap. With a profile, this runs after
 # [notebook 03](../03_training.ipynb).
+#
+# ![The error of each encoder with each decoder, for each way to join them](../../figures/stitching.png)
+#
+# *In the published study. The error of one model's encoder (row) with another's decoder (column), for each way to join
+# them. Blue beats repeating the last state.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -63,6 +68,7 @@ from relalign.models import PAPER_MODELS, Builder, Config
 from relalign.relative import alignment, unit
 from relalign.stats import PENALTIES, Ridge, interval_text, ridge_predict, verdict
 from relalign.study import Study, plots, probing
+from relalign.study.answers import direction, factor, listing, one_system
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.panels import BASELINE_KEYS, LINEAR_FORECAST, PERSISTENCE, draw_means, panels_by_system
 from relalign.study.reporting import diverged_note, say
@@ -662,3 +668,31 @@ def procrustes_map(source: Tensor, target: Tensor, z: Tensor) -> Tensor:
 
 
 assert stitched_mse(procrustes_map(anchors_a, anchors_b, z_a), model_b, test.future) < raw_mse
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(stitching: pd.DataFrame) -> list[str]:
+    system, stitches = one_system(stitching, study.focus)
+    swaps = swaps_by_group(stitches)["between networks"]
+    cost = np.exp(np.log(swaps.test_mse / swaps.unstitched_mse).groupby(swaps.method).mean()).reindex(MAIN_JOINS)
+    wins = (swaps.test_mse < swaps.persistence_mse).groupby(swaps.method).mean().reindex(MAIN_JOINS)
+    rho = rank_correlations(stitches[stitches.method == "linear"], by=["seed", "decoder"])
+    better = direction(rho, "stitch worse", "stitch better", "do not clearly stitch better")
+    return [
+        f"On {system}, giving a network the encoder of another multiplies its error by {factor(cost['raw'])} if raw "
+        f"latents are passed on, by {factor(cost['relative'])} if both were trained on relative embeddings, and by "
+        f"{factor(cost['linear'])} through a linear map that is fitted on the anchors.",
+        f"Of those stitches, {listing(f'{share:.0%}' for share in wins)} beat repeating the last state.",
+        f"Among the encoders that one decoder gets through the linear map, the better aligned ones {better} (the rank "
+        f"correlation with the error is {rho.mean():z.2f}).",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [11. Your own latents](../your_work/11_your_latents.ipynb) — How aligned are my models, and is one closer
+# than another?

@@ -36,6 +36,11 @@
 #
 # The published tables predate the tuning below: short runs chose higher rates, and one setting of the ESN for all
 # flows. They have no centred score, and no errors or pairs of a failed ESN.
+#
+# ![What training does to the alignment between models, on each flow](../../figures/survey.png)
+#
+# *In the published study. What training does to the alignment between different networks, flow by flow.* [Go to the
+# answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -709,3 +714,31 @@ trends(means).round(2)
 # %%
 gain_with_the_state = survey.alignment_true - survey.alignment_untrained
 gain_with_the_state.groupby(survey.model, sort=False).median().round(2)
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(survey: pd.DataFrame) -> list[str]:
+    means = by_flow(survey)
+
+    def before_and_after(measure: str) -> str:
+        rises = (gain_of(means, measure, "models") > 0).sum()
+        before = means[f"{measure}_models_untrained"].mean()
+        after = means[f"{measure}_models"].mean()
+        return f"from {before:.2f} to {after:.2f}, and raises it on {rises} of {len(means)} flows"
+
+    return [
+        f"Training takes the mean alignment between different networks {before_and_after('alignment')}.",
+        f"It takes the share of nearest neighbours that two networks have in common {before_and_after('knn')}.",
+        f"Random projections of the window, which have learnt nothing, score "
+        f"{means.alignment_models_random.mean():.2f} and {means.knn_models_random.mean():.2f} with each other.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [14b. Geometry and dynamics](14b_dynamics.ipynb) — Does a model whose latent aligns with the true system
+# also move like it?

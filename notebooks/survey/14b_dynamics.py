@@ -30,6 +30,11 @@
 #
 # Fed its own forecasts, a model is a dynamical system. Here each run of [notebook 14](14_survey.ipynb) is compared with
 # the flow that it learnt, in three ways that ignore where the orbit is at any one time.
+#
+# ![Three distances from the true dynamics, against alignment](../../figures/dynamics.png)
+#
+# *In the published study. Above, how far each model's own motion is from the true flow's. Below, what predicts that
+# distance: an interval left of 0 does.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -52,6 +57,8 @@ from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.models import family
 from relalign.study import Study, plots
+from relalign.study.answers import listing
+from relalign.study.claims import HOLDS
 from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import (
     LYAPUNOV_STEPS,
@@ -464,3 +471,30 @@ by_model.round(3)
 # %%
 correlations = runs[["alignment_true", "test_mse", *DISTANCES]].corr("spearman")
 correlations.loc[["alignment_true", "test_mse"], list(DISTANCES)].round(2)
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(dynamics: pd.DataFrame) -> list[str]:
+    judged = predictions(dynamics[dynamics.dropped.isna()])
+
+    def in_how_many(predictor: str) -> str:
+        rows = judged.xs(PREDICTORS[predictor], level=1)
+        correlations = listing(f"{rho:z.2f}" for rho in rows.estimate)
+        count = (rows.verdict == HOLDS).sum()
+        return f"by {count} of {len(rows)} measures (correlations with the distance: {correlations})"
+
+    return [
+        f"Among models of one family with the same error, a higher alignment goes with motion that is closer to the "
+        f"true flow's {in_how_many('alignment_true')}.",
+        f"A lower error goes with it {in_how_many('accuracy')}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [14c. Is alignment a cause?](14c_intervention.ipynb) — If training is made to raise a model's alignment with
+# the state, or to lower it, does the error follow?

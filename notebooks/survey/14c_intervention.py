@@ -31,6 +31,11 @@
 # Accurate models may align well without being accurate *because* they do. So here the runs of
 # [notebook 14](14_survey.ipynb) are trained again, from the same weights and on the same batches, with one more term in
 # the loss. It is built as you would build yours, from `ra.add_method` and `ra.score`.
+#
+# ![The change in error against the change in alignment that a loss term brings](../../figures/intervention.png)
+#
+# *In the published study. How far a term in the loss moves the alignment (sideways), and what that does to the error
+# (up is worse).* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -53,6 +58,7 @@ from relalign.grid import Run
 from relalign.relative import Method
 from relalign.stats import mean_interval, soft_whiten
 from relalign.study import Study, plots
+from relalign.study.answers import factor
 from relalign.study.claims import FAILS, HOLDS, UNDECIDED
 from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import (
@@ -308,3 +314,31 @@ scoring = {"method": "cosine", "reference": "future"}
 usual = ra.train("mlp", lorenz, loss="mse", **brief, **scoring)
 mine = ra.train("mlp", lorenz, loss="toward_the_future", **brief, **scoring)
 assert mine.summary()["alignment_true"] > usual.summary()["alignment_true"]
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(intervention: pd.DataFrame) -> list[str]:
+    def effect_of(term: str) -> tuple[float, str]:
+        """The change in the paper's score, and the factor on the error."""
+        loss = f"{term}_plain"
+        log2_factor = change_by_flow(intervention, "error", loss).mean()
+        return change_by_flow(intervention, "plain", loss).mean(), factor(2**log2_factor)
+
+    rise, factor_when_raised = effect_of("raise")
+    fall, factor_when_lowered = effect_of("lower")
+    outcome = conclusion(effects(intervention).verdict.xs(("plain", "raise"), level=[0, 1]))
+    return [
+        f"A term in the loss that changes a model's alignment with the state by {rise:+.2f} multiplies its error by "
+        f"{factor_when_raised}, and one that changes it by {fall:+.2f} multiplies it by {factor_when_lowered}.",
+        f"The verdict on the claim that more alignment buys accuracy is: {outcome}.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [14d. The learning rate](14d_learning_rate.ipynb) — Does the survey's answer belong to the flows, or to the
+# optimiser?

@@ -33,6 +33,11 @@
 #
 # The published table predates this design: it has one seed and no centred score, and divides each model's own rate by
 # 30, 10, 3 and 1. Each of those conditions goes by the median of its three rates.
+#
+# ![The gain in alignment and the error at each learning rate](../../figures/rates.png)
+#
+# *In the published study. At each learning rate, what training does to the agreement between networks, and the error
+# that they reach. A grey line is a flow.* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -53,6 +58,7 @@ from relalign.grid import Run
 from relalign.relative import Method, Scorer, centre
 from relalign.stats import mean_interval
 from relalign.study import Study, define, plots
+from relalign.study.answers import factor
 from relalign.study.claims import HOLDS, chance_level
 from relalign.study.rate_runs import describe_rates
 from relalign.study.reporting import diverged_note, say
@@ -250,3 +256,30 @@ pd.crosstab(own_choice.index.get_level_values("model"), own_choice.round(4), row
 # %%
 gain_with_the_state = rates.alignment_true - rates.alignment_untrained
 gain_with_the_state.groupby([rates.model, rates.rate]).median().unstack().round(2)
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(rates: pd.DataFrame) -> list[str]:
+    lowest, highest = rates.rate.min(), rates.rate.max()
+
+    def at_both_ends(measure: str) -> str:
+        gain = gain_by_rate(rates, measure).mean()
+        return f"by {gain[lowest]:+z.2f} at the learning rate {lowest:g}, and by {gain[highest]:+z.2f} at {highest:g}"
+
+    error_factor = 2 ** log_error_by_rate(rates)[lowest].mean()
+    return [
+        f"On the same flows and from the same weights, training changes the alignment between networks "
+        f"{at_both_ends('alignment')}.",
+        f"It changes the share of nearest neighbours that they have in common {at_both_ends('knn')}.",
+        f"At the lower rate, the test error is {factor(error_factor)} times that at the higher.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [14e. The claims on the flows](14e_claims.ipynb) — Do the paper's claims about its models carry over to a
+# hundred chaotic flows?

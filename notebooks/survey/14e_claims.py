@@ -35,6 +35,8 @@
 # on the published survey too.
 #
 # The published tables predate the scoring of a failed ESN, so there it is left out. They have no centred score.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -48,7 +50,8 @@ import pandas as pd
 from relalign.relative import Method
 from relalign.stats import mean_interval
 from relalign.study import Study, define
-from relalign.study.claims import Claim, Evidence, Part, estimate, tally, verdicts
+from relalign.study.answers import conclude, listing
+from relalign.study.claims import FAILS, HOLDS, UNDECIDED, Claim, Evidence, Part, estimate, tally, verdicts
 from relalign.study.survey import PREFIX, describe_survey, mean_chance, measures_in
 
 study = Study(profile, out, changes)
@@ -198,3 +201,21 @@ pd.DataFrame(by_score)
 on_hard_flows = survey[survey.linear_mse >= survey.linear_mse.median()]
 carried_on_hard_flows = carried_over(define.current.claims, on_hard_flows, pairs, study.method, with_untrained=False)
 pd.DataFrame({"all flows": carried.verdict, "the harder half": carried_on_hard_flows.verdict})
+
+# %% [markdown]
+# ## The answer
+
+# %% tags=["answer"]
+statements = papers_claims.index.map(lambda name: f"“{define.current.claims[name].statement}”")
+holds = papers_claims.verdict == HOLDS
+conclude(
+    [
+        f"Of the paper's {len(papers_claims)} claims about models that these flows can test, {holds.sum()} hold, "
+        f"{(papers_claims.verdict == FAILS).sum()} do not, and {(papers_claims.verdict == UNDECIDED).sum()} are "
+        f"undecided.",
+        f"Those that hold: {listing(statements[holds])}.",
+    ]
+)
+
+# %% [markdown]
+# **Next:** this is the last notebook. [The start page](../START.md) says how to run a study of your own.

@@ -28,6 +28,8 @@
 # A path starts from this notebook's folder, from notebooks/ or from the repository. An array is taken as it is; a table
 # may have columns of ids, times and trials, or a column of vectors
 # ([the manual](../../docs/your-work.md#what-is-read)).
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # with your own files, it only names the folder that is written to
@@ -44,6 +46,7 @@ from torch import Tensor
 import relalign as ra
 from relalign.errors import InputError
 from relalign.study import plots
+from relalign.study.answers import conclude
 from relalign.study.paths import find_matches, find_source, output_folder
 from relalign.toolkit.sources import read_spaces
 
@@ -214,3 +217,27 @@ if files:
     print(f"Wrote alignment.pdf and alignment.tex to {folder}")
 print(table)
 figure
+
+# %% [markdown]
+# ## The answer
+
+# %% tags=["answer"]
+by_first_metric = result.table[result.table.metric == METRICS[0]].sort_values("score")
+lowest, highest = by_first_metric.iloc[0], by_first_metric.iloc[-1]
+related_count = (by_first_metric.p_value < 0.05).sum()
+sentences = [
+    f"By the {METRICS[0]} score, the most alike of these spaces are {highest.a} and {highest.b} ({highest.score:z.2f})"
+    f", and the least alike {lowest.a} and {lowest.b} ({lowest.score:z.2f}).",
+    f"For {related_count} of {len(by_first_metric)} pairs, the score is higher than chance would give (p < 0.05).",
+]
+if len(spaces) > 2:
+    gap = result.closer(a, b, than=c).set_index("metric").loc[METRICS[0]]
+    sentences.append(
+        f"The score of {a} with {b}, minus that with {c}, is {gap.difference:z.2f}, with a 95% interval from "
+        f"{gap.low:z.2f} to {gap.high:z.2f}."
+    )
+conclude(sentences)
+
+# %% [markdown]
+# **Next:** [12. Your own recordings](12_your_recordings.ipynb) — Do forecasters agree about a signal whose equations
+# nobody knows?

@@ -40,6 +40,8 @@
 # The example is the intensity of a chaotic far-infrared laser, from the Santa Fe time series competition (A. S. Weigend
 # and N. A. Gershenfeld, eds., *Time Series Prediction: Forecasting the Future and Understanding the Past*, 1994). It is
 # read from the package reservoirpy, whose copy comes from James McNames' collection.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # not used: this notebook has small sizes of its own
@@ -59,6 +61,7 @@ import pandas as pd
 import relalign as ra
 from relalign.errors import InputError, check_choice
 from relalign.study import plots
+from relalign.study.answers import conclude
 from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
 from relalign.study.paths import find_source
 from relalign.study.settings import check_changes
@@ -242,3 +245,24 @@ for difference in (False, True):
     rising_data = load_recording(ra.read(rising, difference=difference), L=32, H=10)
     kind = "differences" if difference else "levels"
     print(f"{kind}: {outside_share(rising_data):.0%} of the test part is outside the training range")
+
+# %% [markdown]
+# ## The answer
+
+# %% tags=["answer", "nbval-ignore-output"]
+model_names = [plots.label(model) for model in runs]
+among_models = scores[scores.a.isin(model_names) & scores.b.isin(model_names)].score
+with_the_window = scores[scores.a.isin(model_names) & (scores.b == "raw window")].score
+conclude(
+    [
+        f"On this recording, {(errors.test_mse < errors.linear_mse).sum()} of {len(errors)} models forecast better "
+        f"than a linear map.",
+        f"Their latents align with each other at between {among_models.min():.2f} and {among_models.max():.2f}, and "
+        f"with the raw window, which no model made, at between {with_the_window.min():.2f} and "
+        f"{with_the_window.max():.2f}.",
+    ]
+)
+
+# %% [markdown]
+# **Next:** [13. Speed](13_speed.ipynb) — How much faster than plain PyTorch does the study train, and how long does a
+# comparison of large spaces take?

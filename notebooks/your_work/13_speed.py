@@ -30,6 +30,11 @@
 # The baseline is the textbook models of [notebook 02](../02_models.ipynb) in eager PyTorch, with the same sizes, solver
 # and batches. With a profile this notebook times both on the machine that runs it, never on a cluster; otherwise it
 # shows the published timings.
+#
+# ![The time of a step, of whole runs and of a comparison](../../figures/speed.png)
+#
+# *In the published study. One training step (a) and whole runs (b), against plain PyTorch; and the time that `compare`
+# takes (c).* [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -58,6 +63,7 @@ from relalign._runtime.engine.workers import one_thread
 from relalign.grid import train
 from relalign.models import PAPER_MODELS, Config
 from relalign.study import Study, plots
+from relalign.study.answers import factor
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -346,15 +352,6 @@ def draw_speed(speed_models: pd.DataFrame, speed_grid: pd.DataFrame, speed_compa
 study.figure("speed", draw_speed, with_settings=False)
 
 # %% [markdown]
-# ## What it shows
-
-# %%
-fast_path = speed_grid.set_index("path").loc["fast"]
-print(
-    f"On {fast_path.setup}, the same {fast_path.runs} runs train {fast_path.ratio:.1f} times as fast as the baseline."
-)
-
-# %% [markdown]
 # [The manual](../../docs/performance.md) gives these figures with their hardware, and says what has not run on a GPU.
 #
 # ## Your turn: what would a larger batch cost?
@@ -372,4 +369,25 @@ ax.loglog(batch_sizes[1:], cost[-1] * batch_sizes[1:] / batch_sizes[-1], "--", c
 _ = ax.set(xlabel="batch size", ylabel="ms per step", title="GRU, on one core")
 
 # %% [markdown]
-# Next, [notebook 13b](13b_peers.ipynb) sets a step against faster rivals: `torch.compile` and JAX.
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(speed_models: pd.DataFrame, speed_grid: pd.DataFrame, speed_compare: pd.DataFrame) -> list[str]:
+    fast_path = speed_grid.set_index("path").loc["fast"]
+    most_rows = speed_compare.sort_values("rows").iloc[-1]
+    return [
+        f"On {fast_path.setup}, the same {fast_path.runs} runs train {fast_path.ratio:.1f} times as fast as in plain "
+        f"PyTorch.",
+        f"A single step is {speed_models.ratio.min():.1f} to {speed_models.ratio.max():.1f} times as fast, depending "
+        f"on the model.",
+        f"Comparing {most_rows.spaces} spaces of {most_rows.rows:,} rows and {most_rows.features:,} features takes "
+        f"{factor(most_rows.seconds)} seconds, for six scores with their intervals and p-values.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [13b. Against the fastest peers](13b_peers.ipynb) — Is a training step as fast as under `torch.compile` or
+# in JAX, and how close is it to what a core can do?

@@ -28,6 +28,11 @@
 # [Notebook 13](13_speed.ipynb) measures against eager PyTorch, which is easy to beat. The harder test is against
 # `torch.compile`, and against JAX with a whole round of steps inside one `jit` and `scan`. With a profile this notebook
 # times them on one core of the machine that runs it; otherwise it shows the published timings.
+#
+# ![The time of a training step against the width, for four trainers](../../figures/speed_peers.png)
+#
+# *In the published study. The time of one training step at three widths: lower is faster.* [Go to the
+# answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -359,8 +364,6 @@ study.figure("speed_peers", draw_peers, with_settings=False)
 
 # %%
 ours = against_the_best_peer(speed_peers)
-print(f"A step is {ours.ratio.min():.1f} to {ours.ratio.max():.1f} times as fast as the best peer's,", end=" ")
-print(f"and {np.exp(np.log(ours.ratio).mean()):.1f} times in the geometric mean.")
 print("Our matrix products, in percent of the best rate of a single product:")
 ours.percent_of_peak.unstack(sort=False).round()
 
@@ -382,3 +385,23 @@ with one_thread():
 _, ax = plt.subplots(figsize=(4.5, 1.4))
 ax.barh(timings.trainer, timings.ms, color="C0")
 _ = ax.set(xlabel="ms per step, on one core")
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer"]
+def answer(speed_peers: pd.DataFrame) -> list[str]:
+    ours = against_the_best_peer(speed_peers)
+    return [
+        f"A training step here is {ours.ratio.min():.1f} to {ours.ratio.max():.1f} times as fast as that of the "
+        f"fastest peer, and {np.exp(np.log(ours.ratio).mean()):.1f} times in the geometric mean.",
+        f"It does its matrix products at {ours.percent_of_peak.min():.0f}% to {ours.percent_of_peak.max():.0f}% of the "
+        f"best rate that a single product reaches on this core.",
+    ]
+
+
+study.conclude(answer)
+
+# %% [markdown]
+# **Next:** [15. An ablation](15_ablation.ipynb) — What does one setting do to the error and the alignment?

@@ -37,6 +37,8 @@
 # ```
 #
 # [docs/ablations.md](../../docs/ablations.md) lists all that can be varied.
+#
+# [Go to the answer](#The-answer).
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -55,6 +57,7 @@ import relalign as ra
 from relalign.ablation import Ablation
 from relalign.stats import mean_interval
 from relalign.study import Study
+from relalign.study.answers import conclude, listing
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -170,3 +173,30 @@ def sized(job: Job, size: int) -> dict:
 jobs = [study.job(study.data[study.focus], "esn", seed) for seed in range(3)]
 sizes = study.ablate(jobs, {"size": [8, 16, 64]}, sized)
 sizes.plot(["test_mse", "alignment_true"])
+
+# %% [markdown]
+# ## The answer
+
+
+# %% tags=["answer", "nbval-ignore-output"]
+def on_one_measure(ablation: Ablation, measure: str) -> str:
+    """How many intervals of the effects on a measure lie above 0, and how many below."""
+    effects = ablation.effects[ablation.effects.measure == measure]
+    return (
+        f"clearly higher in {(effects.low > 0).sum()} of {len(effects)} comparisons, and clearly lower in "
+        f"{(effects.high < 0).sum()}"
+    )
+
+
+last_ablation = Ablation(*tables) if profile is not None else small
+conclude(
+    [
+        f"Against the first value of {listing(last_ablation.varied)}, the later ones make a model's test error "
+        f"{on_one_measure(last_ablation, 'test_mse')}.",
+        f"They make its alignment with the true system {on_one_measure(last_ablation, 'alignment_true')}.",
+    ]
+)
+
+# %% [markdown]
+# **Next:** [14. A survey of chaotic flows](../survey/14_survey.ipynb) — Does training bring different forecasters
+# closer to each other, across a hundred chaotic systems?
