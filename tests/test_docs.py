@@ -25,9 +25,13 @@ def test_the_marks_of_passages_come_in_pairs(page):
     assert not pages.MARK.search(PASSAGE.sub("", page.read_text(encoding="utf-8")))
 
 
-def test_the_readmes_results_hold_no_number_that_is_not_generated():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    results = readme[readme.index("## Three findings") : readme.index("## Speed")]
+@pytest.mark.parametrize(
+    ("page", "start", "end"),
+    [("README.md", "## Three findings", "## Your own"), ("docs/findings.md", "## The study", None)],
+)
+def test_the_results_hold_no_number_that_is_not_generated(page, start, end):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    results = text[text.index(start) : text.index(end) if end else None]
     assert re.findall(r".*\d.*", PASSAGE.sub("", results)) == []
 
 
@@ -99,6 +103,20 @@ def test_the_readme_example_runs(tmp_path, monkeypatch):
     names = {}
     exec((ROOT / "README.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0], names)
     assert (names["result"].table.p_value < 0.05).all()
+
+
+@pytest.mark.slow
+def test_the_readmes_ablation_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec((ROOT / "README.md").read_text(encoding="utf-8").split("```python")[2].split("```")[0], names)
+    assert set(names["result"].runs.lr) == {1e-3, 1e-2} and (tmp_path / "rate.pdf").exists()
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_a_page_starts_with_an_example(page):
+    first_lines = page.read_text(encoding="utf-8").splitlines()[:5]
+    assert any(line.startswith("```") for line in first_lines)
 
 
 def first_example(page, heading):

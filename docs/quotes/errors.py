@@ -119,6 +119,6 @@ def imperfect_tuning() -> str:
     require(is_stalled.any(), "that tuning is imperfect")
     return f"""
         - The rules were revised after a smaller study. All seeds share one training set and one tuning, and that tuning
-          is imperfect: {is_stalled.sum()} of the {len(is_stalled)} gradient-trained cells end at over ten times the
-          error that their sweep had reached.
+          is imperfect: {is_stalled.sum()} of {len(is_stalled)} pairs of system and network end at over ten times the
+          error that their tuning had reached.
     """

@@ -1,4 +1,4 @@
-"""The README's three findings."""
+"""The three main findings, in docs/findings.md."""
 
 from quotes.published import networks, provenance, table
 from quotes.writing import require
@@ -42,7 +42,7 @@ def high_before_training() -> str:
            {rising.untrained:.2f} to {rising.score:.2f}, while transformers with each other fall from
            {falling.untrained:.2f} to {falling.score:.2f}. Of {len(runs)} gradient-trained runs, {no_better.sum()} end
            no better aligned with the true system than they began; {starts_high.sum()} of the {len(runs)} start above
-           0.9, with little room to rise ([controls](figures/controls.png)).
+           0.9, with little room to rise ([controls](../figures/controls.png)).
     """
 
 
@@ -54,7 +54,7 @@ def what_the_score_measures() -> str:
     return f"""
         2. **The score does not measure what a model computes.** An invertible map around a trained MLP's latent leaves
            its forecasts unchanged, and moves its alignment with the true system from {alignment["none"]:.2f} to
-           {alignment.away:.2f} or to {alignment.toward:.2f} ([the figure](figures/score.png)).
+           {alignment.away:.2f} or to {alignment.toward:.2f} ([the figure](../figures/score.png)).
     """
 
 
@@ -80,8 +80,8 @@ def unstated_choices() -> str:
     return f"""
         3. **Some differences between families depend on choices that the paper does not state.** Teacher forcing, a
            shorter window or shorter training reverses {is_reversed.sum()} of {len(verdicts)} verdicts on Lorenz.
-           Another {only_crossed.sum()} only cross into or out of undecided ([the figure](figures/differences.png)).
+           Another {only_crossed.sum()} only cross into or out of undecided ([the figure](../figures/differences.png)).
            Averaging the ESN's latent over the window, as the authors' code does, takes its alignment with the other
            families from {on_lorenz["last state"]:.2f} to {on_lorenz["time average"]:.2f} there, and lowers it most on
-           the very systems where the paper finds it low ([the figure](figures/protocol.png)).
+           the very systems where the paper finds it low ([the figure](../figures/protocol.png)).
     """

@@ -1,4 +1,4 @@
-"""What the learning rate does, in the README; and our settings beside the authors', in docs/protocol.md."""
+"""What the learning rate does, in docs/findings.md; and our settings beside the authors', in docs/protocol.md."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ def median_rate() -> str:
     require(median > 2 * AUTHORS_RATE, "None repeats the study at the authors' rate")
     return f"""
         Our tuning chose a median learning rate of {median:g}, about {median / AUTHORS_RATE:.0f} times that of
-        [the authors' code](docs/protocol.md#the-authors-settings). Three of our tables show what that does. None
+        [the authors' code](protocol.md#the-authors-settings). Three of our tables show what that does. None
         repeats the study at the authors' rate, so they cannot say which verdicts would change.
     """
 
@@ -28,7 +28,7 @@ def _in_the_final_runs() -> list[str]:
     at_low_rates = runs.change[runs.lr < threshold].mean()
     at_high_rates = runs.change[runs.lr >= threshold].mean()
     return [
-        "[final runs](figures/data/runs.csv)",
+        "[final runs](../figures/data/runs.csv)",
         f"""training changes alignment with the true system by {at_low_rates:z.2f} at rates below {threshold:g}, and by
         {at_high_rates:z.2f} at the others""",
         "each model has one rate on a system, so rate and model are confounded",
@@ -42,7 +42,7 @@ def _in_the_sweep() -> list[str]:
     cells = sweep.groupby(["system", "model"])
     falls = [cell.lr.corr(cell.alignment_true, method="spearman") < 0 for _, cell in cells]
     return [
-        "[the sweep](figures/data/sweep.csv)",
+        "[the sweep](../figures/data/sweep.csv)",
         f"""that change is {change[AUTHORS_RATE]:z.2f} at the authors' rate, and {change[highest_rate]:z.2f} at
         {highest_rate:g}. A higher rate goes with lower alignment in {sum(falls)} of {len(falls)} pairs of system and
         model""",
@@ -61,7 +61,7 @@ def _in_the_survey() -> list[str]:
     log_error = np.log(runs.test_mse).groupby(runs.divisor).mean()
     error_factor = np.exp(log_error - log_error[1])
     return [
-        "[the survey's rates](figures/rates.png)",
+        "[the survey's rates](../figures/rates.png)",
         f"""on {runs.system.nunique()} flows, training changes alignment between models by {gain[1]:z.2f} at the tuned
         rates, by {gain[3]:z.2f} at a third of them, and by {gain[30]:+.2f} at a thirtieth, which is about the authors'
         rate""",

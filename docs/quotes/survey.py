@@ -1,4 +1,4 @@
-"""The survey of chaotic flows, in the README and docs/survey.md.
+"""The survey of chaotic flows, in docs/findings.md and docs/survey.md.
 
 A statistic with an interval is computed by the function of the notebook that reports it, so that the two agree.
 """
@@ -34,7 +34,7 @@ def why_a_survey() -> str:
         A linear map of the window nearly solves {runs.system[is_solved].nunique()} of the study's systems, with an
         error below {limit:g}. They account for {(is_worse & is_solved).sum()} of the {is_worse.sum()} runs that
         forecast worse than such a map, and Lorenz for {is_worse[runs.system == "lorenz"].sum()}. So
-        [the survey](docs/survey.md) trains an MLP, a GRU, a transformer and the ESN to forecast one Lyapunov time, on
+        [the survey](survey.md) trains an MLP, a GRU, a transformer and the ESN to forecast one Lyapunov time, on
         {len(beats_linear)} flows of the dysts catalogue. The networks beat a linear map on {beats_linear.sum()} of
         them. Intervals are over flows.
     """
@@ -116,7 +116,7 @@ def dynamics() -> str:
         - **Aligned geometry does not mean the same dynamics.** Given the family and the error, alignment with the state
           does not predict a closed loop's distance from the true flow in Lyapunov exponent, distribution or DSA
           (correlations of {three_values.format(*by_alignment.estimate)}). Low error does
-          ({three_values.format(*by_error.estimate)}; [the figure](figures/dynamics.png)).
+          ({three_values.format(*by_error.estimate)}; [the figure](../figures/dynamics.png)).
     """
 
 
@@ -136,7 +136,7 @@ def intervention() -> str:
           the state by {moved.raise_plain:.2f} gives {factor.raise_plain:.1f} times the error, and one that lowers it by
           {-moved.lower_plain:.2f} gives {factor.lower_plain:.1f} times. A loss that raises or lowers the whitened score
           gives {factor.raise_whitened:.1f} and {factor.lower_whitened:.1f} times, and one with a shuffled target
-          {shuffled_factor:.1f} times ([the figure](figures/intervention.png)).
+          {shuffled_factor:.1f} times ([the figure](../figures/intervention.png)).
     """
 
 
@@ -172,8 +172,8 @@ def reservoirs() -> str:
 def findings() -> str:
     dropped = table("survey_flows").dropped.count()
     return f"""
-        The [README](../README.md#across-a-hundred-chaotic-flows) has the findings, and notebook 14 names the {dropped}
-        flows that were dropped.
+        Its results are among [the findings](findings.md#across-a-hundred-chaotic-flows), and notebook 14 names the
+        {dropped} flows that were dropped.
     """
 
 

@@ -1,4 +1,4 @@
-"""The README's verdicts on the paper's claims, and on our own questions."""
+"""The README's verdicts on the paper's claims, and those of docs/findings.md on our own questions."""
 
 import pandas as pd
 
@@ -30,12 +30,12 @@ def totals() -> str:
     central = claims.set_index(["claim", "system"]).loc["error_across", "lorenz"]
     require(central.verdict == "holds", "The paper's central result replicates on Lorenz")
     return f"""
-        Each claim has [a rule that reads the paper's words](docs/claims.md), and an interval over seeds, test
-        trajectories and anchors. Where the paper makes its claims, **{holding} verdicts hold, {failing} do not, and
-        {undecided} are undecided**. The {in_words(len(ON_THE_METHOD))} claims on the method supply
-        {holding_on_the_method} of those that hold. The paper's central result replicates on Lorenz: the rank
-        correlation between a model's alignment and its error is {central.estimate:.2f}
-        [{central.low:.2f}, {central.high:.2f}].
+        Each claim has [a rule that could fail](docs/claims.md), and gets a verdict on each system. Where the paper
+        makes its claims, **{holding} verdicts hold, {failing} do not, and {undecided} are undecided**. The last
+        {in_words(len(ON_THE_METHOD))} claims supply {holding_on_the_method} of those that hold. The paper's central
+        result replicates on Lorenz: the rank correlation between a model's alignment and its error is
+        {central.estimate:.2f} [{central.low:.2f}, {central.high:.2f}]. The table counts systems as *holds / does not
+        hold / undecided*, and [the figure](figures/claims.png) has every estimate.
     """
 
 
