@@ -32,7 +32,7 @@
 # eighth: the double pendulum released from any angle. This notebook makes their data, checks it against exact
 # solutions, and measures Lyapunov exponents and energy drift.
 #
-# [Go to the answer](#The-answer).
+# [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -383,8 +383,9 @@ def answer(systems: pd.DataFrame) -> list[str]:
     """The bounds that were asserted above vouch for these words."""
     exponent = systems[systems.quantity == EXPONENT].set_index("system").value
     return [
-        f"Lorenz is as chaotic as the paper says: its Lyapunov exponent, the rate at which nearby trajectories part, "
-        f"is {exponent['lorenz']:.2f}.",
+        f"The forecasters learn from trajectories of {len(study.systems)} systems, of which Lorenz is as chaotic as "
+        f"the paper says: its Lyapunov exponent, the rate at which nearby trajectories part, is "
+        f"{exponent['lorenz']:.2f}.",
         f"The pendulum, released as in the paper, has an exponent of only {exponent['double_pendulum']:z.2f} where the "
         f"paper quotes 1.5, and the skew product ({exponent['skew_product']:z.2f}) and the logistic map "
         f"({exponent['logistic_map']:.2f}) are hardly chaotic either.",

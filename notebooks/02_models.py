@@ -35,7 +35,7 @@
 # $z$ through time, and the decoder $\psi$ reads states from the result. The study compares the $z$ of different
 # models. Shapes use fixed letters: $B$ windows, $d$ channels, $k$ latent features.
 #
-# [Go to the answer](#The-answer).
+# [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -128,7 +128,8 @@ pd.DataFrame(sizes).T
 plots.source(mlp.mlp, mlp.MLPEncoder, mlp.MLPDecoder)
 
 # %% [markdown]
-# A **gated recurrent unit** (GRU) reads the window state by state. Its own propagator steps on with no input,
+# A **gated recurrent unit** (GRU) reads the window state by state, and the paper calls this family the RNNs, for
+# recurrent neural networks. Its own propagator steps on with no input,
 # $z_{h+1} = \mathrm{GRU}(0, z_h)$. In `ar_gru` it is fed its own output, $z_{h+1} = \mathrm{GRU}(\psi(z_h), z_h)$.
 
 # %%
@@ -361,10 +362,12 @@ assert with_penalty.latents.square().mean() < without_penalty.latents.square().m
 # %% tags=["answer"]
 default_sizes = pd.DataFrame(sizes).T
 smallest, largest = default_sizes.k.min(), default_sizes.k.max()
-families = dict.fromkeys(FAMILY_NAMES.get(family(name), name) for name in sizes)
+family_sizes = default_sizes.index.map(family).value_counts(sort=False)
+families = [f"{FAMILY_NAMES.get(name, name)} ({count})" for name, count in family_sizes.items()]
 conclude(
     [
-        f"The study's {len(sizes)} models fall into these families: {listing(families)}.",
+        f"The study's {len(sizes)} models are {listing(families)}; within a family they differ in how they step the "
+        f"latent forward in time.",
         f"Each encodes its window as a vector, of at least {smallest} and at most {largest} numbers at the default "
         f"sizes, and forecasts from that alone.",
         "That vector, taken straight after the encoder, is the latent that the study compares.",

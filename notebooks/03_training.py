@@ -32,10 +32,11 @@
 # This notebook tunes each model and trains its final runs, and writes the tables and latents that all later
 # notebooks read. With `profile = None` it trains one small model and shows the rest from the published study.
 #
-# ![Test error against alignment, during training and over the sweep](../figures/fig2_alignment_and_error.png)
+# *From the published study. In (a), each line follows one model through its training on Lorenz, from an open circle:
+# down is a lower error, and right a latent that is more like the true state.* [The answer in words](#The-answer) is at
+# the end.
 #
-# *In the published study. In (a), each line follows one model through its training on Lorenz, from an open circle: down
-# is a lower error, and right a latent that is more like the true state.* [Go to the answer](#The-answer).
+# ![Test error against alignment, during training and over the sweep](../figures/fig2_alignment_and_error.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -226,7 +227,7 @@ print(f"{len(sweep)} candidates, of which {sweep.diverged.sum()} diverged.")
 
 # %%
 errors = pd.Series({1e-3: 0.0040, 3e-3: 0.0014, 1e-2: 0.0010, 3e-2: 0.0012})
-print(f"the lowest error is at {errors.idxmin()}, and the rule chooses {choose_rate(errors)}")
+print(f"in this made-up case the lowest error is at {errors.idxmin()}, and the rule chooses {choose_rate(errors)}")
 
 # %% [markdown]
 # The table `tuning` has a row for each run among which the choice was made. The final runs have the same first seeds,
@@ -466,14 +467,15 @@ def answer(runs: pd.DataFrame) -> list[str]:
     networks = networks_of(runs)
     beat_persistence = (runs.test_mse < runs.persistence_mse).sum()
     beat_linear = (runs.test_mse < runs.linear_mse).sum()
-    rose = (networks.alignment_true > networks.alignment_untrained).sum()
+    before, after = networks.alignment_untrained, networks.alignment_true
+    verb = "raises" if after.mean() > before.mean() else "lowers"
     return [
         "Each model's sizes and learning rate are chosen by its validation error alone.",
         f"Of the {len(runs)} final runs, {beat_persistence} forecast better than repeating the last state, and "
         f"{beat_linear} better than a linear map of the window.",
-        f"Training takes the networks' mean {study.score_name} with {study.reference_name()} from "
-        f"{networks.alignment_untrained.mean():.2f} to {networks.alignment_true.mean():.2f}, and raises it in {rose} "
-        f"of their {len(networks)} runs.",
+        f"Training {verb} the mean {study.score_name} with {study.reference_name()} from {before.mean():.2f} to "
+        f"{after.mean():.2f}; it rises in {(after > before).sum()} of the {len(networks)} runs whose latent is "
+        f"trained, which the ESN's is not.",
     ]
 
 

@@ -31,10 +31,11 @@
 # say how similar a window is to each of $m$ reference windows, the *anchors*. Those $m$ numbers mean the same in
 # every model (Moschella et al., 2023).
 #
-# ![A forecaster, two latent spaces, their relative embeddings, and their alignment](../figures/fig3_overview.png)
+# *From the published study. Two models place the same windows differently (1). Described by their similarity to a few
+# shared windows, they can be laid over each other (2) and scored (3).* [The answer in words](#The-answer) is at the
+# end.
 #
-# *In the published study. Two models place the same windows differently (1). Described by their similarity to a few
-# shared windows, they can be laid over each other (2) and scored (3).* [Go to the answer](#The-answer).
+# ![A forecaster, two latent spaces, their relative embeddings, and their alignment](../figures/fig3_overview.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -319,7 +320,7 @@ show_pair(usual_pair(), study.settings.anchors, study.settings.method)
 
 # %% [markdown]
 # How well a model aligns with "the true system" depends on what stands for it. Here are the two models against the last
-# state, the last eight states and the future window. A reference can change not only the scores, but which of two
+# state, the last eight states and the future window. A reference may change not only the scores, but which of two
 # models has the higher one.
 
 
@@ -429,7 +430,7 @@ def answer() -> list[str]:
         "every model, and their agreement is the alignment.",
         f"On {name_of(study.focus)}, the two spaces that were drawn above have the {study.score_name} {score:.2f}, "
         f"where identical ones would have 1.",
-        f"The paper's score can mislead: two faint features of noise take a cloud's score with itself down to "
+        f"The paper's score can mislead: adding two faint features of noise to a copy lowers it from 1 to "
         f"{on_clouds['two faint features of noise added']:.2f}, and two unrelated random walks reach "
         f"{on_clouds['two unrelated random walks']:.2f}.",
     ]

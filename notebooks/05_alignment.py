@@ -33,10 +33,10 @@
 # [Notebook 04](04_relative_embeddings.ipynb) scored one pair of models. This one scores every pair, averages over
 # seeds, and prepares the embeddings of Figure 1. It works through one system, then repeats that for all.
 #
-# ![Trajectories, absolute and relative embeddings, and the alignment between models](../figures/fig1_alignment.png)
+# *From the published study. A column is a system. The bottom row has the alignment of every two models: the brighter a
+# cell, the more alike the two.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. A column is a system. The bottom row has the alignment of every two models: the brighter a
-# cell, the more alike the two.* [Go to the answer](#The-answer).
+# ![Trajectories, absolute and relative embeddings, and the alignment between models](../figures/fig1_alignment.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -57,7 +57,7 @@ from relalign.measurements import IN_ONE_UNIT
 from relalign.models import family
 from relalign.relative import zscore
 from relalign.study import Study, plots
-from relalign.study.answers import listing, name_of
+from relalign.study.answers import FAMILY_NAMES, listing, name_of
 from relalign.study.latents import Latents
 
 study = Study(profile, out, changes)
@@ -269,14 +269,16 @@ pd.DataFrame(by_metric).round(2)
 def answer(alignment: pd.DataFrame) -> list[str]:
     is_one_model = alignment.a == alignment.b
     is_one_family = alignment.a.map(family) == alignment.b.map(family)
-    seeds = alignment[is_one_model].score.mean()
-    relatives = alignment[is_one_family & ~is_one_model].score.mean()
+    relatives = alignment[is_one_family & ~is_one_model]
     strangers = alignment[~is_one_family]
+    within = relatives.groupby(relatives.a.map(family), sort=False).score.mean()
+    scores = {"between two seeds of one model": alignment[is_one_model].score.mean()}
+    scores |= {f"among {FAMILY_NAMES.get(name, name)}": score for name, score in within.items()}
+    phrases = [f"{score:.2f} {pairs}" for pairs, score in scores.items() if np.isfinite(score)]
     sentences = [
-        f"Averaged over the systems, two seeds of one model have a mean {study.score_name} of {seeds:.2f}, and two "
-        f"models of one family {relatives:.2f}.",
-        f"Models of different families have {strangers.score.mean():.2f}, and had {strangers.untrained.mean():.2f} "
-        f"before any training.",
+        f"Averaged over the systems, the {study.score_name} is {listing(phrases or [np.nan])}.",
+        f"Between models of different families it is {strangers.score.mean():.2f}, and was "
+        f"{strangers.untrained.mean():.2f} before any training.",
     ]
 
     by_pair = alignment[alignment.a < alignment.b].groupby(["a", "b"]).score.mean().dropna()

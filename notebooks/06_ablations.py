@@ -31,10 +31,10 @@
 #
 # This is the paper's Appendix C. It calls the number of anchors $K$, and so does the table `anchors`; here it is $m$.
 #
-# ![The score and its spread against the number of anchors](../figures/fig4_anchors.png)
+# *From the published study. The score against the number of anchors (a), and how far one random draw of them can be off
+# (b).* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. The score against the number of anchors (a), and how far one random draw of them can be off
-# (b).* [Go to the answer](#The-answer).
+# ![The score and its spread against the number of anchors](../figures/fig4_anchors.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -313,12 +313,14 @@ def answer(anchor_pairs: pd.DataFrame) -> list[str]:
     score = shared.groupby("K").score.mean().reindex([2, 16, shared.K.max()]).to_numpy()
     sd = shared.groupby("K").sd.median()
     disjoint = pairs[(pairs.anchors == "disjoint") & (m == pairs.K)].score.mean()
+    depends = "hardly depends" if abs(score[2] - score[1]) < 0.05 else "still depends"
+    vanishes = "vanishes" if abs(disjoint) < 0.05 else "does not vanish"
     return [
-        f"On {system}, the mean score between two models is {score[0]:.2f} with 2 anchors, {score[1]:.2f} with 16, "
-        f"and {score[2]:.2f} with {shared.K.max()}.",
+        f"From 16 anchors on, the score {depends} on their number: over all pairs of models on {system}, its mean is "
+        f"{score[0]:.2f} with 2 anchors, {score[1]:.2f} with 16, and {score[2]:.2f} with {shared.K.max()}.",
         f"One random draw of anchors is typically off by {sd.get(2, np.nan):.3f} with 2 of them, and by "
         f"{sd.get(m, np.nan):.3f} with {m}.",
-        f"If the two models get different anchors, the score is {disjoint:z.2f}.",
+        f"If the two models get different anchors, the score {vanishes}: it is {disjoint:z.2f}.",
     ]
 
 

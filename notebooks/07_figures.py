@@ -42,7 +42,7 @@
 # missing or out of date, a line says so and the other figures are still drawn. The drawing code is folded: click on a
 # cell to open it.
 #
-# [Go to the answer](#The-answer).
+# [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -965,8 +965,9 @@ def answer(runs: pd.DataFrame, alignment: pd.DataFrame) -> list[str]:
         "The paper finds that models of one family are alike, and that better aligned models forecast better.",
         f"Here the mean {study.score_name} is {pairs.score[is_one_family].mean():.2f} within a family and "
         f"{pairs.score[~is_one_family].mean():.2f} between families.",
-        f"Models that are better aligned with the true system have the lower errors on {(correlations < 0).sum()} of "
-        f"{len(correlations)} systems, with a mean rank correlation of {correlations.mean():z.2f}.",
+        f"Over the models, the rank correlation of error and {study.score_name} with the true system averages "
+        f"{correlations.mean():z.2f}, and has the paper's negative sign on {(correlations < 0).sum()} of "
+        f"{len(correlations)} systems; notebook 08 says on which of them that is more than chance.",
     ]
 
 

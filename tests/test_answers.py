@@ -108,9 +108,9 @@ def test_the_numbers_and_the_names_follow_the_table(answer_of):
 @pytest.mark.parametrize("sign, words", [(1, "forecasts worse"), (-1, "forecasts better"), (0, "does not clearly")])
 def test_the_verb_follows_the_interval(answer_of, sign, words):
     answer = answer_of("09e")
-    table = pd.DataFrame({"system": "lorenz", "seed": range(3), "untrained_with_error": 0.0})
+    table = pd.DataFrame({"system": "lorenz", "seed": range(3), "untrained_with_error": 0.0, "with_time": 0.0})
     table["with_error"] = 0.5 * sign + np.array([-0.01, 0, 0.01])
-    assert f"a model {words}" in answer(table)[0]
+    assert f"A model {words}" in answer(table, Study().table("disagreement_windows"))[1]
 
 
 def test_a_missing_table_costs_one_line(capsys):

@@ -1,18 +1,17 @@
 """The README's three findings, for a reader from outside the field. docs/findings.md has them in full."""
 
-from quotes.published import networks, table
+from quotes.published import table
 from quotes.writing import require
 
 
 def alike_before_training() -> str:
-    between = table("score_controls").groupby("spaces").between.mean()
-    require(between.untrained > between.trained - 0.05, "Networks look alike before they have learnt anything")
-    runs = networks("runs")
+    pairs = table("alignment").query("a != b")
+    before, after = pairs.untrained.mean(), pairs.score.mean()
+    require(before > 0.5 and before > after - 0.05, "Networks look alike before they have learnt anything")
     return f"""
-        1. **Networks look alike before they have learnt anything.** On the Lorenz system, different networks align at
-           {between.untrained:.2f} before training and at {between.trained:.2f} after, on average. Training brings
-           {(runs.change > 0).sum()} of {len(runs)} networks closer to the system's true state, and that depends much on
-           [the size of our training steps](docs/findings.md#the-learning-rate).
+        1. **Networks look alike before they have learnt anything.** Over all systems, two different forecasters align
+           at {before:.2f} before training, and at {after:.2f} after it. That change depends much on
+           [the learning rate](docs/findings.md#the-learning-rate).
     """
 
 
@@ -22,8 +21,8 @@ def score_is_not_behaviour() -> str:
     require(folds.forecast_change.max() < 1e-10, "without changing any forecast")
     return f"""
         2. **The score does not measure what a network does.** Its latent can be rewritten without changing any
-           forecast, and that moves the mean alignment with the true state from {alignment["none"]:.2f} to as little as
-           {alignment.min():.2f} or as much as {alignment.max():.2f}.
+           forecast. On the Lorenz system, that moves the alignment between a latent and the system's own variables
+           from {alignment["none"]:.2f} to as little as {alignment.min():.2f} or as much as {alignment.max():.2f}.
     """
 
 
@@ -36,5 +35,5 @@ def choices_matter() -> str:
     return f"""
         3. **Some of the paper's conclusions turn on choices that it does not state**, such as how much of the past a
            network sees, or how long it trains. Changing one such choice reverses {is_reversed.sum()} of
-           {len(verdicts)} claims on the Lorenz system.
+           the {len(verdicts)} claims that we tried this on, on the Lorenz system.
     """

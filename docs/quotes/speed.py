@@ -14,8 +14,8 @@ def headline() -> str:
     over_peers = np.exp(np.log(times["JAX"] / times["relalign"]).mean())
     return f"""
         The default run is a preview, which takes 3 to 9 minutes on two cores and resumes after any interruption. The
-        full study takes hours, although its models train {fast.ratio:.1f} times as fast as in plain PyTorch, and
-        {over_peers:.1f} times as fast as in JAX ([performance](docs/performance.md)).
+        full study takes hours, although its models train {fast.ratio:.1f} times as fast as in plain PyTorch, and a
+        step is {over_peers:.1f} times as fast as in JAX ([performance](docs/performance.md)).
     """
 
 

@@ -34,7 +34,8 @@ def totals() -> str:
         makes its claims, **{holding} verdicts hold, {failing} do not, and {undecided} are undecided**. The last
         {in_words(len(ON_THE_METHOD))} claims supply {holding_on_the_method} of those that hold. The paper's central
         result replicates on Lorenz: the rank correlation between a model's alignment and its error is
-        {central.estimate:.2f} [{central.low:.2f}, {central.high:.2f}]. The table counts systems as *holds / does not
+        {central.estimate:.2f}, with an interval from {central.low:.2f} to {central.high:.2f}, and the models' alignment
+        before training gives {central.untrained:.2f}. The table counts systems as *holds / does not
         hold / undecided*, and [the figure](figures/claims.png) has every estimate.
     """
 

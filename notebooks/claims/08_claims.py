@@ -43,10 +43,10 @@
 # our own are judged beside the claims, and counted apart. Most of this notebook defines the rules: to skip them, go to
 # [the verdicts](#The-verdicts).
 #
-# ![A verdict for each claim on each system](../../figures/claims.png)
+# *From the published study. A row is a claim, and a column a system. Blue holds, orange does not, and grey is
+# undecided.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. A row is a claim, and a column a system. Blue holds, orange does not, and grey is undecided.*
-# [Go to the answer](#The-answer).
+# ![A verdict for each claim on each system](../../figures/claims.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -66,6 +66,7 @@ from relalign.study.claims import (
     ALIGNMENT,
     FAILS,
     HOLDS,
+    UNDECIDED,
     Part,
     draw_verdicts,
     judge,
@@ -747,21 +748,18 @@ def answer(claims: pd.DataFrame) -> list[str]:
         return ["The paper makes none of the claims that were judged here on these systems."]
 
     counts = as_made.verdict.value_counts()
-    sentences = [
-        f"Where the paper makes its claims, {counts.get(HOLDS, 0)} of {len(as_made)} verdicts hold, "
-        f"{counts.get(FAILS, 0)} do not, and the rest are undecided."
-    ]
-    central = as_made[as_made.claim == "error_across"].verdict
-    if len(central):
-        sentences.append(
-            f"Its central claim, that architectures which align better with the true system forecast better, holds on "
-            f"{(central == HOLDS).sum()} of {len(central)} systems and fails on {(central == FAILS).sum()}."
-        )
-
-    given = as_made.groupby("statement", sort=False).verdict.agg(set)
+    is_on_the_method = as_made.claim.isin([name for name, claim in CLAIMS.items() if claim.of_the_method])
+    checks = (is_on_the_method & (as_made.verdict == HOLDS)).sum()
+    given = as_made[~is_on_the_method].groupby("statement", sort=False).verdict.agg(set)
+    supported = [f"“{claim}”" for claim, seen in given.items() if HOLDS in seen and FAILS not in seen]
     unsupported = [f"“{claim}”" for claim, seen in given.items() if FAILS in seen and HOLDS not in seen]
-    sentences.append(f"Claims that fail on some system and hold on none: {listing(unsupported)}.")
-    return sentences
+    return [
+        f"On the systems where the paper makes its claims, {counts.get(HOLDS, 0)} of {len(as_made)} verdicts hold "
+        f"({checks} of them checks of the method), {counts.get(FAILS, 0)} do not, and {counts.get(UNDECIDED, 0)} are "
+        f"undecided.",
+        f"Claims about models that hold on some of those systems and fail on none: {listing(supported)}.",
+        f"Claims that fail on some of them and hold on none: {listing(unsupported)}.",
+    ]
 
 
 study.conclude(answer)

@@ -36,10 +36,10 @@
 # | alignment with other models | the **same model under other seeds** (the column `ceiling`; it is no bound) |
 # | test error | **persistence**, which repeats the last state, and a **linear forecast** from the window |
 #
-# ![Each run's alignment and error beside its controls](../../figures/controls.png)
+# *From the published study. A row is a system, and a point a trained model. In the first column, the cross is the same
+# model before training.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. A row is a system, and a point a trained model. In the first column, the cross is the same
-# model before training.* [Go to the answer](#The-answer).
+# ![Each run's alignment and error beside its controls](../../figures/controls.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -289,13 +289,17 @@ pd.DataFrame(by_target).round(2)
 # %% tags=["answer"]
 def answer(controls: pd.DataFrame) -> list[str]:
     networks = controls[controls.model != "esn"]
+    before, after = networks.alignment_untrained.mean(), networks.alignment_true.mean()
+    effect = "adds to" if after > before else "takes away from"
     gain_over_persistence = (networks.persistence_mse / networks.test_mse).median()
+    by_system = networks.groupby("system")[["test_mse", "linear_mse"]].median()
     return [
-        f"The networks' mean {study.score_name} with {study.reference_name()} is {networks.alignment_true.mean():.2f} "
-        f"after training, and {networks.alignment_untrained.mean():.2f} before; the raw window, with no "
-        f"model at all, has {networks.alignment_raw.mean():.2f}.",
-        f"Repeating the last state gives {factor(gain_over_persistence)} times the error of the median network, and a "
-        f"linear map of the window beats {(networks.linear_mse < networks.test_mse).sum()} of the {len(networks)}.",
+        f"On average, training {effect} the networks' {study.score_name} with {study.reference_name()}: it is "
+        f"{before:.2f} before and {after:.2f} after, and the raw window, with no model at all, has "
+        f"{networks.alignment_raw.mean():.2f}.",
+        f"The median network's error is {factor(gain_over_persistence)} times lower than that of repeating the last "
+        f"state, and it loses to a linear map of the window on {(by_system.linear_mse < by_system.test_mse).sum()} of "
+        f"{len(by_system)} systems.",
     ]
 
 

@@ -46,10 +46,10 @@
 # 2. On one system, the claims are judged again with teacher forcing, a short window, short training, and no early
 #    stopping.
 #
-# ![The verdicts on Lorenz under other conditions](../../figures/differences.png)
+# *From the published study. A row is a claim, and a column a way to train on Lorenz. A row that is both blue and orange
+# turns on that choice.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. A row is a claim, and a column a way to train on Lorenz. A row that is both blue and orange
-# turns on that choice.* [Go to the answer](#The-answer).
+# ![The verdicts on Lorenz under other conditions](../../figures/differences.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -77,7 +77,7 @@ from relalign.models import PAPER_MODELS, Config, build, family
 from relalign.relative import PAPER_METHOD, Scorer
 from relalign.stats import interval_text, probe, verdict
 from relalign.study import Study, define, plots
-from relalign.study.answers import factor, one_system
+from relalign.study.answers import factor, listing, one_system
 from relalign.study.claims import FAILS, HOLDS, draw_verdicts, judge, verdicts, weigh
 from relalign.study.final_runs import SystemRuns, all_systems, final_jobs
 from relalign.study.latents import Latents
@@ -581,8 +581,8 @@ print(f"the rate falls from {example.lr:g} to {with_options(example, slower(exam
 def answer(differences: pd.DataFrame, protocol: pd.DataFrame) -> list[str]:
     system, judged = one_system(differences[differences.scope != "ours"], study.focus)
     changed = changed_verdicts(judged)
-    reversed_count = changed[changed.reversed].claim.nunique()
-    only_less_sure = changed.claim.nunique() - reversed_count
+    reversals = changed[changed.reversed].groupby("statement", sort=False).condition.agg(", or with ".join)
+    named = [f"“{claim}” (with {conditions})" for claim, conditions in reversals.items()]
 
     def median_of(column: str, experiment: str, case: str, condition: str) -> float:
         rows = forcing_in_focus(protocol).query("experiment == @experiment")
@@ -593,8 +593,8 @@ def answer(differences: pd.DataFrame, protocol: pd.DataFrame) -> list[str]:
     free_error = median_of("test_mse", "forcing", "trained freely", "forecasts freely")
     forced_error = median_of("test_mse", "forcing", "teacher-forced", "given the true states")
     return [
-        f"On {system}, changing one thing about the training reverses {reversed_count} of the paper's "
-        f"{judged.claim.nunique()} claims about models, and moves {only_less_sure} more into or out of undecided.",
+        f"On {system}, changing one thing about the training reverses these of the paper's "
+        f"{judged.claim.nunique()} claims about models: {listing(named)}.",
         f"Averaging the ESN's latent over the window, as the authors' code does, takes its {study.score_name} with the "
         f"other families from {last_state:.2f} to {time_average:.2f}.",
         f"Giving the transformers the true previous state while they forecast, as that code also does, divides their "

@@ -44,7 +44,7 @@
 #
 # The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
 #
-# [Go to the answer](#The-answer).
+# [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own

@@ -36,10 +36,10 @@
 # and interval. To see what those numbers would have been, this notebook calls `compare_keeping_invalid`. That is
 # `compare` without the last step, so a marked pair keeps its numbers.
 #
-# ![False alarms, detections and coverage for six metrics](../../figures/calibration.png)
+# *From the published study. How often `compare` finds a link between unrelated spaces, how often it finds a true one,
+# and how often its intervals cover the truth.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. How often `compare` finds a link between unrelated spaces, how often it finds a true one, and
-# how often its intervals cover the truth.* [Go to the answer](#The-answer).
+# ![False alarms, detections and coverage for six metrics](../../figures/calibration.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -181,8 +181,8 @@ for G in (20, 1):
     print(f"marked, of 20 pairs of copies as {layout_name(G)}: {marked_share(G, copy=True, trials=20):.0%}")
 
 # %% [markdown]
-# With `trials=400`, which are the pairs of the published study, it marks one pair of copies in each layout, and no
-# independent pair.
+# Twenty pairs can only show that it is rare. [The manual](../../docs/statistics.md#calibration) gives the count for
+# `trials=400`.
 
 # %% [markdown]
 # ## Where a null may fail
@@ -426,9 +426,15 @@ for G in (1, 20):
 def answer(calibration: pd.DataFrame, calibration_nulls: pd.DataFrame) -> list[str]:
     false_alarms = calibration.significant[calibration.spaces == "independent"].max()
     detected = calibration.significant[calibration.spaces == "copy"].min()
+    meets_the_limits = (
+        max(false_alarms, calibration_nulls.unmarked.max()) <= MOST_FALSE_ALARMS
+        and detected >= LEAST_DETECTED
+        and calibration.covered.min() >= LEAST_COVERED
+    )
     return [
-        f"In {calibration.trials[0]} trials of each metric, at most {false_alarms:.1%} of unrelated pairs get a "
-        f"p-value below 0.05, which should happen to 5%; for related pairs, the lowest share is {detected:.0%}.",
+        f"{'Yes,' if meets_the_limits else 'Not'} by these simulations, of {calibration.trials[0]} trials each: with "
+        f"the worst metric, {false_alarms:.1%} of unrelated pairs get a p-value below 0.05, where 5% would be "
+        f"right, and {detected:.0%} of related pairs are detected.",
         f"The 95% intervals cover the true value in at least {calibration.covered.min():.1%} of the trials.",
         f"On data that can fool the test, such as series that drift, compare withholds the p-values that it cannot "
         f"vouch for, and at most {calibration_nulls.unmarked.max():.1%} of the pairs still give a false alarm.",

@@ -36,10 +36,10 @@
 # so $g \circ \phi$ is as good an encoder as $\phi$. We call such a reparametrisation a *fold*, since $g$ could be
 # folded into the encoder and its inverse into the rest. This notebook folds trained latents, and watches the score.
 #
-# ![The range over which each model's score can be moved, and two controls](../../figures/score.png)
+# *From the published study. In (a), each line spans the scores that one trained model can be given without changing its
+# forecasts.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. In (a), each line spans the scores that one trained model can be given without changing its
-# forecasts.* [Go to the answer](#The-answer).
+# ![The range over which each model's score can be moved, and two controls](../../figures/score.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -333,7 +333,7 @@ for kind, rows in score_controls[score_controls.system == study.focus].groupby("
 # The score measures which directions of a latent happen to have the most variance, and forecasting does not fix
 # those. Two models that differ in it may compute the same thing, so a difference between families that is small beside
 # the range in (a) is a habit of their parametrisation. Whitening removes the linear part of that freedom, at a price:
-# it counts faint directions as much as strong ones, so the score falls as a latent grows wider.
+# it counts faint directions as much as strong ones, so a wide latent scores low with a state of few dimensions.
 #
 # ## Your turn: how hard must one pull?
 #
@@ -355,12 +355,14 @@ def answer(folds: pd.DataFrame, score_controls: pd.DataFrame) -> list[str]:
     scores = folds.groupby("fold").alignment.mean()
     _, controls = one_system(score_controls, study.focus)
     between = controls.groupby("spaces").between.mean().reindex(["trained", "untrained", "random projections"])
+    needs_no_learning = between.drop("trained").max() >= between["trained"]
+    lead = "Nor does a high score need learning" if needs_no_learning else "Learning does add to the score"
     return [
         f"No: on {system}, rewriting the latents in ways that change no forecast moves the models' mean "
         f"{study.score_name} with {study.reference_name()} from {scores.get('none', np.nan):.2f} to as little as "
         f"{scores.min():.2f} and as much as {scores.max():.2f}.",
-        f"Trained models score {between['trained']:.2f} with each other, untrained ones {between['untrained']:.2f}, "
-        f"and random projections of the window {between['random projections']:.2f}.",
+        f"{lead}: trained models score {between['trained']:.2f} with each other, untrained ones "
+        f"{between['untrained']:.2f}, and random projections of the window {between['random projections']:.2f}.",
     ]
 
 

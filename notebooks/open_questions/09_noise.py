@@ -32,10 +32,10 @@
 # With `profile = None`, this notebook and the next ones try their method on a small case, and show the full result from
 # the published study. With a profile they run in full, after [notebook 03](../03_training.ipynb).
 #
-# ![Error and alignment against the level of noise](../../figures/noise.png)
+# *From the published study. As the noise grows: the error, the alignment with the true system, and that between seeds.*
+# [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. As the noise grows: the error, the alignment with the true system, and that between seeds.*
-# [Go to the answer](#The-answer).
+# ![Error and alignment against the level of noise](../../figures/noise.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -60,7 +60,7 @@ from relalign.ablation.draws import trim
 from relalign.errors import InputError
 from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.study import Study, plots
-from relalign.study.answers import factor, listing, name_of, networks_of, one_system
+from relalign.study.answers import factor, listing, name_of, one_system
 from relalign.study.controls import persistence_mse, with_controls
 from relalign.study.panels import draw_scores, panels_by_system
 from relalign.study.reporting import diverged_note, report_sweep
@@ -312,15 +312,17 @@ assert window_alignment.idxmax().tolist() == [min(LENGTHS), 32]
 
 # %% tags=["answer"]
 def over_the_levels(table: pd.DataFrame, setting: str) -> str:
-    """What becomes of the networks' error and alignment from the lowest level of a setting to the highest."""
-    networks = networks_of(table)
-    first = networks[networks[setting] == table[setting].min()]
-    last = networks[networks[setting] == table[setting].max()]
-    growth = (last.groupby("model").test_mse.median() / first.groupby("model").test_mse.median()).dropna()
+    """What becomes of the errors and the alignment from the lowest level of a setting to the highest."""
+    runs = table[~table.diverged]
+    first = runs[runs[setting] == table[setting].min()]
+    last = runs[runs[setting] == table[setting].max()]
+    both = first.merge(last, on=["model", "seed"], suffixes=("_first", "_last"))
+    growth = np.exp(np.log(both.test_mse_last / both.test_mse_first).groupby(both.model).mean())
     factors = [f"{factor(ratio)} for {name_of(model)}" for model, ratio in growth.sort_values().items()]
     return (
-        f"multiplies the error by {listing(factors or [np.nan])}, and takes their mean {study.score_name} with "
-        f"{study.reference_name()} from {first.alignment_true.mean():.2f} to {last.alignment_true.mean():.2f}"
+        f"multiplies the error by {listing(factors or [np.nan])}, while their mean {study.score_name} with "
+        f"{study.reference_name()} goes from {both.alignment_true_first.mean():.2f} to "
+        f"{both.alignment_true_last.mean():.2f}"
     )
 
 

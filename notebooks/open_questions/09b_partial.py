@@ -30,10 +30,10 @@
 # A recording seldom shows every variable of a system. Here the models see one, and are asked about the rest. With a
 # profile, this runs after [notebook 03](../03_training.ipynb).
 #
-# ![How well each latent recovers the hidden channels](../../figures/partial.png)
+# *From the published study. A filled circle is a model that sees one channel of Lorenz. The black line is what the
+# delays of that channel achieve with no model.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. A filled circle is a model that sees one channel of Lorenz. The black line is what the delays
-# of that channel achieve with no model.* [Go to the answer](#The-answer).
+# ![How well each latent recovers the hidden channels](../../figures/partial.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -58,7 +58,7 @@ from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Method, Scorer
 from relalign.stats import interval_text, r_squared, ridge_predict, verdict
 from relalign.study import Study, plots, probing
-from relalign.study.answers import networks_of, one_system
+from relalign.study.answers import direction, networks_of, one_system
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.panels import (
     BASELINE_KEYS,
@@ -367,14 +367,22 @@ assert max(from_z["ridge_r2"], from_z["neighbour_r2"]) < 0.2
 # %% tags=["answer"]
 def answer(partial: pd.DataFrame) -> list[str]:
     system, runs = one_system(partial[~partial.diverged.astype(bool)], study.focus)
-    means = runs.mean(numeric_only=True).reindex(partial.columns)
-    untrained = networks_of(runs).ridge_r2_untrained.mean()
+    if runs.empty:
+        return []
+
+    def against_the_delays(measure: str) -> str:
+        latent, delays = runs[measure], runs[f"{measure}_delay"]
+        lead = (latent - delays).groupby(runs.seed).mean()
+        comparison = direction(lead, "more than", "less than", "not clearly different from")
+        return f"{latent.mean():z.0%}, which is {comparison} the best delay embedding's {delays.mean():z.0%}"
+
+    untrained = networks_of(runs).groupby("model").ridge_r2_untrained.mean()
     return [
-        f"From one channel of {system}, a linear read-out of the latent explains {means.ridge_r2:z.0%} of the variance "
-        f"of the hidden channels, against {means.ridge_r2_delay:z.0%} for the best delay embedding.",
-        f"A read-out by nearest neighbours, which needs no linear layout, explains {means.neighbour_r2:z.0%} from the "
-        f"latent and {means.neighbour_r2_delay:z.0%} from the delays.",
-        f"Networks that were never trained reach {untrained:z.0%} with the linear read-out.",
+        f"From one channel of {system}, the share of the hidden channels' variance that a linear read-out of the "
+        f"latent recovers is {against_the_delays('ridge_r2')}.",
+        f"With a read-out by nearest neighbours, which needs no linear layout, it is "
+        f"{against_the_delays('neighbour_r2')}.",
+        f"Networks that were never trained reach {untrained.min():z.0%} to {untrained.max():z.0%} with the linear one.",
     ]
 
 

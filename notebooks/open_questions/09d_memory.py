@@ -34,10 +34,10 @@
 # resemble the raw window, whatever either has learnt. That alone could explain the heatmap of
 # [notebook 05](../05_alignment.ipynb). With a profile, this reads the runs of [notebook 03](../03_training.ipynb).
 #
-# ![The measured alignments beside those that memory alone predicts](../../figures/memory_heatmap.png)
+# *From the published study. If memory were all that sets the models apart, the two heatmaps would look alike, and the
+# points would lie on the diagonal.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. If memory were all that sets the models apart, the two heatmaps would look alike, and the
-# points would lie on the diagonal.* [Go to the answer](#The-answer).
+# ![The measured alignments beside those that memory alone predicts](../../figures/memory_heatmap.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -446,11 +446,14 @@ def mean_share(rows: pd.DataFrame, predictor: str, target: str) -> float:
 def answer(memory: pd.DataFrame, memory_pairs: pd.DataFrame) -> list[str]:
     system, runs = one_system(blank_diverged(memory), study.focus)
     _, pairs = one_system(memory_pairs, study.focus)
+    pairs = pairs.assign(same_family=(pairs.a.map(family) == pairs.b.map(family)).astype(float))
+    by_family = mean_share(pairs, "same_family", "alignment")
     between_models = mean_share(pairs, "stand_in", "alignment")
     return [
         f"{'Yes' if between_models > 0.5 else 'No'}: on {system}, the weight that each encoder gives to each past step "
         f"explains {between_models:.0%} of the variance in how well two trained models align.",
-        f"Of the variance in their alignment with {study.reference_name()}, it explains "
+        f"Knowing only whether the two are of one family explains {by_family:.0%}.",
+        f"Of the variance in the models' alignment with {study.reference_name()}, those weights explain "
         f"{mean_share(runs, 'stand_in_untrained', 'alignment_untrained'):.0%} before training and "
         f"{mean_share(runs, 'stand_in', 'alignment_true'):.0%} after.",
     ]

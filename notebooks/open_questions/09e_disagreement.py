@@ -31,10 +31,10 @@
 # If so, disagreement could warn of a bad forecast before the future is known. With a profile, this reads the runs of
 # [notebook 03](../03_training.ipynb).
 #
-# ![Disagreement and error on the attractor and over time](../../figures/disagreement.png)
+# *From the published study. Above, the windows of Lorenz's attractor, coloured by how much the models disagree and by
+# how badly they forecast.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. Above, the windows of Lorenz's attractor, coloured by how much the models disagree and by how
-# badly they forecast.* [Go to the answer](#The-answer).
+# ![Disagreement and error on the attractor and over time](../../figures/disagreement.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -300,17 +300,22 @@ assert pd.Series(D).corr(pd.Series(distance_moved), "spearman") > 0.3
 
 
 # %% tags=["answer"]
-def answer(disagreement: pd.DataFrame) -> list[str]:
+def answer(disagreement: pd.DataFrame, disagreement_windows: pd.DataFrame) -> list[str]:
     system, runs = one_system(disagreement, study.focus)
-    by_seed = runs.groupby("seed")[["with_error", "untrained_with_error"]].mean()
+    by_seed = runs.groupby("seed")[["with_error", "untrained_with_error", "with_time"]].mean()
     trained, untrained = by_seed.with_error, by_seed.untrained_with_error
     forecasts = direction(trained, "forecasts worse", "forecasts better", "does not clearly forecast worse")
-    warning = direction(trained - untrained, "a better warning", "a worse warning", "no clearly better warning")
+    improves = direction(trained - untrained, "improves", "weakens", "does not clearly improve")
+
+    _, windows = one_system(disagreement_windows, study.focus)
+    distance_from_the_mean = windows.x.abs()  # the channels are z-scored
+    with_place = windows.disagreement.corr(distance_from_the_mean, "spearman")
+    place = "near" if with_place < 0 else "far from"
     return [
-        f"On {system}, a model {forecasts} on the windows where its latent disagrees with the others': the rank "
-        f"correlation of disagreement and error is {trained.mean():z.2f}.",
-        f"For the disagreement of the same models before training it is {untrained.mean():z.2f}, so training makes it "
-        f"{warning}.",
+        f"On {system}, the models disagree more where the first channel is {place} its mean (a rank correlation of "
+        f"{with_place:z.2f} with that distance), and the correlation with time is {by_seed.with_time.mean():z.2f}.",
+        f"A model {forecasts} where it disagrees with the others: the two correlate at {trained.mean():z.2f}.",
+        f"Training {improves} that warning, since the disagreement of untrained models gives {untrained.mean():z.2f}.",
     ]
 
 

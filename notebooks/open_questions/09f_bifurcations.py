@@ -30,10 +30,10 @@
 #
 # The published table predates the tuning below: only the learning rate 0.01 was tried.
 #
-# ![Error and alignment as Lorenz's parameter is swept](../../figures/bifurcations.png)
+# *From the published study. From left to right, Lorenz passes from rest through chaos to a closed orbit. Below are the
+# models' errors and their alignment with the true system.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. From left to right, Lorenz passes from rest through chaos to a closed orbit. Below are the
-# models' errors and their alignment with the true system.* [Go to the answer](#The-answer).
+# ![Error and alignment as Lorenz's parameter is swept](../../figures/bifurcations.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -275,22 +275,28 @@ assert errors[3.2] < errors[3.99] / 10
 
 
 # %% tags=["answer"]
+REGIMES_IN_WORDS = {
+    "fixed points": "where Lorenz comes to rest",
+    "transient chaos": "in transient chaos",
+    "chaos": "in chaos",
+    "periodic": "on a closed orbit",
+}
+
+
 def answer(bifurcations: pd.DataFrame) -> list[str]:
     networks = networks_of(bifurcations)
-    at_rest = networks[networks.rho < REGIMES["transient chaos"]]
-    in_chaos = networks[networks.rho.between(REGIMES["chaos"], REGIMES["periodic"])]
-    periodic = networks[networks.rho > REGIMES["periodic"]]
-
-    errors, trained, untrained = [], [], []
-    for runs in (at_rest, in_chaos, periodic):
-        errors.append(factor(runs.test_mse.median()))
-        trained.append(f"{runs.alignment_true.mean():.2f}")
-        untrained.append(f"{runs.alignment_untrained.mean():.2f}")
+    if networks.empty:
+        return []
+    regime = pd.cut(networks.rho, [*REGIMES.values(), np.inf], labels=list(REGIMES)).astype(str)
+    by_regime = networks.groupby(regime.replace("origin", "fixed points").map(REGIMES_IN_WORDS), sort=False)
+    errors = by_regime.test_mse.median()
+    trained = [f"{score:.2f} {where}" for where, score in by_regime.alignment_true.mean().items()]
+    untrained = [f"{score:.2f}" for score in by_regime.alignment_untrained.mean()]
     return [
-        f"The networks' median error is {errors[0]} where Lorenz comes to rest, {errors[1]} in chaos, and {errors[2]} "
-        f"on a closed orbit.",
-        f"Their mean {study.score_name} with the true system is {listing(trained)} in those three regimes, and before "
-        f"training it was {listing(untrained)}.",
+        f"Leaving out the ESN, the median error is highest {errors.idxmax()} ({factor(errors.max())}), and lowest "
+        f"{errors.idxmin()} ({factor(errors.min())}).",
+        f"The mean {study.score_name} with the true system is {listing(trained)}.",
+        f"Before training it is {listing(untrained)} in the same regimes.",
     ]
 
 

@@ -36,10 +36,10 @@
 # $T$ between them. Nothing is retrained after the swap. With a profile, this runs after
 # [notebook 03](../03_training.ipynb).
 #
-# ![The error of each encoder with each decoder, for each way to join them](../../figures/stitching.png)
+# *From the published study. The error of one model's encoder (row) with another's decoder (column), for each way to
+# join them. Blue beats repeating the last state.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. The error of one model's encoder (row) with another's decoder (column), for each way to join
-# them. Blue beats repeating the last state.* [Go to the answer](#The-answer).
+# ![The error of each encoder with each decoder, for each way to join them](../../figures/stitching.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -68,7 +68,7 @@ from relalign.models import PAPER_MODELS, Builder, Config
 from relalign.relative import alignment, unit
 from relalign.stats import PENALTIES, Ridge, interval_text, ridge_predict, verdict
 from relalign.study import Study, plots, probing
-from relalign.study.answers import direction, factor, listing, one_system
+from relalign.study.answers import direction, factor, one_system
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.panels import BASELINE_KEYS, LINEAR_FORECAST, PERSISTENCE, draw_means, panels_by_system
 from relalign.study.reporting import diverged_note, say
@@ -677,17 +677,25 @@ assert stitched_mse(procrustes_map(anchors_a, anchors_b, z_a), model_b, test.fut
 def answer(stitching: pd.DataFrame) -> list[str]:
     system, stitches = one_system(stitching, study.focus)
     swaps = swaps_by_group(stitches)["between networks"]
-    cost = np.exp(np.log(swaps.test_mse / swaps.unstitched_mse).groupby(swaps.method).mean()).reindex(MAIN_JOINS)
-    wins = (swaps.test_mse < swaps.persistence_mse).groupby(swaps.method).mean().reindex(MAIN_JOINS)
-    rho = rank_correlations(stitches[stitches.method == "linear"], by=["seed", "decoder"])
-    better = direction(rho, "stitch worse", "stitch better", "do not clearly stitch better")
+
+    def outcome(join: str) -> str:
+        joined = swaps[swaps.method == join]
+        wins = (joined.test_mse < joined.persistence_mse).mean()
+        cost = np.exp(np.log(joined.test_mse / joined.unstitched_mse).mean())
+        return f"{'works' if wins > 0.5 else 'fails'} ({wins:.0%} of the swaps, at {factor(cost)} times the error)"
+
+    def per_receiver(join: str) -> pd.Series:
+        return rank_correlations(stitches[stitches.method == join], by=["seed", "decoder"])
+
+    rho = per_receiver("linear")
+    predicts = direction(rho, "stitch worse", "stitch better", "do not clearly stitch better")
     return [
-        f"On {system}, giving a network the encoder of another multiplies its error by {factor(cost['raw'])} if raw "
-        f"latents are passed on, by {factor(cost['relative'])} if both were trained on relative embeddings, and by "
-        f"{factor(cost['linear'])} through a linear map that is fitted on the anchors.",
-        f"Of those stitches, {listing(f'{share:.0%}' for share in wins)} beat repeating the last state.",
-        f"Among the encoders that one decoder gets through the linear map, the better aligned ones {better} (the rank "
-        f"correlation with the error is {rho.mean():z.2f}).",
+        f"A swap of two networks' encoders works if its forecast still beats repeating the last state: on {system}, "
+        f"passing on raw latents {outcome('raw')}.",
+        f"Training both on relative embeddings {outcome('relative')}, and a linear map that is fitted on the anchors "
+        f"{outcome('linear')}.",
+        f"Through that map, better aligned encoders {predicts}, with a rank correlation of {rho.mean():z.2f} between "
+        f"alignment and error; for untrained encoders it is {per_receiver('untrained').mean():z.2f}.",
     ]
 
 

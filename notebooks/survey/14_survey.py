@@ -37,10 +37,10 @@
 # The published tables predate the tuning below: short runs chose higher rates, and one setting of the ESN for all
 # flows. They have no centred score, and no errors or pairs of a failed ESN.
 #
-# ![What training does to the alignment between models, on each flow](../../figures/survey.png)
+# *From the published study. What training does to the alignment between different networks, flow by flow.* [The answer
+# in words](#The-answer) is at the end.
 #
-# *In the published study. What training does to the alignment between different networks, flow by flow.* [Go to the
-# answer](#The-answer).
+# ![What training does to the alignment between models, on each flow](../../figures/survey.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -68,6 +68,7 @@ from relalign.grid import Run
 from relalign.relative import Method, Scorer, centre
 from relalign.stats import mean_interval, probe, whiten
 from relalign.study import Study, plots
+from relalign.study.answers import yes_or_no
 from relalign.study.claims import chance_level, embeds_like_the_paper
 from relalign.study.controls import linear_mse, persistence_mse
 from relalign.study.rate_runs import describe_rates, runs_at_each_rate
@@ -722,18 +723,23 @@ gain_with_the_state.groupby(survey.model, sort=False).median().round(2)
 # %% tags=["answer"]
 def answer(survey: pd.DataFrame) -> list[str]:
     means = by_flow(survey)
+    if means.empty:
+        return []
+    judged = gains(means, "untrained", study.method)
 
-    def before_and_after(measure: str) -> str:
-        rises = (gain_of(means, measure, "models") > 0).sum()
-        before = means[f"{measure}_models_untrained"].mean()
-        after = means[f"{measure}_models"].mean()
-        return f"from {before:.2f} to {after:.2f}, and raises it on {rises} of {len(means)} flows"
+    def by_measure(measure: str) -> str:
+        row = judged.loc[MEASURES[measure], TARGETS["models"]]
+        return (
+            f"{yes_or_no(row.verdict)}: it goes from {row.untrained:.2f} before training to {row.trained:.2f} after, "
+            f"and rises on {row['flows above']} of {len(means)} flows"
+        )
 
     return [
-        f"Training takes the mean alignment between different networks {before_and_after('alignment')}.",
-        f"It takes the share of nearest neighbours that two networks have in common {before_and_after('knn')}.",
-        f"Random projections of the window, which have learnt nothing, score "
-        f"{means.alignment_models_random.mean():.2f} and {means.knn_models_random.mean():.2f} with each other.",
+        f"By the alignment between different networks, at the tuned learning rates, {by_measure('alignment')}.",
+        f"By the share of nearest neighbours that two networks have in common, {by_measure('knn')}.",
+        f"Random projections of the window, which have learnt nothing, align at "
+        f"{means.alignment_models_random.mean():.2f} and share {means.knn_models_random.mean():.2f} of their "
+        f"neighbours.",
     ]
 
 

@@ -31,10 +31,10 @@
 # Fed its own forecasts, a model is a dynamical system. Here each run of [notebook 14](14_survey.ipynb) is compared with
 # the flow that it learnt, in three ways that ignore where the orbit is at any one time.
 #
-# ![Three distances from the true dynamics, against alignment](../../figures/dynamics.png)
+# *From the published study. Above, how far each model's own motion is from the true flow's. Below, what predicts that
+# distance: an interval left of 0 does.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. Above, how far each model's own motion is from the true flow's. Below, what predicts that
-# distance: an interval left of 0 does.* [Go to the answer](#The-answer).
+# ![Three distances from the true dynamics, against alignment](../../figures/dynamics.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -57,7 +57,7 @@ from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.models import family
 from relalign.study import Study, plots
-from relalign.study.answers import listing
+from relalign.study.answers import listing, yes_or_no
 from relalign.study.claims import HOLDS
 from relalign.study.reporting import diverged_note, say
 from relalign.study.survey import (
@@ -479,17 +479,19 @@ correlations.loc[["alignment_true", "test_mse"], list(DISTANCES)].round(2)
 # %% tags=["answer"]
 def answer(dynamics: pd.DataFrame) -> list[str]:
     judged = predictions(dynamics[dynamics.dropped.isna()])
+    by_alignment = judged.xs(PREDICTORS["alignment_true"], level=1)
+    by_error = judged.xs(PREDICTORS["accuracy"], level=1)
+    verdicts = set(by_alignment.verdict)
+    lead = yes_or_no(verdicts.pop()) if len(verdicts) == 1 else "it depends"
 
-    def in_how_many(predictor: str) -> str:
-        rows = judged.xs(PREDICTORS[predictor], level=1)
+    def predicts(rows: pd.DataFrame) -> str:
         correlations = listing(f"{rho:z.2f}" for rho in rows.estimate)
-        count = (rows.verdict == HOLDS).sum()
-        return f"by {count} of {len(rows)} measures (correlations with the distance: {correlations})"
+        return f"predicts {(rows.verdict == HOLDS).sum()} of the {len(rows)} (rank correlations of {correlations})"
 
     return [
-        f"Among models of one family with the same error, a higher alignment goes with motion that is closer to the "
-        f"true flow's {in_how_many('alignment_true')}.",
-        f"A lower error goes with it {in_how_many('accuracy')}.",
+        f"{lead.capitalize()}: there are three distances between a model's own motion and the true flow's, and among "
+        f"models of one family with the same error, alignment {predicts(by_alignment)}.",
+        f"A low error {predicts(by_error)}.",
     ]
 
 

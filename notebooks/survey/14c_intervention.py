@@ -32,10 +32,10 @@
 # [notebook 14](14_survey.ipynb) are trained again, from the same weights and on the same batches, with one more term in
 # the loss. It is built as you would build yours, from `ra.add_method` and `ra.score`.
 #
-# ![The change in error against the change in alignment that a loss term brings](../../figures/intervention.png)
+# *From the published study. How far a term in the loss moves the alignment (sideways), and what that does to the error
+# (up is worse).* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. How far a term in the loss moves the alignment (sideways), and what that does to the error
-# (up is worse).* [Go to the answer](#The-answer).
+# ![The change in error against the change in alignment that a loss term brings](../../figures/intervention.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -321,19 +321,20 @@ assert mine.summary()["alignment_true"] > usual.summary()["alignment_true"]
 
 # %% tags=["answer"]
 def answer(intervention: pd.DataFrame) -> list[str]:
-    def effect_of(term: str) -> tuple[float, str]:
-        """The change in the paper's score, and the factor on the error."""
-        loss = f"{term}_plain"
-        log2_factor = change_by_flow(intervention, "error", loss).mean()
-        return change_by_flow(intervention, "plain", loss).mean(), factor(2**log2_factor)
+    judged = effects(intervention)
 
-    rise, factor_when_raised = effect_of("raise")
-    fall, factor_when_lowered = effect_of("lower")
-    outcome = conclusion(effects(intervention).verdict.xs(("plain", "raise"), level=[0, 1]))
+    def outcome(term: str) -> str:
+        loss = f"{term}_plain"
+        moved = change_by_flow(intervention, "plain", loss).mean()
+        error_factor = 2 ** change_by_flow(intervention, "error", loss).mean()
+        verdict = conclusion(judged.verdict.xs(("plain", term), level=[0, 1]))
+        does = {HOLDS: "does", FAILS: "does not"}.get(verdict, "is not shown to")
+        follow = "lower" if term == "raise" else "raise"
+        return f"(by {moved:+.2f}) {does} {follow} the error, which becomes {factor(error_factor)} times as large"
+
     return [
-        f"A term in the loss that changes a model's alignment with the state by {rise:+.2f} multiplies its error by "
-        f"{factor_when_raised}, and one that changes it by {fall:+.2f} multiplies it by {factor_when_lowered}.",
-        f"The verdict on the claim that more alignment buys accuracy is: {outcome}.",
+        f"Raising a model's alignment with the state {outcome('raise')}.",
+        f"Lowering it {outcome('lower')}.",
     ]
 
 

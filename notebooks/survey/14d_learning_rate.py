@@ -34,10 +34,10 @@
 # The published table predates this design: it has one seed and no centred score, and divides each model's own rate by
 # 30, 10, 3 and 1. Each of those conditions goes by the median of its three rates.
 #
-# ![The gain in alignment and the error at each learning rate](../../figures/rates.png)
+# *From the published study. At each learning rate, what training does to the agreement between networks, and the error
+# that they reach. A grey line is a flow.* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. At each learning rate, what training does to the agreement between networks, and the error
-# that they reach. A grey line is a flow.* [Go to the answer](#The-answer).
+# ![The gain in alignment and the error at each learning rate](../../figures/rates.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -56,7 +56,7 @@ from torch import Tensor
 from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import Method, Scorer, centre
-from relalign.stats import mean_interval
+from relalign.stats import mean_interval, verdict
 from relalign.study import Study, define, plots
 from relalign.study.answers import factor
 from relalign.study.claims import HOLDS, chance_level
@@ -269,9 +269,12 @@ def answer(rates: pd.DataFrame) -> list[str]:
         gain = gain_by_rate(rates, measure).mean()
         return f"by {gain[lowest]:+z.2f} at the learning rate {lowest:g}, and by {gain[highest]:+z.2f} at {highest:g}"
 
+    gain = gain_by_rate(rates, "alignment")
+    signs = {verdict(gain[rate]) for rate in gain}
+    lead = "To the optimiser" if {"higher", "lower"} <= signs else "No rate clearly reverses it"
     error_factor = 2 ** log_error_by_rate(rates)[lowest].mean()
     return [
-        f"On the same flows and from the same weights, training changes the alignment between networks "
+        f"{lead}: on the same flows and from the same weights, training changes the alignment between networks "
         f"{at_both_ends('alignment')}.",
         f"It changes the share of nearest neighbours that they have in common {at_both_ends('knn')}.",
         f"At the lower rate, the test error is {factor(error_factor)} times that at the higher.",

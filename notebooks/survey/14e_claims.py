@@ -36,7 +36,7 @@
 #
 # The published tables predate the scoring of a failed ESN, so there it is left out. They have no centred score.
 #
-# [Go to the answer](#The-answer).
+# [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -206,14 +206,15 @@ pd.DataFrame({"all flows": carried.verdict, "the harder half": carried_on_hard_f
 # ## The answer
 
 # %% tags=["answer"]
-statements = papers_claims.index.map(lambda name: f"“{define.current.claims[name].statement}”")
-holds = papers_claims.verdict == HOLDS
+holding = papers_claims[papers_claims.verdict == HOLDS]
+statements = [f"“{define.current.claims[name].statement}”" for name in holding.index]
+counts = papers_claims.verdict.value_counts()
 conclude(
     [
-        f"Of the paper's {len(papers_claims)} claims about models that these flows can test, {holds.sum()} hold, "
-        f"{(papers_claims.verdict == FAILS).sum()} do not, and {(papers_claims.verdict == UNDECIDED).sum()} are "
-        f"undecided.",
-        f"Those that hold: {listing(statements[holds])}.",
+        f"Of the paper's {len(papers_claims)} claims about models that these flows can test, {len(holding)} carry "
+        f"over, {counts.get(FAILS, 0)} do not, and {counts.get(UNDECIDED, 0)} are undecided.",
+        f"Those that hold: {listing(statements)}.",
+        "A family here is one model under several seeds, and no claim's part on the logistic map is tested.",
     ]
 )
 

@@ -29,7 +29,7 @@
 # may have columns of ids, times and trials, or a column of vectors
 # ([the manual](../../docs/your-work.md#what-is-read)).
 #
-# [Go to the answer](#The-answer).
+# [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]
 profile = None  # with your own files, it only names the folder that is written to
@@ -225,17 +225,17 @@ figure
 by_first_metric = result.table[result.table.metric == METRICS[0]].sort_values("score")
 lowest, highest = by_first_metric.iloc[0], by_first_metric.iloc[-1]
 related_count = (by_first_metric.p_value < 0.05).sum()
+whose = "your spaces" if files else "the example's untrained encoders and its unrelated control"
 sentences = [
-    f"By the {METRICS[0]} score, the most alike of these spaces are {highest.a} and {highest.b} ({highest.score:z.2f})"
-    f", and the least alike {lowest.a} and {lowest.b} ({lowest.score:z.2f}).",
-    f"For {related_count} of {len(by_first_metric)} pairs, the score is higher than chance would give (p < 0.05).",
+    f"Among {whose}, the {METRICS[0]} score is highest for {highest.a} and {highest.b} ({highest.score:z.2f}), and "
+    f"lowest for {lowest.a} and {lowest.b} ({lowest.score:z.2f}).",
+    f"For {related_count} of {len(by_first_metric)} pairs, it is higher than chance would give (p < 0.05).",
 ]
 if len(spaces) > 2:
     gap = result.closer(a, b, than=c).set_index("metric").loc[METRICS[0]]
-    sentences.append(
-        f"The score of {a} with {b}, minus that with {c}, is {gap.difference:z.2f}, with a 95% interval from "
-        f"{gap.low:z.2f} to {gap.high:z.2f}."
-    )
+    nearer, further = (b, c) if gap.difference > 0 else (c, b)
+    how_surely = "clearly" if gap.low > 0 or gap.high < 0 else "not clearly"
+    sentences.append(f"And {a} is {how_surely} closer to {nearer} than to {further}, by {abs(gap.difference):.2f}.")
 conclude(sentences)
 
 # %% [markdown]

@@ -41,7 +41,7 @@
 # and N. A. Gershenfeld, eds., *Time Series Prediction: Forecasting the Future and Understanding the Past*, 1994). It is
 # read from the package reservoirpy, whose copy comes from James McNames' collection.
 #
-# [Go to the answer](#The-answer).
+# [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]
 profile = None  # not used: this notebook has small sizes of its own
@@ -61,7 +61,7 @@ import pandas as pd
 import relalign as ra
 from relalign.errors import InputError, check_choice
 from relalign.study import plots
-from relalign.study.answers import conclude
+from relalign.study.answers import conclude, listing, name_of
 from relalign.study.controls import caveats, linear_mse, outside_share, persistence_mse
 from relalign.study.paths import find_source
 from relalign.study.settings import check_changes
@@ -253,13 +253,14 @@ for difference in (False, True):
 model_names = [plots.label(model) for model in runs]
 among_models = scores[scores.a.isin(model_names) & scores.b.isin(model_names)].score
 with_the_window = scores[scores.a.isin(model_names) & (scores.b == "raw window")].score
+comparison = "more" if among_models.mean() > with_the_window.mean() else "no more"
+winners = errors.model[errors.test_mse < errors.linear_mse]
 conclude(
     [
-        f"On this recording, {(errors.test_mse < errors.linear_mse).sum()} of {len(errors)} models forecast better "
-        f"than a linear map.",
-        f"Their latents align with each other at between {among_models.min():.2f} and {among_models.max():.2f}, and "
-        f"with the raw window, which no model made, at between {with_the_window.min():.2f} and "
-        f"{with_the_window.max():.2f}.",
+        f"On this recording, the models agree {comparison} with each other than with their own input: their latents "
+        f"align at {among_models.min():.2f} to {among_models.max():.2f}, and with the raw window at "
+        f"{with_the_window.min():.2f} to {with_the_window.max():.2f}.",
+        f"Those that forecast better than a linear map: {listing(map(name_of, winners))}.",
     ]
 )
 

@@ -31,10 +31,10 @@
 # and batches. With a profile this notebook times both on the machine that runs it, never on a cluster; otherwise it
 # shows the published timings.
 #
-# ![The time of a step, of whole runs and of a comparison](../../figures/speed.png)
+# *From the published study. One training step (a) and whole runs (b), against plain PyTorch; and the time that
+# `compare` takes (c).* [The answer in words](#The-answer) is at the end.
 #
-# *In the published study. One training step (a) and whole runs (b), against plain PyTorch; and the time that `compare`
-# takes (c).* [Go to the answer](#The-answer).
+# ![The time of a step, of whole runs and of a comparison](../../figures/speed.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -377,8 +377,8 @@ def answer(speed_models: pd.DataFrame, speed_grid: pd.DataFrame, speed_compare: 
     fast_path = speed_grid.set_index("path").loc["fast"]
     most_rows = speed_compare.sort_values("rows").iloc[-1]
     return [
-        f"On {fast_path.setup}, the same {fast_path.runs} runs train {fast_path.ratio:.1f} times as fast as in plain "
-        f"PyTorch.",
+        f"The same {fast_path.runs} runs train {fast_path.ratio:.1f} times as fast as in plain PyTorch "
+        f"({fast_path.setup}).",
         f"A single step is {speed_models.ratio.min():.1f} to {speed_models.ratio.max():.1f} times as fast, depending "
         f"on the model.",
         f"Comparing {most_rows.spaces} spaces of {most_rows.rows:,} rows and {most_rows.features:,} features takes "

@@ -29,10 +29,10 @@
 # `torch.compile`, and against JAX with a whole round of steps inside one `jit` and `scan`. With a profile this notebook
 # times them on one core of the machine that runs it; otherwise it shows the published timings.
 #
-# ![The time of a training step against the width, for four trainers](../../figures/speed_peers.png)
+# *From the published study. The time of one training step at three widths: lower is faster.* [The answer in
+# words](#The-answer) is at the end.
 #
-# *In the published study. The time of one training step at three widths: lower is faster.* [Go to the
-# answer](#The-answer).
+# ![The time of a training step against the width, for four trainers](../../figures/speed_peers.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -62,6 +62,7 @@ from relalign._runtime.flops import product_flops
 from relalign.models import PAPER_MODELS, Config
 from relalign.models.transformer import HEADS
 from relalign.study import Study, plots
+from relalign.study.answers import listing
 from relalign.training import Job, batches, mse
 
 study = Study(profile, out, changes)
@@ -71,7 +72,8 @@ print(study.title)
 # ## The same step, four ways
 #
 # Each peer gets the same weights and batches, and takes the same step: the MSE, its gradient, clipping, and Adam. A
-# *trainer* below takes a round of steps, and returns their mean loss.
+# *trainer* below takes a round of steps, and returns their mean loss. Eager PyTorch gets its fused Adam here, and the
+# clock is another, so the ratios differ from notebook 13's.
 
 
 # %%
@@ -393,9 +395,11 @@ _ = ax.set(xlabel="ms per step, on one core")
 # %% tags=["answer"]
 def answer(speed_peers: pd.DataFrame) -> list[str]:
     ours = against_the_best_peer(speed_peers)
+    peers = [trainer for trainer in speed_peers.trainer.unique() if trainer != "relalign"]
     return [
-        f"A training step here is {ours.ratio.min():.1f} to {ours.ratio.max():.1f} times as fast as that of the "
-        f"fastest peer, and {np.exp(np.log(ours.ratio).mean()):.1f} times in the geometric mean.",
+        f"{'Yes' if ours.ratio.min() >= 1 else 'Not at every size'}: a step is {ours.ratio.min():.1f} to "
+        f"{ours.ratio.max():.1f} times as fast as the fastest of {listing(peers)}, and "
+        f"{np.exp(np.log(ours.ratio).mean()):.1f} times in the geometric mean.",
         f"It does its matrix products at {ours.percent_of_peak.min():.0f}% to {ours.percent_of_peak.max():.0f}% of the "
         f"best rate that a single product reaches on this core.",
     ]

@@ -38,7 +38,7 @@
 #
 # [docs/ablations.md](../../docs/ablations.md) lists all that can be varied.
 #
-# [Go to the answer](#The-answer).
+# [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -57,7 +57,7 @@ import relalign as ra
 from relalign.ablation import Ablation
 from relalign.stats import mean_interval
 from relalign.study import Study
-from relalign.study.answers import conclude, listing
+from relalign.study.answers import conclude, listing, name_of
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -180,20 +180,22 @@ sizes.plot(["test_mse", "alignment_true"])
 
 # %% tags=["answer", "nbval-ignore-output"]
 def on_one_measure(ablation: Ablation, measure: str) -> str:
-    """How many intervals of the effects on a measure lie above 0, and how many below."""
+    """Name the models and conditions whose interval on a measure lies above 0, and those below."""
     effects = ablation.effects[ablation.effects.measure == measure]
-    return (
-        f"clearly higher in {(effects.low > 0).sum()} of {len(effects)} comparisons, and clearly lower in "
-        f"{(effects.high < 0).sum()}"
-    )
+    values = [", ".join(map(str, row)) for row in effects[ablation.varied].to_numpy()]
+    cases = effects.model.map(name_of) + " at " + values
+    higher = listing(list(cases[effects.low > 0].unique()) or ["no model"])
+    lower = listing(list(cases[effects.high < 0].unique()) or ["no model"])
+    return f"is clearly higher for {higher}, and clearly lower for {lower}"
 
 
 last_ablation = Ablation(*tables) if profile is not None else small
+where = "your study" if profile is not None else "the small case"
+baseline = listing(f"{name} = {last_ablation.runs[name].iloc[0]}" for name in last_ablation.varied)
 conclude(
     [
-        f"Against the first value of {listing(last_ablation.varied)}, the later ones make a model's test error "
-        f"{on_one_measure(last_ablation, 'test_mse')}.",
-        f"They make its alignment with the true system {on_one_measure(last_ablation, 'alignment_true')}.",
+        f"In {where}, against {baseline}, the test error {on_one_measure(last_ablation, 'test_mse')}.",
+        f"The alignment with the true system {on_one_measure(last_ablation, 'alignment_true')}.",
     ]
 )
 

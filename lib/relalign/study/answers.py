@@ -113,6 +113,22 @@ def direction(differences: ArrayLike, above: str, below: str, unclear: str) -> s
     return {"higher": above, "lower": below}.get(verdict(differences), unclear)
 
 
+def yes_or_no(verdict: str) -> str:
+    """A verdict of notebook 08's kind, as the answer to a question.
+
+    Args:
+        verdict: "holds", "does not hold", or any other.
+
+    Returns:
+        "yes", "no", or "not clearly".
+
+    Example:
+        >>> yes_or_no("does not hold"), yes_or_no("undecided")
+        ('no', 'not clearly')
+    """
+    return {"holds": "yes", "does not hold": "no"}.get(verdict, "not clearly")
+
+
 def factor(ratio: float) -> str:
     """A ratio to two significant digits, without an exponent.
 
