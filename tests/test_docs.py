@@ -1,6 +1,7 @@
 """The README and the docs: their generated passages are current, their examples run, and their links resolve."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -146,6 +147,21 @@ def test_the_two_ways_to_score_a_measurement_run_and_agree():
     names = {}
     exec("\n".join(steps), names)
     assert eval(by_function, names) == pytest.approx(eval(by_scorer, names))
+
+
+@pytest.mark.slow
+def test_the_example_of_the_recommended_measures_computes_those_that_were_graded():
+    names = {}
+    exec(first_example("statistics.md", "## Which measure to report"), names)
+    graded = published.notebook("08d").all_measures()
+    bench = SimpleNamespace(test=names["lorenz"], anchors=names["lorenz"].anchors)
+
+    def score(name):
+        measure = graded[name]
+        return measure.score(*(measure.read(run.model(), bench) for run in names["runs"]), bench)
+
+    assert -names["distance"].item() == pytest.approx(score("distance"), rel=0.01)
+    assert names["trained"] == pytest.approx(score("sensitivity"))
 
 
 def prose(page):

@@ -21,7 +21,6 @@
 #     - metric_costs
 #     - metric_tests
 #     name: 08d_scorecard
-#     published: false
 # ---
 
 # %% [markdown]
@@ -42,9 +41,10 @@
 # The tests and their pass marks were fixed on Lorenz, so Lorenz is shown apart and enters no verdict. This notebook
 # trains its own small models, and no other needs to have run.
 #
-# The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
+# *From the published study. Each row is a measure, and a cell is the share of a test's comparisons that it gets right.*
+# [The answer in words](#The-answer) is at the end.
 #
-# [The answer](#The-answer) is at the end.
+# ![The grade of each measure in each test](../../figures/scorecard.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -953,7 +953,8 @@ if graded.system.nunique() >= 2:
 # %% [markdown]
 # Read each pass against the baseline's row. `forecast` is nearly that baseline: any two accurate models agree in it,
 # however they work, so its passes say little about what is inside them. [Notebook 08h](08h_choices.ipynb) shows the
-# paper's claims about families under each measure but `dsa`.
+# paper's claims about families under each measure but `dsa`, and
+# [the manual](../../docs/statistics.md#Which-measure-to-report) says which measure to report.
 #
 # ## Would another form of a test change the answer?
 #
@@ -966,7 +967,7 @@ if graded.system.nunique() >= 2:
 # %%
 CHECKS = ["untrained", "untrained_mixed", "projection", "projection_mixed", *STITCHES, "stitch_seeds"]
 shown = graded if len(graded) else metric_tests
-shown.groupby(["metric", "test"], sort=False).value.mean().unstack(sort=False)[CHECKS].round(2)
+shown.pivot_table("value", "metric", "test", sort=False, dropna=False)[CHECKS].round(2)
 
 # %% [markdown]
 # ## Your turn: a mixture of two measures
@@ -990,15 +991,16 @@ def answer(metric_tests: pd.DataFrame) -> list[str]:
 
     ranking = rank_measures(judge(graded))
     passing_all = ranking.index[ranking["count"] == len(TESTS)]
-    best = ranking.index.drop([BASELINE, "forecast"])[0]  # those two never look inside a model
+    best = ranking.index.drop([BASELINE, "forecast"])[0]  # those two see nothing but the forecasts
 
     def tests_passed(measure: str) -> str:
         return f"passes {ranking['count'][measure]} and fails {len(ranking.failed[measure])}"
 
+    winners = listing(passing_all) if len(passing_all) else "no measure"
     return [
-        f"Over {graded.system.nunique()} systems, these measures pass all five tests: {listing(passing_all)}.",
-        f"Of those that look inside a model, the best is {best}, which {tests_passed(best)}; the paper's score "
-        f"{tests_passed('cosine')}.",
+        f"Over {graded.system.nunique()} systems, all five tests are passed by {winners}.",
+        f"Of those that look at more than the forecasts, the best is {best}, which {tests_passed(best)}; the paper's "
+        f"score {tests_passed('cosine')}.",
         f"The plain distance between two models' forecasts {tests_passed(BASELINE)}.",
     ]
 

@@ -367,7 +367,7 @@ study.figure("speed_peers", draw_peers, with_settings=False)
 # %%
 ours = against_the_best_peer(speed_peers)
 print("Our matrix products, in percent of the best rate of a single product:")
-ours.percent_of_peak.unstack(sort=False).round()
+ours.pivot_table("percent_of_peak", "model", "width", sort=False).round()
 
 # %% [markdown]
 # What is missing from 100% goes to activations, to Adam, to moving memory, and to the overhead that remains.
