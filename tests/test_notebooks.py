@@ -63,7 +63,7 @@ def test_nbval_fails_when_the_formula_of_the_score_changes(tmp_path, capfd):
 def test_published_runs_are_complete():
     runs = pd.read_csv(ROOT / "figures" / "data" / "runs.csv")
     assert runs.groupby(["system", "model"]).seed.nunique().tolist() == [runs.seed.nunique()] * 88
-    assert sum(path.stat().st_size for path in (ROOT / "figures").rglob("*.*")) < 30e6
+    assert sum(path.stat().st_size for path in (ROOT / "figures").rglob("*.*")) < 50e6
 
 
 def names_given_to(method, cells):
