@@ -36,9 +36,13 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if "smoke" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.slow)
+    need_smoke = [item for item in items if "smoke" in getattr(item, "fixturenames", ())]
+    for item in need_smoke:
+        item.add_marker(pytest.mark.slow)
+
+    # The first of their files makes the smoke run. Any other would keep a process waiting for it, so those go last.
+    waiting_files = {item.path for item in need_smoke if item.path != need_smoke[0].path}
+    items.sort(key=lambda item: item.path in waiting_files)
 
 
 @pytest.fixture(scope="session")
