@@ -172,6 +172,17 @@ def test_claims_are_judged_over_flows(notebook):
     assert not {"error_within", "anchors_settle"} & set(found.index)
 
 
+def test_a_claim_on_training_is_never_met_by_untrained_models(notebook):
+    claims = {name: notebook("08").CLAIMS[name] for name in ("rnns_stay", "rnns_start_high", "transformers_lower")}
+    runs = made_up_runs(3).assign(test_mse=0.1)
+    runs["alignment_untrained"] = runs.model.map({"mlp": 0.5, "gru": 0.9, "transformer": 0.7, "esn": 0.9})
+    runs["alignment_true"] = runs.model.map({"mlp": 0.8, "gru": 0.9, "transformer": 0.7, "esn": 0.9})
+    no_pairs = pd.DataFrame(columns=["system", "a", "b", "alignment", "alignment_untrained"])
+    found = notebook("14e").carried_over(claims, runs, no_pairs, PAPER_METHOD)
+    assert (found.verdict == "holds").all()
+    assert list(found.index[found.met_untrained]) == ["rnns_start_high"]
+
+
 def test_a_failed_esn_counts_in_the_claims_and_a_diverged_network_does_not(notebook):
     runs = made_up_runs(1).assign(alignment_untrained=0.5, test_mse=0.1)
     runs.loc[runs.model == "esn", ["diverged", "test_mse"]] = True, 1e4

@@ -95,11 +95,10 @@ def claims_carried_over() -> str:
     theirs = verdicts[verdicts.of_the_paper]
     ours = verdicts[~verdicts.of_the_paper]
     holding = theirs[theirs.verdict == "holds"]
-    untrained = carried_over({name: claims[name] for name in holding.index}, *evidence).get("untrained", {})
-    untrained_verdicts = [claims[name].parts[0].decide(value, value) for name, value in untrained.items()]
+    met_untrained = carried_over({name: claims[name] for name in holding.index}, *evidence).met_untrained
     return f"""
         - **Of the paper's {len(theirs)} claims about models, {len(holding)} carry over**, and untrained models already
-          meet the rules of {untrained_verdicts.count("holds")} of these. Of our {len(ours)} stricter questions about
+          meet the rules of {met_untrained.sum()} of these. Of our {len(ours)} stricter questions about
           models, {(ours.verdict == "holds").sum()} hold.
     """
 

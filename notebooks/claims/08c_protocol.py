@@ -581,8 +581,9 @@ print(f"the rate falls from {example.lr:g} to {with_options(example, slower(exam
 def answer(differences: pd.DataFrame, protocol: pd.DataFrame) -> list[str]:
     system, judged = one_system(differences[differences.scope != "ours"], study.focus)
     changed = changed_verdicts(judged)
-    reversals = changed[changed.reversed].groupby("statement", sort=False).condition.agg(", or with ".join)
-    named = [f"“{claim}” (with {conditions})" for claim, conditions in reversals.items()]
+    reversals = changed[changed.reversed]
+    by_condition = reversals.condition.value_counts()
+    strongest = f"; {by_condition.idxmax()} alone reverses {by_condition.max()}" if len(reversals) else ""
 
     def median_of(column: str, experiment: str, case: str, condition: str) -> float:
         rows = forcing_in_focus(protocol).query("experiment == @experiment")
@@ -593,8 +594,8 @@ def answer(differences: pd.DataFrame, protocol: pd.DataFrame) -> list[str]:
     free_error = median_of("test_mse", "forcing", "trained freely", "forecasts freely")
     forced_error = median_of("test_mse", "forcing", "teacher-forced", "given the true states")
     return [
-        f"On {system}, changing one thing about the training reverses these of the paper's "
-        f"{judged.claim.nunique()} claims about models: {listing(named)}.",
+        f"On {system}, changing one thing about the training reverses {reversals.claim.nunique()} of the paper's "
+        f"{judged.claim.nunique()} claims about models{strongest}.",
         f"Averaging the ESN's latent over the window, as the authors' code does, takes its {study.score_name} with the "
         f"other families from {last_state:.2f} to {time_average:.2f}.",
         f"Giving the transformers the true previous state while they forecast, as that code also does, divides their "

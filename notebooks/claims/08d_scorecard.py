@@ -994,13 +994,15 @@ def answer(metric_tests: pd.DataFrame) -> list[str]:
     best = ranking.index.drop([BASELINE, "forecast"])[0]  # those two see nothing but the forecasts
 
     def tests_passed(measure: str) -> str:
-        return f"passes {ranking['count'][measure]} and fails {len(ranking.failed[measure])}"
+        passed, failed = ranking["count"][measure], len(ranking.failed[measure])
+        return f"passes {passed} and fails {failed}, with {len(TESTS) - passed - failed} undecided"
 
     winners = listing(passing_all) if len(passing_all) else "no measure"
+    verb = "pass" if len(passing_all) > 1 else "passes"
     return [
-        f"Over {graded.system.nunique()} systems, all five tests are passed by {winners}.",
-        f"Of those that look at more than the forecasts, the best is {best}, which {tests_passed(best)}; the paper's "
-        f"score {tests_passed('cosine')}.",
+        f"Over {graded.system.nunique()} systems, {winners} {verb} all five tests.",
+        f"Of the measures that look at more than the forecasts, the best is {best}, which {tests_passed(best)}; the "
+        f"paper's score {tests_passed('cosine')}.",
         f"The plain distance between two models' forecasts {tests_passed(BASELINE)}.",
     ]
 

@@ -95,7 +95,7 @@ def values_by_flow(part: Part, flows: list[Evidence]) -> list[float]:
 # ## One interval over flows
 #
 # Each part of a claim gets one 95% interval over flows, and is judged by its own rule. The column `untrained` gives the
-# same statistic before training.
+# same statistic before training, and `met_untrained` says whether that value already meets the rule.
 
 
 # %%
@@ -109,6 +109,7 @@ def judge_part(part: Part, trained: list[Evidence], untrained: list[Evidence], c
     scaled = part.at_chance(chance)
     mean, low, high = mean_interval(values)
     mean_untrained, _, _ = mean_interval(values_by_flow(part, untrained))
+    is_about_training = mean_untrained == 0  # "trained minus untrained" is exactly 0 before training, and says nothing
     return {
         "statistic": part.statistic,
         "rule": scaled.rule,
@@ -118,6 +119,7 @@ def judge_part(part: Part, trained: list[Evidence], untrained: list[Evidence], c
         "high": high,
         "verdict": scaled.decide(low, high),
         "untrained": mean_untrained,
+        "met_untrained": scaled.decide(mean_untrained, mean_untrained) == HOLDS and not is_about_training,
     }
 
 
@@ -138,9 +140,10 @@ def carried_over(
             if outcome is not None:
                 rows.append({"claim": name, "of_the_paper": claim.of_the_paper} | outcome)
     if not rows:
-        return pd.DataFrame(columns=["of_the_paper", "verdict"]).astype({"of_the_paper": bool})
-    deciding_parts = verdicts(pd.DataFrame(rows).assign(system="all flows"))
-    return deciding_parts.drop(columns="system").set_index("claim")
+        return pd.DataFrame(columns=["of_the_paper", "verdict", "met_untrained"]).astype({"of_the_paper": bool})
+    parts = pd.DataFrame(rows).assign(system="all flows")
+    parts["met_untrained"] = parts.groupby("claim").met_untrained.transform("all")  # a claim needs all its parts
+    return verdicts(parts).drop(columns="system").set_index("claim")
 
 
 # %% [markdown]
@@ -164,8 +167,7 @@ print(f"Our own questions: {tally(our_questions)}.")
 our_questions.round(2)
 
 # %% [markdown]
-# Where the column `untrained` already meets a claim's rule, the claim describes the architectures, and not what they
-# learn.
+# A claim that untrained models already meet describes the architectures, and not what they learn.
 #
 # ## Do the verdicts depend on the score?
 #
@@ -213,8 +215,8 @@ conclude(
     [
         f"Of the paper's {len(papers_claims)} claims about models that these flows can test, {len(holding)} carry "
         f"over, {counts.get(FAILS, 0)} do not, and {counts.get(UNDECIDED, 0)} are undecided.",
-        f"Those that hold: {listing(statements)}.",
-        "A family here is one model under several seeds, and no claim's part on the logistic map is tested.",
+        f"Those that hold, leaving aside what they say of the logistic map: {listing(statements)}.",
+        f"Untrained models already meet the rules of {holding.met_untrained.sum()} of these.",
     ]
 )
 
