@@ -202,7 +202,7 @@ def test_the_answer_names_the_first_measure_that_is_not_about_forecasts_alone(nb
     for (measure, value), test, system in product(by_measure.items(), [*nb.PASS_MARKS, "beyond"], range(3)):
         rows.append([measure, test, system, value + system / 1000])
     text = " ".join(nb.answer(pd.DataFrame(rows, columns=["metric", "test", "system", "value"])))
-    assert "all five tests are passed by distance and forecast." in text
+    assert "distance and forecast pass all five tests." in text
     assert "the best is knn, which passes 4 and fails 1; the paper's score passes 0 and fails 5." in text
 
 

@@ -77,7 +77,7 @@ from relalign.models import PAPER_MODELS, Config, build, family
 from relalign.relative import PAPER_METHOD, Scorer
 from relalign.stats import interval_text, probe, verdict
 from relalign.study import Study, define, plots
-from relalign.study.answers import factor, listing, one_system
+from relalign.study.answers import factor, one_system
 from relalign.study.claims import FAILS, HOLDS, draw_verdicts, judge, verdicts, weigh
 from relalign.study.final_runs import SystemRuns, all_systems, final_jobs
 from relalign.study.latents import Latents

@@ -995,7 +995,9 @@ def answer(metric_tests: pd.DataFrame) -> list[str]:
 
     def tests_passed(measure: str) -> str:
         passed, failed = ranking["count"][measure], len(ranking.failed[measure])
-        return f"passes {passed} and fails {failed}, with {len(TESTS) - passed - failed} undecided"
+        undecided = len(TESTS) - passed - failed
+        the_rest = f", with {undecided} undecided" if undecided else ""
+        return f"passes {passed} and fails {failed}{the_rest}"
 
     winners = listing(passing_all) if len(passing_all) else "no measure"
     verb = "pass" if len(passing_all) > 1 else "passes"
