@@ -21,6 +21,7 @@ from relalign.study import plots
 from relalign.systems.catalogue import Flow
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+SCRIPTS = {number: notebook.path.with_suffix(".py") for number, notebook in notebooks.find().items()}
 torch.set_num_threads(1)
 plt.switch_backend("agg")
 gc.set_threshold(50_000)  # at Python's own 700, a twentieth of the time goes to looking for garbage
@@ -67,7 +68,7 @@ def notebook():
 
     @functools.cache
     def load(number):
-        [path] = NOTEBOOKS.rglob(f"{number}_*.py")
+        path = SCRIPTS[number]
         module = ast.parse(path.read_text(encoding="utf-8"))
         module.body = [node for node in module.body if is_definition(node)]
         names = {"__name__": "__main__"}

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,6 +14,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import relalign as ra
 from relalign import grid
+from relalign._runtime import notebooks
 from relalign._runtime.announcement import announcement
 from relalign._runtime.engine import device_checks, devices, job_queue
 from relalign._runtime.engine.device_checks import check_job_on
@@ -28,7 +28,6 @@ from relalign.training import Job, mse
 
 pytestmark = pytest.mark.slow
 
-NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 needs_gpu = pytest.mark.skipif(devices.gpu_problem() is not None, reason="needs a CUDA GPU")
 lorenz = functools.cache(lambda: ra.load_system("lorenz", n=3, T=300))
 
@@ -195,7 +194,8 @@ def trainings_that_choose_for_themselves(source):
 def test_no_notebook_lets_ra_train_choose_a_device():
     """`ra.train` knows nothing of the study, so its `auto` would take the GPU under `-p device cpu`."""
     assert trainings_that_choose_for_themselves("brief = {'L': 8}\nra.train('mlp', data, **brief)") == [2]
-    found = {path.name: trainings_that_choose_for_themselves(path.read_text()) for path in NOTEBOOKS.rglob("*.py")}
+    scripts = [notebook.path.with_suffix(".py") for notebook in notebooks.find().values()]
+    found = {path.name: trainings_that_choose_for_themselves(path.read_text()) for path in scripts}
     assert len(found) > 20
     assert {name: lines for name, lines in found.items() if lines} == {}
 

@@ -15,6 +15,7 @@ PACKAGE = ROOT / "lib" / "relalign"
 MODULES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
+    if path.parent.name != ".ipynb_checkpoints"
     if path.parent != PACKAGE or not path.name.startswith("__")
 }
 

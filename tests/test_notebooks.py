@@ -14,7 +14,8 @@ from relalign._runtime import notebooks
 from relalign._runtime.cli.runner import figure_cells
 
 ROOT = Path(__file__).parents[1]
-NOTEBOOKS = sorted(ROOT.glob("notebooks/**/[0-9]*.ipynb"))
+# JupyterLab leaves a hidden checkpoint of every file that a reader opens.
+NOTEBOOKS = sorted(path for path in ROOT.glob("notebooks/**/[0-9]*.ipynb") if path.parent.name != ".ipynb_checkpoints")
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -63,7 +64,8 @@ def test_nbval_fails_when_the_formula_of_the_score_changes(tmp_path, capfd):
 def test_published_runs_are_complete():
     runs = pd.read_csv(ROOT / "figures" / "data" / "runs.csv")
     assert runs.groupby(["system", "model"]).seed.nunique().tolist() == [runs.seed.nunique()] * 88
-    assert sum(path.stat().st_size for path in (ROOT / "figures").rglob("*.*")) < 50e6
+    published = [path for path in (ROOT / "figures").rglob("*.*") if path.parent.name != ".ipynb_checkpoints"]
+    assert sum(path.stat().st_size for path in published) < 50e6
 
 
 def names_given_to(method, cells):

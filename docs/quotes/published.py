@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 
+from relalign._runtime import notebooks
 from relalign._runtime.results.recipe import is_definition
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,7 +38,7 @@ def networks(name: str) -> pd.DataFrame:
 @functools.cache
 def notebook(number: str) -> SimpleNamespace:
     """`notebook("08")` gives that notebook's imports, functions, classes and CONSTANTS, without running it."""
-    [path] = (ROOT / "notebooks").rglob(f"{number}_*.py")
+    path = notebooks.find()[number].path.with_suffix(".py")
     module = ast.parse(path.read_text(encoding="utf-8"))
     module.body = [node for node in module.body if is_definition(node)]
     names = {"__name__": "__main__"}
