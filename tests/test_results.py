@@ -467,6 +467,28 @@ def test_the_published_study_keeps_its_own_method_and_is_never_stale(lab, capsys
     assert study.scorer(latents)(z) == pytest.approx(ra.alignment_score(z, latents.state, latents.anchors))
 
 
+@pytest.mark.parametrize(
+    "name, kept, notebook, old, new",
+    [
+        ("metric", "cka", "04", 'metric="cosine"', 'metric="rsa"'),
+        ("method", "centred", "04", "return zscore(z)", "return z"),
+        ("loss", "mse", "03", "return mse_loss(", "return 2 * mse_loss("),
+        ("schedule", "cosine", "03", 'schedule="cosine"', 'schedule="constant"'),
+    ],
+)
+def test_a_kept_setting_that_hides_an_edit_is_named(lab, capsys, name, kept, notebook, old, new):
+    def remarks(**changes):
+        capsys.readouterr()
+        Study("smoke", lab.out, changes)
+        return capsys.readouterr().err
+
+    lab.train(**{name: kept})
+    assert "has no effect" not in remarks()
+    lab.edit(notebook, old, new)
+    assert f"kept {name} = {kept} from an earlier run, so your edit to notebook {notebook} has no effect" in remarks()
+    assert "has no effect" not in remarks(**{name: "default"})
+
+
 def test_every_picture_names_its_study_and_the_header_mentions_ones_own(lab, tmp_path, monkeypatch, capsys):
     lab.start_from()
     for profile, start in {None: "published study · paper profile", "smoke": "your study in study/"}.items():

@@ -9,6 +9,7 @@ from relalign._runtime.resolve import as_names
 from relalign._runtime.results import basis
 from relalign._runtime.results.folder import RUNS, Folder, published
 from relalign._runtime.results.live import LiveResults
+from relalign._runtime.results.overruled import overruled_edits
 from relalign._runtime.results.stored import StoredResults
 from relalign._runtime.results.subset import refuse_unknown_names
 from relalign.errors import InputError
@@ -51,6 +52,10 @@ def remark_on(results: StoredResults) -> None:
     """Say what a reader could otherwise mistake about the study that a notebook has opened."""
     if notebooks.copied_from():
         _say(f"This is a copy of {notebooks.copied_from()}, so it saves no table or figure into the study.")
+    if isinstance(results, LiveResults):
+        kept = {name: value for name, value in results.changes.items() if name not in results.new_changes}
+        for line in overruled_edits(kept):
+            _say(line)
     if not results.folder.published or results.figures_to is not None:
         return
     for record_path in sorted((notebooks.CHECKOUT or Path()).glob("runs/*/provenance.json")):
