@@ -11,8 +11,9 @@ FOLLOWS_THE_CELL = (None, "default")
 
 def overruled_edits(kept: Mapping[str, object]) -> list[str]:
     """A line for each kept setting that stands in place of something that the reader has edited."""
+    edits_by_notebook = {"03": _edits_to_the_training(), "04": _edits_to_the_score()}
     lines = []
-    for notebook, edits in {"03": _edits_to_the_training(), "04": _edits_to_the_score()}.items():
+    for notebook, edits in edits_by_notebook.items():
         for name, edited_value in edits.items():
             kept_value = kept.get(name)
             if kept_value not in (*FOLLOWS_THE_CELL, edited_value):
@@ -34,6 +35,7 @@ def _edits_to_the_score() -> dict[str, object]:
     method = METHODS["default"]
     score: dict[str, object] = {**define.current.score, "reference": method.reference}
     edits = {name: value for name, value in score.items() if value != getattr(PAPER_METHOD, name)}
-    if any(getattr(method, part) is not getattr(PAPER_METHOD, part) for part in ("normalize", "anchors", "similarity")):
-        edits["method"] = method
+    for part in ("normalize", "anchors", "similarity"):
+        if getattr(method, part) is not getattr(PAPER_METHOD, part):
+            edits["method"] = method
     return edits
