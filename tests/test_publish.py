@@ -91,7 +91,8 @@ def test_an_unfinished_run_is_not_published(target, trained):
 
 @pytest.mark.slow
 def test_the_pretrained_models_give_the_published_errors_whatever_was_edited(monkeypatch):
-    rows, data = Study().table("runs").query("system == 'lorenz' and seed == 0"), ra.load_system("lorenz")
+    rows = Study().table("runs").query("system == 'lorenz' and seed == 0")
+    data = ra.load_system("lorenz", n_test=Study().settings.test_trajectories)
     monkeypatch.setitem(MODELS, "gru", MODELS["mlp"])
     w = sample_windows(data.test, rows.L.iloc[0], rows.H.iloc[0])
     assert tuple(rows.model) == BUILT_IN
@@ -99,8 +100,8 @@ def test_the_pretrained_models_give_the_published_errors_whatever_was_edited(mon
         forecast = ra.pretrained("lorenz", row.model).forecast(w.past.double() * data.std + data.mean)
         error = ((forecast - data.mean) / data.std - w.future).square().mean()
         assert error == pytest.approx(row.test_mse, rel=0.02, abs=1e-8)
-    with pytest.raises(InputError, match="choose from lorenz"):
-        ra.pretrained("hopf", "gru")
+    with pytest.raises(InputError, match="choose from .*hopf.*lorenz"):
+        ra.pretrained("dysts:Chen", "gru")
 
 
 def make_controls():

@@ -1,6 +1,5 @@
-"""The published forecasters' errors and the limits of their tuning, in docs/performance.md and the README."""
+"""The published forecasters' errors and the limits of their tuning, in docs/performance.md."""
 
-import numpy as np
 import pandas as pd
 
 from quotes.published import provenance, table
@@ -21,28 +20,6 @@ AUTHORS_ERRORS = {
 def _median_validation_errors() -> pd.Series:
     """For each system and gradient-trained model."""
     return table("runs").query("model != 'esn'").groupby(CELL).val_mse.median()
-
-
-def _is_stalled() -> pd.Series:
-    """For each system and gradient-trained model, whether it ended at over ten times the best error of its sweep."""
-    best_of_the_sweep = table("sweep").groupby(CELL).val_mse.min()
-    ratio = _median_validation_errors() / best_of_the_sweep
-    return ratio.dropna() > 10
-
-
-def repeated_runs() -> str:
-    repeats = table("noise").query("noise == 0")
-    both = table("runs").merge(repeats, on=[*CELL, "seed"], suffixes=("", "_repeated"))
-    ratio = both.test_mse_repeated / both.test_mse
-    factor = np.maximum(ratio, 1 / ratio)
-    gap = (both.alignment_true_repeated - both.alignment_true).abs()
-    require(factor.max() > 1, "rounds differently, and training magnifies that")
-    return f"""
-        Another processor, or another version of the kernels, rounds differently, and training magnifies that. Notebook
-        09's runs without noise repeat {len(both)} of the study's in this way: their test errors differ by a factor of
-        {factor.median():.2f} in the median and {factor.max():.2f} at most, and their alignments with the true system by
-        {gap.median():.3f} and {gap.max():.3f}.
-    """
 
 
 def median_errors() -> str:
@@ -78,47 +55,26 @@ def beside_the_authors() -> str:
 def edges_of_the_search() -> str:
     chosen = table("runs").drop_duplicates(CELL).set_index(CELL)
     tried = table("sweep").groupby(CELL)
-    has_highest_rate = (chosen.lr / tried.lr.max()).dropna() > 0.999
+    rates = table("tuning").lr
+    chosen_rates = chosen.lr.dropna()
     has_largest_latent = (chosen.k / tried.k.max()).dropna() > 0.999
     has_lowest_ridge = (chosen.ridge / tried.ridge.min()).dropna() < 1.001
     return f"""
-        - The highest learning rate is chosen in {has_highest_rate.sum()} of {len(has_highest_rate)} cells, the largest
-          latent in {has_largest_latent.sum()} of {len(has_largest_latent)}, and the lowest ridge in
-          {has_lowest_ridge.sum()} of {len(has_lowest_ridge)}. Larger models would often do better.
+        - Of {len(chosen_rates)} cells, {(chosen_rates == rates.min()).sum()} take the lowest learning rate that was
+          tried, and {(chosen_rates == rates.max()).sum()} the highest. The largest latent is chosen in
+          {has_largest_latent.sum()} of {len(has_largest_latent)}, and the lowest ridge in {has_lowest_ridge.sum()} of
+          {len(has_lowest_ridge)}. Larger models would often do better.
     """
 
 
 def stalled_runs() -> str:
     runs = table("runs").query("model != 'esn'")
     stopped_early = runs.epochs < provenance()["parameters"]["max_epochs"]
-
-    is_stalled = _is_stalled()
-    stalled = is_stalled[is_stalled].reset_index()[CELL]
-    elsewhere = stalled[stalled.system != "lorenz"]
-    require(list(stalled.model[stalled.system == "lorenz"]) == ["node_gru"], "the NODE GRU on Lorenz")
-    require(set(elsewhere.system) == {"hopf", "limit_cycle"}, "on Hopf and the limit cycle")
-
-    verdicts = table("differences").pivot(index="claim", columns="condition", values="verdict")
-    before = verdicts["the study"]
-    after = verdicts["no early stopping"]
-    is_now_decided = (after != before) & (after != "undecided")
-    require((before[is_now_decided] == "undecided").all(), "training those runs to the end reverses no verdict")
+    lowest_in_tuning = pd.concat([table("sweep"), table("tuning")]).groupby(CELL).val_mse.min()
+    factors = (_median_validation_errors() / lowest_in_tuning).dropna()
+    system, model = factors.idxmax()
     return f"""
-        - The sweep's short runs favour high rates, at which a full run can stall before the rate has decayed. Early
-          stopping ended {stopped_early.sum()} of the {len(runs)} runs, and {len(stalled)} of the {len(is_stalled)}
-          gradient-trained cells end at over ten times their candidate's validation error: the NODE GRU on Lorenz, and
-          {in_words(len(elsewhere))} on Hopf and the limit cycle. We added a condition to
-          [notebook 08c](../notebooks/claims/08c_protocol.ipynb) after seeing this. On Lorenz, training those runs to
-          the end reverses no verdict and decides {in_words(is_now_decided.sum())}; on the other systems it was not
-          tried.
-    """
-
-
-def imperfect_tuning() -> str:
-    is_stalled = _is_stalled()
-    require(is_stalled.any(), "that tuning is imperfect")
-    return f"""
-        - The rules were revised after a smaller study. All seeds share one training set and one tuning, and that tuning
-          is imperfect: {is_stalled.sum()} of {len(is_stalled)} pairs of system and network end at over ten times the
-          error that their tuning had reached.
+        - Two seeds choose the rate, and others may do worse. In {(factors > 10).sum()} of the {len(factors)} cells, the
+          median validation error is over ten times the lowest of any tuning run; the worst is `{model}` on `{system}`,
+          at {factors.max():.0f} times. Early stopping ended {stopped_early.sum()} of the {len(runs)} runs.
     """

@@ -1,8 +1,11 @@
 """The three main findings, in docs/findings.md."""
 
-from quotes.published import networks, provenance, table
+import pandas as pd
+
+from quotes.published import ROUNDING, at_both_rates, provenance, table, verdicts_by_condition
 from quotes.writing import require
-from relalign.models import family
+
+TRANSFORMER_CLAIMS = ["transformers_least", "transformers_lower", "transformers_accurate"]
 
 
 def published_study() -> str:
@@ -13,59 +16,75 @@ def published_study() -> str:
         The published study is the `{provenance()["profile"]}` profile: {len(systems)} systems x
         {runs.model.nunique()} models x {runs.seed.nunique()} seeds at L = {runs.L[0]}, with {runs.max_steps[0]:,}
         batches of {runs.batch[0]} per run at most. The eighth system is a chaotic pendulum.
+        [The rule for the learning rate](protocol.md#training-and-scoring) was chosen after a first study, and fixed
+        before this one ran.
     """
 
 
 def high_before_training() -> str:
-    between = table("score_controls").groupby("spaces").between.mean()
-    require(between.untrained > 0.5, "Alignment is high before training")
-    require(abs(between.trained - between.untrained) < 0.02, "Trained models also average")
+    scores = at_both_rates()
+    means = scores.groupby("rate").mean()
+    tuned, fixed = means.loc["tuned"], means.loc["fixed"]
+    rises = (scores.alignment_models > scores.untrained_models).groupby("rate").sum()
+    rises_with_the_truth = (scores.alignment_true > scores.alignment_untrained).groupby("rate").sum()
+    require(tuned.untrained_models > 0.5, "Alignment is high before training")
+    require(rises["fixed"] > rises["tuned"], "what training adds depends on the learning rate")
 
-    pairs = table("alignment").query("system == 'lorenz' and a != b")
-    by_families = pairs.groupby([pairs.a.map(family), pairs.b.map(family)])[["untrained", "score"]].mean()
-    rising = by_families.loc["mlp", "gru"]
-    falling = by_families.loc["transformer", "transformer"]
-    require(rising.score > rising.untrained, "MLPs with RNNs rise")
-    require(falling.score < falling.untrained, "transformers with each other fall")
+    elsewhere = scores.loc["tuned"].drop("logistic_map").mean()
+    require(tuned.alignment_models < tuned.untrained_models, "The mean falls")
+    require(elsewhere.alignment_models > elsewhere.untrained_models, "only because of the logistic map")
 
-    runs = networks("runs")
-    no_better = runs.change <= 0
-    starts_high = runs.alignment_untrained > 0.9
-    require(no_better.mean() > 1 / 3, "our training often lowers it")
-    sweep_change = networks("sweep").groupby("lr").change.mean()
-    require(sweep_change.iloc[-1] < sweep_change.iloc[0], "That fall is largely an effect of our learning rate")
+    on_lorenz = table("score_controls").groupby("spaces").between.mean()
+    require(on_lorenz.trained > on_lorenz.untrained + 0.1, "On Lorenz the gain is clear")
+    require(abs(on_lorenz.trained - on_lorenz["random projections"]) < 0.05, "about the level of random projections")
     return f"""
-        1. **Alignment is high before training, and our training often lowers it. That fall is largely an effect of
-           [our learning rate](#the-learning-rate).** On Lorenz, untrained models align at {between.untrained:.2f} with
-           each other, and random projections of the window at {between["random projections"]:.2f}. Trained models also
-           average {between.trained:.2f}, but only because changes cancel: MLPs with RNNs rise from
-           {rising.untrained:.2f} to {rising.score:.2f}, while transformers with each other fall from
-           {falling.untrained:.2f} to {falling.score:.2f}. Of {len(runs)} gradient-trained runs, {no_better.sum()} end
-           no better aligned with the true system than they began; {starts_high.sum()} of the {len(runs)} start above
-           0.9, with little room to rise ([controls](../figures/controls.png)).
+        1. **Alignment is high before training, and what training adds depends on
+           [the learning rate](#the-learning-rate).** Over the first five seeds, untrained models align at
+           {tuned.untrained_models:.2f} with each other. At the tuned rates they end at {tuned.alignment_models:.2f},
+           higher than they began on {rises["tuned"]} of {len(scores.loc["tuned"])} systems; the mean falls only because
+           of the logistic map. At the authors' median rate they end at {fixed.alignment_models:.2f}, higher on
+           {rises["fixed"]}. With the true system they begin at {tuned.alignment_untrained:.2f}, and end at
+           {tuned.alignment_true:.2f} or {fixed.alignment_true:.2f}, higher on {rises_with_the_truth["tuned"]} or
+           {rises_with_the_truth["fixed"]} systems. On Lorenz the gain between models is clear, from
+           {on_lorenz.untrained:.2f} to {on_lorenz.trained:.2f}, but that is about the level of random projections of
+           the window, {on_lorenz["random projections"]:.2f} ([controls](../figures/controls.png)).
     """
 
 
 def what_the_score_measures() -> str:
     folds = table("folds")
     alignment = folds[folds.model == "mlp"].groupby("fold").alignment.mean()
-    require(folds.forecast_change.max() < 1e-10, "leaves its forecasts unchanged")
+    require(folds.forecast_change.max() < ROUNDING, "leaves its forecasts unchanged")
     require(alignment.away < alignment["none"] < alignment.toward, "moves its alignment with the true system")
     return f"""
-        2. **The score does not measure what a model computes.** An invertible map around a trained MLP's latent leaves
-           its forecasts unchanged, and moves its alignment with the true system from {alignment["none"]:.2f} to
+        2. **The score does not measure what a model computes.** On Lorenz, an invertible map around the plain MLP's
+           latent leaves its forecasts unchanged, and moves its mean alignment with the true system from
+           {alignment["none"]:.2f} to
            {alignment.away:.2f} or to {alignment.toward:.2f} ([the figure](../figures/score.png)).
     """
 
 
+def reversed_claims() -> pd.Index:
+    """The claims that hold on Lorenz in the study and fail under another condition, or the other way round."""
+    verdicts = verdicts_by_condition()
+    is_decided = verdicts != "undecided"
+    differs = verdicts.ne(verdicts["the study"], axis=0)
+    return verdicts.index[(differs & is_decided).any(axis=1) & is_decided["the study"]]
+
+
 def unstated_choices() -> str:
-    claims = table("differences").query("scope != 'ours' and condition != 'no early stopping'")
-    verdicts = claims.pivot(index="claim", columns="condition", values="verdict")
-    moved = verdicts.ne(verdicts["the study"], axis=0)
-    decided = verdicts != "undecided"
-    is_reversed = (moved & decided).any(axis=1) & decided["the study"]
-    only_crossed = moved.any(axis=1) & ~is_reversed
-    require(is_reversed.any(), "Some differences between families depend on choices")
+    verdicts = verdicts_by_condition()
+    turned = verdicts.loc[reversed_claims()]
+    is_reversed = turned.ne(turned["the study"], axis=0) & (turned != "undecided")
+    count = is_reversed.sum()
+    forced = turned[is_reversed["teacher forcing"]]["teacher forcing"]
+    require(set(forced.index[forced == "holds"]) == set(TRANSFORMER_CLAIMS), "three claims about transformers hold")
+    require(
+        set(forced.index[forced != "holds"]) == {"esn_aligns_less", "error_across"},
+        "those on the ESN and on the link with error no longer do",
+    )
+    require(list(turned.index[is_reversed["L = 32"]]) == ["mlps_rise"], "MLP alignment no longer rises")
+    require(count["512 steps"] == 0, "shorter training reverses none")
 
     reservoirs = table("protocol").query("experiment == 'esn'")
     alignment = reservoirs.groupby(["system", "condition"]).alignment_families.mean().unstack()
@@ -78,9 +97,12 @@ def unstated_choices() -> str:
         "lowers it most on the very systems where the paper finds it low",
     )
     return f"""
-        3. **Some differences between families depend on choices that the paper does not state.** Teacher forcing, a
-           shorter window or shorter training reverses {is_reversed.sum()} of {len(verdicts)} verdicts on Lorenz.
-           Another {only_crossed.sum()} only cross into or out of undecided ([the figure](../figures/differences.png)).
+        3. **Some differences between families depend on choices that the paper does not state.** On Lorenz, teacher
+           forcing reverses {count["teacher forcing"]} of {len(verdicts)} verdicts. It gives a transformer's decoder
+           the true previous state, also at test time, as the authors' code does, so its error is that of one step
+           and not of fifty. With it three claims about transformers hold, and those on the ESN and on the link with
+           error no longer do. With a window of 32 steps,
+           MLP alignment no longer rises; shorter training reverses none ([the figure](../figures/differences.png)).
            Averaging the ESN's latent over the window, as the authors' code does, takes its alignment with the other
            families from {on_lorenz["last state"]:.2f} to {on_lorenz["time average"]:.2f} there, and lowers it most on
            the very systems where the paper finds it low ([the figure](../figures/protocol.png)).

@@ -1,6 +1,7 @@
 """What the learning rate does, in docs/findings.md; and our settings beside the authors', in docs/protocol.md."""
 
 import numpy as np
+import pandas as pd
 
 from quotes.published import AUTHORS_RATE, networks, provenance, table
 from quotes.writing import markdown_table, require
@@ -8,66 +9,49 @@ from relalign.models import family
 
 
 def median_rate() -> str:
-    median = networks("runs").lr.median()
-    require(median > 2 * AUTHORS_RATE, "None repeats the study at the authors' rate")
+    runs = table("choice_runs").query("model != 'esn' and method == 'study'")
+    require(not runs.diverged.any(), "means over all runs, with no word of diverged ones")
+    log_error = np.log(runs.test_mse).groupby(runs.rate).mean()
     return f"""
-        Our tuning chose a median learning rate of {median:g}, about {median / AUTHORS_RATE:.0f} times that of
-        [the authors' code](protocol.md#the-authors-settings). Three of our tables show what that does. None
-        repeats the study at the authors' rate, so they cannot say which verdicts would change.
+        Our tuning chose a median learning rate of {networks("runs").lr.median():g}; that of
+        [the authors' code](protocol.md#the-authors-settings) is {AUTHORS_RATE:g}. At theirs our networks' test error is
+        {np.exp(log_error["fixed"] - log_error["tuned"]):.1f} times as high, in the geometric mean, so neither is simply
+        the right one. The tuning trains every network on every system at four rates, with two seeds. The table gives
+        the means over those runs.
     """
 
 
 def evidence_table() -> str:
-    rows = [_in_the_final_runs(), _in_the_sweep(), _in_the_survey()]
-    return markdown_table(["table", "what it shows", "what limits it"], rows)
+    runs = table("silent_runs")
+    require(not runs.diverged.any(), "means over all runs, with no word of diverged ones")
+    silent_share = runs.groupby("lr").silent_share.mean()
+    log_error = np.log(runs.val_mse).groupby(runs.lr).mean()
+    error_factor = np.exp(log_error - log_error[AUTHORS_RATE])
+    readings = ["as it is", "below 0.1 dropped", "centred"]
+    scores = table("silent_scores").pivot_table("alignment_models", "lr", "reading")[readings]
+
+    rows = []
+    for rate, by_reading in scores.iterrows():
+        alignments = [f"{score:.2f}" for score in by_reading]
+        rows.append([f"{rate:g}", f"{error_factor[rate]:.2f}", f"{silent_share[rate]:.0%}", *alignments])
+    header = ["rate", "validation error, as a factor", "nearly silent features", "alignment between networks"]
+    return markdown_table([*header, "without those features", "centred"], rows)
 
 
-def _in_the_final_runs() -> list[str]:
-    runs = networks("runs")
-    threshold = 0.01
-    at_low_rates = runs.change[runs.lr < threshold].mean()
-    at_high_rates = runs.change[runs.lr >= threshold].mean()
-    return [
-        "[final runs](../figures/data/runs.csv)",
-        f"""training changes alignment with the true system by {at_low_rates:z.2f} at rates below {threshold:g}, and by
-        {at_high_rates:z.2f} at the others""",
-        "each model has one rate on a system, so rate and model are confounded",
-    ]
-
-
-def _in_the_sweep() -> list[str]:
-    sweep = networks("sweep")
-    change = sweep.groupby("lr").change.mean()
-    highest_rate = change.index.max()
-    cells = sweep.groupby(["system", "model"])
-    falls = [cell.lr.corr(cell.alignment_true, method="spearman") < 0 for _, cell in cells]
-    return [
-        "[the sweep](../figures/data/sweep.csv)",
-        f"""that change is {change[AUTHORS_RATE]:z.2f} at the authors' rate, and {change[highest_rate]:z.2f} at
-        {highest_rate:g}. A higher rate goes with lower alignment in {sum(falls)} of {len(falls)} pairs of system and
-        model""",
-        "the runs are short, and differ in size too",
-    ]
-
-
-def _in_the_survey() -> list[str]:
-    runs = table("rates")
-    require(not runs.diverged.any(), "means over all flows, with no word of diverged runs")
-    require(runs.seed.nunique() == 1, "one seed")
-    lowest_rate = runs.lr[runs.divisor == 30].median()
-    require(0.5 <= lowest_rate / AUTHORS_RATE <= 1.5, "a thirtieth, which is about the authors' rate")
-
-    gain = (runs.alignment_models - runs.alignment_models_untrained).groupby(runs.divisor).mean()
-    log_error = np.log(runs.test_mse).groupby(runs.divisor).mean()
-    error_factor = np.exp(log_error - log_error[1])
-    return [
-        "[the survey's rates](../figures/rates.png)",
-        f"""on {runs.system.nunique()} flows, training changes alignment between models by {gain[1]:z.2f} at the tuned
-        rates, by {gain[3]:z.2f} at a third of them, and by {gain[30]:+.2f} at a thirtieth, which is about the authors'
-        rate""",
-        f"""one seed; the test error is {error_factor[3]:.2f} times as large at a third, but {error_factor[30]:.1f}
-        times at a thirtieth""",
-    ]
+def silent_features() -> str:
+    scores = table("silent_scores").pivot_table("alignment_models", "lr", "reading")
+    falls = scores.loc[AUTHORS_RATE] - scores.loc[[0.01, 0.03]]
+    explained = 1 - falls.div(falls["as it is"], axis=0)
+    dropped, centred = explained["below 0.1 dropped"], explained["centred"]
+    require((falls["as it is"] > 0.05).all(), "High rates lower the score")
+    require((dropped > 0).all() and (explained["as many dropped at random"] < 0).all(), "dropping others does not help")
+    require((centred > 0.5).all(), "mostly through z-scoring")
+    return f"""
+        **High rates lower the score, mostly through z-scoring.** They leave features that vary less than a tenth as
+        much as the loudest, and z-scoring magnifies those. At 0.01 and 0.03, dropping them undoes {dropped[0.01]:.0%}
+        and {dropped[0.03]:.0%} of the fall, while dropping as many at random does not help. Centring, which magnifies
+        no feature, undoes {centred[0.01]:.0%} and {centred[0.03]:.0%} ([the figure](../figures/silent_features.png)).
+    """
 
 
 def settings_table() -> str:
@@ -87,32 +71,23 @@ def settings_table() -> str:
 
 
 def alignments_beside_the_authors() -> str:
-    runs = networks("runs").query("system != 'double_pendulum_chaotic'")
+    tuned = networks("runs")
+    fixed = networks("choice_runs").query("rate == 'fixed' and method == 'study'")
+    columns = {"the authors": ["44 of 70", "0.73, 0.84, 0.62", "0.95"]}
+    columns["here, tuned"] = _as_the_authors_log_it(tuned)
+    columns[f"here, at {AUTHORS_RATE:g}"] = _as_the_authors_log_it(fixed)
+
+    names = [
+        "pairs of system and model that end no better aligned than they began",
+        "final alignment on Lorenz: MLPs, RNNs, transformers",
+        "final alignment of the MLPs on Hopf",
+    ]
+    return markdown_table(["", *columns], zip(names, *columns.values(), strict=True))
+
+
+def _as_the_authors_log_it(runs: pd.DataFrame) -> list[str]:
+    runs = runs[runs.system != "double_pendulum_chaotic"]
     no_better = runs.groupby(["system", "model"]).change.mean() <= 0
     final = runs.groupby(["system", runs.model.map(family)]).alignment_true.mean()
-    on_lorenz = final["lorenz"][["mlp", "gru", "transformer"]]
-    on_hopf = final["hopf", "mlp"]
-
-    theirs_on_lorenz = [0.73, 0.84, 0.62]
-    theirs_on_hopf = 0.95
-    require((on_lorenz - theirs_on_lorenz).abs().max() < 0.05, "On Lorenz the two studies end close together")
-    require(on_hopf < theirs_on_hopf - 0.15, "on Hopf our MLPs end far lower")
-
-    rows = [
-        [
-            "pairs of system and model that end no better aligned than they began",
-            "44 of 70",
-            f"{no_better.sum()} of {len(no_better)}",
-        ],
-        [
-            "final alignment on Lorenz: MLPs, RNNs, transformers",
-            ", ".join(f"{alignment:.2f}" for alignment in theirs_on_lorenz),
-            ", ".join(f"{alignment:.2f}" for alignment in on_lorenz),
-        ],
-        ["final alignment of the MLPs on Hopf", f"{theirs_on_hopf:.2f}", f"{on_hopf:.2f}"],
-    ]
-    conclusion = (
-        "So training often fails to raise that alignment at their rates too. On Lorenz the two studies end close "
-        "together, and on Hopf our MLPs end far lower."
-    )
-    return markdown_table(["", "the authors", "published here"], rows) + "\n\n" + conclusion
+    on_lorenz = [f"{final['lorenz', name]:.2f}" for name in ("mlp", "gru", "transformer")]
+    return [f"{no_better.sum()} of {len(no_better)}", ", ".join(on_lorenz), f"{final['hopf', 'mlp']:.2f}"]

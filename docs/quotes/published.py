@@ -14,6 +14,7 @@ from relalign._runtime.results.recipe import is_definition
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "figures" / "data"
 AUTHORS_RATE = 0.001  # the median of their tuned learning rates: see docs/protocol.md
+ROUNDING = 1e-6  # of a forecast in float32
 
 
 def table(name: str) -> pd.DataFrame:
@@ -33,6 +34,18 @@ def networks(name: str) -> pd.DataFrame:
     """
     runs = table(name).query("model != 'esn' and not diverged")
     return runs.assign(change=runs.alignment_true - runs.alignment_untrained)
+
+
+def at_both_rates(method: str = "study") -> pd.DataFrame:
+    """The mean scores of the first seeds' runs, by kind of rate ("tuned" or "fixed") and system."""
+    runs = table("choice_runs")
+    return runs[runs.method == method].groupby(["rate", "system"], sort=False).mean(numeric_only=True)
+
+
+def verdicts_by_condition() -> pd.DataFrame:
+    """Notebook 08c's verdicts on Lorenz, with a row for each of the paper's claims and a column for each condition."""
+    claims = table("differences").query("scope != 'ours'")
+    return claims.pivot(index="claim", columns="condition", values="verdict")
 
 
 @functools.cache

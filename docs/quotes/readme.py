@@ -1,39 +1,64 @@
-"""The README's three findings, for a reader from outside the field. docs/findings.md has them in full."""
+"""The README's three findings and their limits, for a reader from outside the field."""
 
-from quotes.published import table
-from quotes.writing import require
+from quotes.findings import TRANSFORMER_CLAIMS, reversed_claims
+from quotes.published import ROUNDING, at_both_rates, networks, table, verdicts_by_condition
+from quotes.writing import in_words, require
 
 
 def alike_before_training() -> str:
-    pairs = table("alignment").query("a != b")
-    before, after = pairs.untrained.mean(), pairs.score.mean()
-    require(before > 0.5 and before > after - 0.05, "Networks look alike before they have learnt anything")
+    scores = at_both_rates()
+    before = scores.untrained_models.mean()
+    after = scores.alignment_models.groupby("rate").mean()
+    rises = (scores.alignment_models > scores.untrained_models).groupby("rate").sum()
+    require(before > 0.5 and before > after.max() - 0.1, "Networks look alike before they have learnt anything")
+
+    by_measure = table("measure_pairs").query("a != b").groupby(["measure", "system"])[["untrained", "score"]].mean()
+    by_cka = by_measure.loc["cka"]
     return f"""
-        1. **Networks look alike before they have learnt anything.** Over all systems, two different forecasters align
-           at {before:.2f} before training, and at {after:.2f} after it. That change depends much on
-           [the learning rate](docs/findings.md#the-learning-rate).
+        1. **Networks look alike before they have learnt anything.** On average, two different forecasters align at
+           {before:.2f} before training. Training raises that on {rises["tuned"]} of the {len(by_cka)} systems at our
+           tuned [learning rates](docs/findings.md#the-learning-rate), and on {rises["fixed"]} at the authors' typical
+           rate. By another measure of similarity, CKA, it raises it on {(by_cka.score > by_cka.untrained).sum()} at
+           ours too.
     """
 
 
 def score_is_not_behaviour() -> str:
     folds = table("folds")
     alignment = folds.groupby("fold").alignment.mean()
-    require(folds.forecast_change.max() < 1e-10, "without changing any forecast")
+    require(folds.forecast_change.max() < ROUNDING, "without changing any forecast")
     return f"""
         2. **The score does not measure what a network does.** Its latent can be rewritten without changing any
-           forecast. On the Lorenz system, that moves the alignment between a latent and the system's own variables
-           from {alignment["none"]:.2f} to as little as {alignment.min():.2f} or as much as {alignment.max():.2f}.
+           forecast. On the Lorenz system, that moves the mean alignment with *the true system*, the last state that
+           the network was shown, from {alignment["none"]:.2f} down to {alignment.min():.2f} or up to
+           {alignment.max():.2f}.
     """
 
 
 def choices_matter() -> str:
-    claims = table("differences").query("scope != 'ours'")
-    verdicts = claims.pivot(index="claim", columns="condition", values="verdict")
-    decided = verdicts != "undecided"
-    is_reversed = (verdicts.ne(verdicts["the study"], axis=0) & decided).any(axis=1) & decided["the study"]
-    require(is_reversed.any(), "Some of the paper's conclusions turn on choices")
+    verdicts = verdicts_by_condition()
+    on_transformers = verdicts.loc[TRANSFORMER_CLAIMS]
+    require((on_transformers["the study"] == "does not hold").all(), "claims about transformers fail here")
+    require((on_transformers["teacher forcing"] == "holds").all(), "They hold if a transformer is shown each state")
+    require(verdicts.loc["error_across", "teacher forcing"] == "does not hold", "the link with the error is lost")
+
+    parts = table("claim_parts").query("system == 'lorenz' and claim in @TRANSFORMER_CLAIMS")
+    in_part = parts[parts.verdict == "holds"].claim.nunique()
     return f"""
-        3. **Some of the paper's conclusions turn on choices that it does not state**, such as how much of the past a
-           network sees, or how long it trains. Changing one such choice reverses {is_reversed.sum()} of
-           the {len(verdicts)} claims that we tried this on, on the Lorenz system.
+        3. **Some of the paper's conclusions turn on choices that it does not state.** On Lorenz, one such choice or
+           another reverses {len(reversed_claims())} of the {len(verdicts)} claims that we tried.
+           {in_words(len(on_transformers)).capitalize()} claims about transformers fail here, {in_words(in_part)} only
+           in part. They hold if a transformer is shown each true state before it forecasts the next, as in the
+           authors' code. But that is an easier task, and with it the link between alignment and error is lost.
+    """
+
+
+def limits() -> str:
+    runs = networks("runs")
+    beats_linear = (runs.test_mse < runs.linear_mse).groupby(runs.system).mean() > 0.5
+    return f"""
+        - A verdict speaks of this implementation: [the protocol](docs/protocol.md) lists each choice that the paper
+          leaves open. Our networks have one layer and latents of {runs.k.min()} to {runs.k.max()} numbers, and
+          [the authors'](docs/protocol.md#the-authors-settings) are 2 to 30 times as wide. On
+          {(~beats_linear).sum()} of the {len(beats_linear)} systems, most forecast worse than a linear map.
     """

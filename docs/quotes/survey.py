@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quotes.published import AUTHORS_RATE, networks, notebook
-from quotes.writing import require
+from quotes.writing import in_words, require
 from relalign._runtime.results.folder import published
 from relalign.relative import PAPER_METHOD
 
@@ -17,59 +17,72 @@ def table(name: str) -> pd.DataFrame:
     return published().table(name)
 
 
-def _reservoirs() -> pd.DataFrame:
-    return table("survey").query("model == 'esn'")
-
-
 def why_a_survey() -> str:
     runs = networks("runs")
     limit = 4e-5
     is_solved = runs.linear_mse < limit
-    is_worse = runs.test_mse > runs.linear_mse
-    require(is_solved.any(), "A linear map of the window nearly solves some of the study's systems")
+    loses = (runs.test_mse > runs.linear_mse).groupby(runs.system).mean() > 0.5
+    require(
+        set(loses.index[loses]) == {*runs.system[is_solved], "double_pendulum_chaotic"},
+        "Most networks lose to it on those, and on the chaotic pendulum",
+    )
 
     surveyed = networks("survey")
     beats_linear = np.log(surveyed.linear_mse / surveyed.test_mse).groupby(surveyed.system).mean() > 0
     return f"""
         A linear map of the window nearly solves {runs.system[is_solved].nunique()} of the study's systems, with an
-        error below {limit:g}. They account for {(is_worse & is_solved).sum()} of the {is_worse.sum()} runs that
-        forecast worse than such a map, and Lorenz for {is_worse[runs.system == "lorenz"].sum()}. So
-        [the survey](survey.md) trains an MLP, a GRU, a transformer and the ESN to forecast one Lyapunov time, on
+        error below {limit:g}. Most networks lose to it on those, and on the chaotic pendulum, which none learns well.
+        So [the survey](survey.md) trains an MLP, a GRU, a transformer and the ESN to forecast one Lyapunov time, on
         {len(beats_linear)} flows of the dysts catalogue. The networks beat a linear map on {beats_linear.sum()} of
         them. Intervals are over flows.
     """
 
 
-def moving_apart() -> str:
+def converging() -> str:
     flows = networks("survey").groupby("system").mean(numeric_only=True)
     means = flows.mean()
-    rose = flows.alignment_models > flows.alignment_models_untrained
-    require(means.alignment_models < means.alignment_models_untrained, "The networks move apart")
+    scores = ("alignment_models", "centred_models", "knn_models")
+    rises = {score: (flows[score] > flows[f"{score}_untrained"]).sum() for score in scores}
+    paper, centred, neighbours = (rises[score] for score in scores)
+    require(paper < len(flows) / 2 < min(centred, neighbours), "Whether the networks converge depends on the score")
+    require(all(means[score] < means[f"{score}_random"] for score in scores), "Random projections agree better")
+
+    pairs = table("survey_pairs").query("a != b and a != 'esn' and b != 'esn'")
+    gains = (pairs.alignment - pairs.alignment_untrained).groupby([pairs.a, pairs.b]).mean()
+    falling = [set(pair) for pair in gains.index[gains < 0]]
+    require(falling == [{"gru", "transformer"}], "That fall is between the GRU and the transformer alone")
 
     rates = table("rates")
     slow_flows = rates[rates.rate == AUTHORS_RATE].groupby("system").mean(numeric_only=True)
     rose_slowly = slow_flows.alignment_models > slow_flows.alignment_models_untrained
-    require(rose_slowly.mean() > 0.5, "largely because of the learning rate")
-
-    by_rate = rates.groupby("rate").mean(numeric_only=True)
-    require(
-        (by_rate.knn_models > by_rate.knn_models_untrained).all() and means.knn_models > means.knn_models_untrained,
-        "Their share of mutual nearest neighbours rises at every rate",
-    )
-    on_the_same_flows = flows.loc[slow_flows.index].mean()
-    for score in ("alignment_models", "knn_models"):
-        require(
-            by_rate[score].max() < on_the_same_flows[f"{score}_random"] and means[score] < means[f"{score}_random"],
-            "At no rate does either score reach that of random projections",
-        )
+    require(rose_slowly.mean() > 0.5, "and on the learning rate")
+    log_error = np.log(rates.test_mse).groupby(rates.rate).mean()
+    [tuned_rate] = networks("survey").lr.unique()
+    error_factor = np.exp(log_error[AUTHORS_RATE] - log_error[tuned_rate])
     return f"""
-        - **The networks move apart in this picture, largely because of [the learning rate](#the-learning-rate).** At
-          the tuned rates, training takes the paper's score between networks from
-          {means.alignment_models_untrained:.2f} to {means.alignment_models:.2f}, and raises it on {rose.sum()} of
-          {len(rose)} flows. At rates near {AUTHORS_RATE:g} it raises it on {rose_slowly.sum()} of {len(rose_slowly)}.
-          Their share of mutual nearest neighbours rises at every rate, and from {means.knn_models_untrained:.2f} to
-          {means.knn_models:.2f} at the tuned ones. At no rate does either score reach that of random projections,
-          {means.alignment_models_random:.2f} and {means.knn_models_random:.2f}.
+        - **Whether the networks converge depends on the score and on [the learning rate](#the-learning-rate).** At the
+          tuned rate, {tuned_rate:g}, training takes the paper's score between networks from
+          {means.alignment_models_untrained:.2f} to {means.alignment_models:.2f}, and raises it on {paper} of
+          {len(flows)} flows. That fall is between the GRU and the transformer alone. Training raises the centred score
+          on {centred} flows, and the share of mutual nearest neighbours on {neighbours}.
+          At the rate {AUTHORS_RATE:g}, where the errors are {error_factor:.1f} times as high, it raises
+          the paper's score on {rose_slowly.sum()} of {len(rose_slowly)} flows ([the figure](../figures/rates.png)).
+          Random projections of the window agree better than the tuned networks by all three scores, and by the paper's
+          at {means.alignment_models_random:.2f}.
+    """
+
+
+def toward_the_future() -> str:
+    flows = networks("survey").groupby("system").mean(numeric_only=True)
+    means = flows.mean()
+    for score in ("alignment", "centred", "whitened", "knn"):
+        require(means[f"{score}_future"] > means[f"{score}_future_untrained"], "toward the future, by all four scores")
+        require(means[f"{score}_true"] < means[f"{score}_true_untrained"], "away from the state")
+    return f"""
+        - **Training turns a latent from the present state toward the future.** Its alignment with the last state falls
+          from {means.alignment_untrained:.2f} to {means.alignment_true:.2f}, and that with the next Lyapunov time rises
+          from {means.alignment_future_untrained:.2f} to {means.alignment_future:.2f}. All four scores agree on both
+          directions.
     """
 
 
@@ -78,12 +91,13 @@ def skill_or_difficulty() -> str:
     trends = survey.trends(survey.by_flow(table("survey"))).loc["the study's score"]
     skill = trends.loc["skill"]
     difficulty = trends.loc["difficulty"]
-    require(trends.plain.idxmax() != trends.estimate.idxmax(), "What that change goes with depends on the analysis")
+    require(skill.low < 0 and difficulty.low < 0, "does not clearly grow with skill or with difficulty")
     return f"""
-        - **What that change goes with depends on the analysis.** Its plain rank correlation is {skill.plain:.2f} with
-          skill (the factor by which the networks beat a linear map) and {difficulty.plain:.2f} with difficulty (that
-          map's error). Given the untrained score, it is {skill.estimate:.2f} [{skill.low:.2f}, {skill.high:.2f}] with
-          skill and {difficulty.estimate:.2f} [{difficulty.low:.2f}, {difficulty.high:.2f}] with difficulty.
+        - **The gain between networks does not clearly grow with skill or with difficulty**, by the paper's score. Skill
+          is the factor by which they beat a linear map, and difficulty is that map's error. The plain rank correlations
+          are {skill.plain:.2f} and {difficulty.plain:.2f}; given the untrained score they are {skill.estimate:.2f}
+          [{skill.low:.2f}, {skill.high:.2f}] and {difficulty.estimate:.2f}
+          [{difficulty.low:.2f}, {difficulty.high:.2f}].
     """
 
 
@@ -110,12 +124,16 @@ def dynamics() -> str:
     require(set(by_alignment.verdict) == {"does not hold"}, "alignment with the state does not predict")
     require(set(by_error.verdict) == {"holds"}, "Low error does")
 
+    without_the_esn = notebook("14b").predictions(table("dynamics").dropna(subset="model").query("model != 'esn'"))
+    among_networks = without_the_esn.xs("low error", level=1).verdict == "holds"
+
     three_values = "{:.2f}, {:.2f} and {:.2f}"
     return f"""
         - **Aligned geometry does not mean the same dynamics.** Given the family and the error, alignment with the state
           does not predict a closed loop's distance from the true flow in Lyapunov exponent, distribution or DSA
           (correlations of {three_values.format(*by_alignment.estimate)}). Low error does
-          ({three_values.format(*by_error.estimate)}; [the figure](../figures/dynamics.png)).
+          ({three_values.format(*by_error.estimate)}; [the figure](../figures/dynamics.png)), though without the ESN
+          for only {in_words(among_networks.sum())} of the three.
     """
 
 
@@ -128,12 +146,16 @@ def intervention() -> str:
 
     log_error = np.log(runs.test_mse).groupby(runs.loss).mean()
     factor = np.exp(log_error - log_error.mse)
+    by_model = np.log(runs.test_mse).groupby([runs.model, runs.loss]).mean().unstack()
+    raising, lowering = (np.exp(by_model[loss] - by_model.mse) for loss in ("raise_plain", "lower_plain"))
     shuffled_factor = max(factor.shuffled_plain, factor.shuffled_whitened)
     require(min(factor.raise_plain, factor.raise_whitened) >= 1, "More alignment does not buy accuracy")
     return f"""
         - **More alignment does not buy accuracy.** On {runs.system.nunique()} flows, a loss that raises alignment with
-          the state by {moved.raise_plain:.2f} gives {factor.raise_plain:.1f} times the error, and one that lowers it by
-          {-moved.lower_plain:.2f} gives {factor.lower_plain:.1f} times. A loss that raises or lowers the whitened score
+          the state by {moved.raise_plain:.2f} gives {factor.raise_plain:.1f} times the error ({raising.min():.2f} to
+          {raising.max():.1f}, by model), and one that lowers it by {-moved.lower_plain:.2f} gives
+          {factor.lower_plain:.1f} times ({lowering.min():.1f} to {lowering.max():.1f}). A loss that raises or lowers
+          the whitened score
           gives {factor.raise_whitened:.1f} and {factor.lower_whitened:.1f} times, and one with a shuffled target
           {shuffled_factor:.1f} times ([the figure](../figures/intervention.png)).
     """
@@ -143,28 +165,17 @@ def limits() -> str:
     runs = networks("survey")
     require((runs.groupby("model").choices.nunique() == 1).all(), "one setting each for all flows")
     return f"""
-        The last four findings are for the tuned rates alone; we added the check of the rate after seeing the first
-        flows. The networks are small, with {runs.seed.nunique()} seeds, {runs.max_steps.iloc[0]:,} steps and one
+        All but the first finding are for the tuned rate alone. The networks are small, with
+        {runs.seed.nunique()} seeds, {runs.max_steps.iloc[0]:,} steps and one
         setting each for all flows, many of which are relatives. {reservoirs()}
     """
 
 
 def reservoirs() -> str:
-    runs = _reservoirs()
-    alignment = f"{runs.alignment_true.mean():.2f} over all {runs.system.nunique()} flows"
-    about_alignment = f"The ESN's alignment with the state needs no fit, and is {alignment}."
-    if not runs.scored.all():
-        about_alignment = f"Failed fits enter no other finding. {about_alignment}"
-    is_lost = runs.groupby("system").diverged.all()
-    failures = f"{runs.diverged.sum()} of the ESN's {len(runs)} fits failed"
-    if not is_lost.any():
-        return f"{failures}. {about_alignment}"
-
-    network_runs = networks("survey")
-    error = network_runs.groupby(network_runs.system.map(is_lost)).test_mse.median()
+    runs = table("survey").query("model == 'esn'")
     return (
-        f"{failures}, and on {is_lost.sum()} flows all did. The networks' median error is {error[True]:.3f} there, and "
-        f"{error[False]:.3f} elsewhere. {about_alignment}"
+        f"The ESN is tuned on each flow, and {runs.diverged.sum()} of its {len(runs)} fits failed. It "
+        f"aligns with the state at {runs.alignment_true.mean():.2f}, over all {runs.system.nunique()} flows."
     )
 
 
@@ -177,11 +188,11 @@ def findings() -> str:
 
 
 def learning_rates() -> str:
-    tuned = networks("survey").drop_duplicates(["model", "lr"])
-    rates = ", ".join(f"{row.lr:g} for `{row.model}`" for row in tuned.itertuples())
+    [rate] = networks("survey").lr.unique()
     gains = notebook("14d").gain_by_rate(table("rates"), "alignment").mean()
-    gain_at_each_rate = ", ".join(f"{gain:+z.2f} at {rate:g}" for rate, gain in gains.items())
+    gain_at_each_rate = ", ".join(f"{gain:+z.2f} at {lr:g}" for lr, gain in gains.items())
     return f"""
-        The learning rates are {rates}; [the authors'](protocol.md#the-authors-settings) median is {AUTHORS_RATE:g}. In
+        The tuning chose the rate {rate:g} for all three networks;
+        [the authors'](protocol.md#the-authors-settings) median is {AUTHORS_RATE:g}. In
         notebook 14d, training changes the paper's score between networks by {gain_at_each_rate}.
     """

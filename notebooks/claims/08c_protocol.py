@@ -418,7 +418,7 @@ report(title, shown[shown.condition == "chaotic"], shown[shown.condition == "as 
 # | no early stopping | runs that the study stopped early, if there are any, go on to the end of their schedule |
 #
 # Every run keeps its seed and the settings that the study's tuning chose, so a condition is not tuned for itself. The
-# last condition was added after [notebook 03](../03_training.ipynb) had shown that some runs were cut short.
+# last condition was added after a first study had shown that some runs were cut short.
 
 
 # %%

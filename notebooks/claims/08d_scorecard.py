@@ -316,7 +316,7 @@ for name, model in versions.items():
 moved = small_case.sub(small_case["as trained"], axis=0).abs()
 assert moved.loc[["distance", "forecast", "sensitivity"]].max(axis=None) < 1e-5
 assert moved.linear["pullback"] < 1e-3
-small_case.round(2)
+small_case.round(3)
 
 # %% [markdown]
 # ## Test 2: models that have learnt nothing

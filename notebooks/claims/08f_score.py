@@ -340,8 +340,10 @@ for kind, rows in score_controls[score_controls.system == study.focus].groupby("
 # The stretch $s$ above is 30. Here are milder ones, fitted and scored on the small case's windows.
 
 # %%
-z = zscore(mlp.latents.double())
+z = zscore(ra.measure(mlp.model(), windows.past, "latent").double())
 target = zscore(mlp_scorer.true.double())
+assert abs(mlp_scorer(z) - mlp_folds.alignment["none"]) < 1e-3
+
 for s in (0, 1, 3, 10):
     print(f"s = {s}: alignment {mlp_scorer(z @ stretch(z, target, s)):.2f}")
 

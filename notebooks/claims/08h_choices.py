@@ -28,7 +28,6 @@
 #     needs:
 #     - runs
 #     - claim_evidence
-#     published: false
 #     uses:
 #     - systems
 #     - models
@@ -48,9 +47,10 @@
 # 1. Every claim, at one fixed learning rate, and with latents that are centred in place of z-scored.
 # 2. The claims about families, under ten measures of similarity.
 #
-# The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
+# *From the published study. A row is a claim, and a square its verdict on one system. The first block sums up the next
+# four, each of which asks in another way.* [The answer in words](#The-answer) is at the end.
 #
-# [The answer](#The-answer) is at the end.
+# ![Each claim's verdict on each system, asked in four ways](../../figures/choices.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own

@@ -22,7 +22,6 @@
 #     needs:
 #     - runs
 #     - tuning
-#     published: false
 # ---
 
 # %% [markdown]
@@ -35,9 +34,10 @@
 # with the rate although the models may be just as alike. This notebook measures how much of the rate's effect that
 # explains, and how much it does not.
 #
-# The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
+# *From the published study. A row is a system. As the rate rises, more features fall silent (second column), and the
+# scores fall (black), less so without those features (purple).* [The answer in words](#The-answer) is at the end.
 #
-# [The answer](#The-answer) is at the end.
+# ![Silent features, errors and scores at four learning rates](../../figures/silent_features.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -260,7 +260,8 @@ def draw_one_system(axes: np.ndarray, runs: pd.DataFrame, scores: pd.DataFrame, 
         error.plot(np.exp(np.log(rows.val_mse).groupby(rows.lr).mean()), **style)
     share.set_ylim(-0.04, 1)
     error.set_yscale("log")
-    error.tick_params(which="minor", labelleft=False)
+    if np.ptp(np.log10(error.get_ylim())) > 1:  # a narrower axis may hold no power of ten, and needs the other labels
+        error.tick_params(which="minor", labelleft=False)
 
     for reading, style in READING_STYLES.items():
         means = scores[scores.reading == reading].groupby("lr")[SCORES].mean()
@@ -399,7 +400,7 @@ def answer(silent_runs: pd.DataFrame, silent_scores: pd.DataFrame) -> list[str]:
         f"silent goes from {silent_share[lowest]:.0%} to {silent_share[highest]:.0%}.",
         f"The alignment between models changes by {-fall[AS_IT_IS]:+z.2f}.",
         f"With the silent features dropped it changes by {-fall[DROPPED[SILENT]]:+z.2f}, and with no feature "
-        f"magnified by z-scoring, by {-fall[CENTRED]:+z.2f}: that much is not their doing.",
+        f"magnified by z-scoring, by {-fall[CENTRED]:+z.2f}; quiet features cannot explain that last part.",
     ]
 
 

@@ -332,6 +332,7 @@ def answer(noise: pd.DataFrame, input_length: pd.DataFrame) -> list[str]:
     return [
         f"On {system}, noise of {noise.noise.max():g} standard deviations {over_the_levels(noise, 'noise')}.",
         f"Lengthening the window from {lengths.L.min()} steps to {lengths.L.max()} {over_the_levels(lengths, 'L')}.",
+        "No model is tuned again for a level, so this shows how each copes, and not how well it could do.",
     ]
 
 

@@ -28,8 +28,6 @@
 #
 # The study fixes Lorenz's $\rho$ at 28. Here it is swept. This notebook needs no other to have run.
 #
-# The published table predates the tuning below: only the learning rate 0.01 was tried.
-#
 # *From the published study. From left to right, Lorenz passes from rest through chaos to a closed orbit. Below are the
 # models' errors and their alignment with the true system.* [The answer in words](#The-answer) is at the end.
 #

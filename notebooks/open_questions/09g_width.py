@@ -35,7 +35,7 @@
 # needs no other to have run. In the `paper` profile it takes hours, and it can be
 # [run in parts](../../docs/ablations.md#width).
 #
-# The published tables predate this notebook, so it has no outputs. Set a `profile` to run it.
+# Its results are not published yet, so it has no outputs. Set a `profile` to run it.
 #
 # [The answer](#The-answer) is at the end.
 

@@ -34,9 +34,6 @@
 # answer here owes to the learning rate. [14e](14e_claims.ipynb) asks whether the paper's claims carry over. No notebook
 # before 14 needs to have run. [docs/survey.md](../../docs/survey.md) lists every rule.
 #
-# The published tables predate the tuning below: short runs chose higher rates, and one setting of the ESN for all
-# flows. They have no centred score, and no errors or pairs of a failed ESN.
-#
 # *From the published study. What training does to the alignment between different networks, flow by flow.* [The answer
 # in words](#The-answer) is at the end.
 #
@@ -710,7 +707,8 @@ trends(means).round(2)
 #
 # ## Your turn: which model gains?
 #
-# The table `survey` has every score of every run. Split the gain by model, or by the dimension of the flow.
+# The table `survey` has every score of every run. Here is the gain in alignment with the state, by model.
+# Split it by the dimension of the flow instead.
 
 # %%
 gain_with_the_state = survey.alignment_true - survey.alignment_untrained

@@ -370,7 +370,7 @@ SMALLEST_DRAWN = 1e-3
 def draw_distances(ax: plt.Axes, runs: pd.DataFrame, distance: str) -> None:
     """Each run's distance against its alignment, with each model's median, and the floor as a grey band."""
     runs = runs.assign(shown=runs[distance].clip(SMALLEST_DRAWN))
-    medians = runs.groupby("model")[["alignment_true", "shown"]].median().sort_values("alignment_true")
+    medians = runs.groupby("model")[["alignment_true", "shown"]].median()
     above_the_axes = {"transform": ax.get_xaxis_transform(), "clip_on": False, "in_layout": False}
     for model, rows in runs.groupby("model", sort=False):
         style = {"color": plots.colour(model), "ms": 3, "mew": 0, "alpha": 0.45}
@@ -379,10 +379,12 @@ def draw_distances(ax: plt.Axes, runs: pd.DataFrame, distance: str) -> None:
         ax.plot(rows.alignment_true[escaped], [1.02] * escaped.sum(), "^", **style, **above_the_axes)
 
     label_style = {"textcoords": "offset points", "ha": "center", "size": 8}
-    for place, (model, x, y) in enumerate(medians[np.isfinite(medians.shown)].itertuples()):
+    for model, x, y in medians[np.isfinite(medians.shown)].itertuples():
         colour = plots.colour(model)
         ax.plot(x, y, plots.marker(model), color=colour, ms=9, mec="w", zorder=3)
-        offset = (0, 8) if place % 2 else (0, -13)  # so that the labels of neighbours do not meet
+        with_its_neighbour = (medians.alignment_true - x).abs().nsmallest(2).index
+        is_the_upper = y == medians.shown[with_its_neighbour].max()
+        offset = (0, 8) if is_the_upper else (0, -13)  # away from the neighbour, so that their labels do not meet
         backing = {"color": "w", "alpha": 0.8, "pad": 0.5}
         ax.annotate(plots.label(model), (x, y), offset, color=colour, bbox=backing, **label_style)
 

@@ -31,9 +31,6 @@
 # [Notebook 14](14_survey.ipynb) gives each network one tuned learning rate. The paper's authors use about 0.001. Here
 # some of its runs are trained again at each of the study's rates, from the same weights and on the same batches.
 #
-# The published table predates this design: it has one seed and no centred score, and divides each model's own rate by
-# 30, 10, 3 and 1. Each of those conditions goes by the median of its three rates.
-#
 # *From the published study. At each learning rate, what training does to the agreement between networks, and the error
 # that they reach. A grey line is a flow.* [The answer in words](#The-answer) is at the end.
 #

@@ -34,8 +34,6 @@
 # of [notebook 14](14_survey.ipynb). Nothing is trained or saved here, so a claim that you add to notebook 08 is judged
 # on the published survey too.
 #
-# The published tables predate the scoring of a failed ESN, so there it is left out. They have no centred score.
-#
 # [The answer](#The-answer) is at the end.
 
 # %% tags=["parameters"]

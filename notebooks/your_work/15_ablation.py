@@ -38,7 +38,10 @@
 #
 # [docs/ablations.md](../../docs/ablations.md) lists all that can be varied.
 #
-# [The answer](#The-answer) is at the end.
+# *From the published study. What weight decay does on Lorenz: each run above, and its effect with an interval below.*
+# [The answer](#The-answer), for the small case, is at the end.
+#
+# ![Errors and alignments at three strengths of weight decay](../../figures/ablation.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own

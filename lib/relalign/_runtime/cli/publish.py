@@ -32,7 +32,7 @@ from relalign.toolkit.sources import split_options
 
 FIGURE_8 = {"figures/fig8_logistic_map.png", "figures/fig8_alignment_map.png"}  # a study has one of the two
 MAX_BYTES = 50_000_000
-LARGE_PICTURE = 1_200_000
+LARGE_PICTURE = 100_000
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -168,7 +168,8 @@ def _smaller_if_large(file: str, content: bytes) -> bytes:
     if not file.endswith(".png") or len(content) <= LARGE_PICTURE:
         return content
     smaller = io.BytesIO()
-    Image.open(io.BytesIO(content)).convert("RGB").quantize().save(smaller, "png", optimize=True)
+    picture = Image.open(io.BytesIO(content)).convert("RGB")
+    picture.quantize(kmeans=50).save(smaller, "png", optimize=True)  # without k-means, a colour bar has bands
     return smaller.getvalue()
 
 
