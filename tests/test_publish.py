@@ -48,6 +48,12 @@ def test_publishing_replaces_what_was_run_and_keeps_the_rest_with_its_own_settin
     record = target.record()
     assert [folders.basis_of(record, f"tables/{name}.csv")["settings"]["L"] for name in ("runs", "earlier")] == [8, 144]
     assert record["commit"] == trained.record()["commit"] and "paths" not in record
+
+    files = {path: path.read_bytes() for path in target.root.rglob("*.*")}
+    assert any(path.suffix == ".safetensors" for path in files)
+    for _ in range(3):  # git keeps every version, so publishing the same again must change no byte
+        publish.publish(trained)
+        assert {path: path.read_bytes() for path in target.root.rglob("*.*")} == files
     np.testing.assert_allclose(*(s.latents("lorenz").trained["mlp", 0] for s in (study, shown)), rtol=1e-3, atol=1e-6)
     saved = ra.load(target.root / "weights" / "lorenz.mlp.0.safetensors")
     assert saved.summary()["test_mse"] == pytest.approx(shown.table("runs").test_mse[0], rel=1e-5)

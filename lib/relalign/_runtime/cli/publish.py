@@ -1,6 +1,7 @@
 """`--publish`: copy a run into figures/, and execute the committed notebooks again so that they show it."""
 
 import io
+import json
 import tempfile
 from pathlib import Path
 
@@ -153,14 +154,25 @@ def _publish_weights(source: Folder, record: dict, folder: Path) -> None:
     """Those of every model and system that nobody edited. The weights of an earlier study never stay behind."""
     weights = portable.final_weights(source, record)
     basis = basis_of(record, RUNS)
-    for earlier in folder.glob("*.safetensors"):
-        earlier.unlink()
+    earlier = {path: path.read_bytes() for path in folder.glob("*.safetensors")}
+    for path in earlier:
+        path.unlink()
     for (system, model, seed), run in weights.items():
         if basis["definitions"][f"model {model}"] == basis["definitions"][f"system {system}"] == "default":
             n_test = basis["settings"]["test_trajectories"] if find_system(system).is_random else 0
             # With n_test the file says how to simulate its test windows, so an installed package needs no tables.
             tensors = run.tensors | {N_TEST: torch.tensor(n_test)}
-            portable.write_weights(run_files.weights_path(folder, system, model, seed), run._replace(tensors=tensors))
+            path = run_files.weights_path(folder, system, model, seed)
+            portable.write_weights(path, run._replace(tensors=tensors))
+            # safetensors orders a header at random, and git would keep a second copy of a file that differs only so.
+            if path in earlier and _header(earlier[path]) == _header(path.read_bytes()):
+                write_atomic(path, earlier[path])
+
+
+def _header(content: bytes) -> dict:
+    """The header of a safetensors file. Ours has a checksum of all the rest."""
+    length = int.from_bytes(content[:8], "little")
+    return json.loads(content[8 : 8 + length])
 
 
 def _smaller_if_large(file: str, content: bytes) -> bytes:
