@@ -28,9 +28,11 @@
 #
 # **What do the forecasters learn from, and is it as chaotic as the paper says?**
 #
-# The paper uses seven systems, from periodic to chaotic. The `paper` profile, and so the published study, adds an
-# eighth: the double pendulum released from any angle. This notebook makes their data, checks it against exact
-# solutions, and measures Lyapunov exponents and energy drift.
+# The paper uses seven systems, from periodic to chaotic: two spirals in the plane (*limit cycle* and *Hopf*), the wake
+# behind a cylinder, a double pendulum, the logistic map, Lorenz's system, and a *skew product*, in which one chaotic
+# flow drives another. The `paper` profile, and so the published study, adds an eighth: the double pendulum released
+# from any angle. This notebook makes their data, checks it against exact solutions, and measures Lyapunov exponents and
+# energy drift.
 #
 # [The answer](#The-answer) is at the end.
 
@@ -213,10 +215,11 @@ assert np.allclose(lyapunov(lambda x: -x / 2, np.ones((1, 1)), duration=10), -0.
 # %% [markdown]
 # ## Two more that are tamer than they sound
 #
-# The skew product couples two chaotic "founders", with jittered parameters. The paper's recipe starts them at nominal
-# states and drops 50 steps. Rössler's nominal state is next to a fixed point, which it leaves too slowly for 500 steps
-# to show, and the study's jittered Chen system settles on a cycle. The study keeps that draw, of seed 0. Beside it is
-# the first seed whose two founders are both chaotic, after a long warm-up.
+# The skew product draws a driver and a response from three chaotic flows, those of Lorenz, Rössler and Chen, and
+# jitters their parameters. The paper's recipe starts each near a given state, and drops 50 steps. But Rössler's is next
+# to a fixed point, which it leaves too slowly for 500 steps to show, and the study's jittered Chen flow settles on a
+# cycle. The study keeps that draw, of seed 0. Beside it is the first seed whose two flows are both chaotic, after a
+# long warm-up. Each panel has two trajectories.
 
 # %%
 SKEW_PRODUCTS = {

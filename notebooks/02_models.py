@@ -31,9 +31,9 @@
 #
 # $$\hat{x}_{t+1:t+H} = \psi(\mathcal{P}(\phi(x_{t-L+1:t}))) .$$
 #
-# The encoder $\phi$ compresses the window into a latent $z \in \mathbb{R}^k$, the propagator $\mathcal{P}$ moves
-# $z$ through time, and the decoder $\psi$ reads states from the result. The study compares the $z$ of different
-# models. Shapes use fixed letters: $B$ windows, $d$ channels, $k$ latent features.
+# The encoder $\phi$ compresses the window into a latent $z \in \mathbb{R}^k$, the propagator $\mathcal{P}$ moves $z$
+# through time, and the decoder $\psi$ reads states from the result. The study compares the $z$ of different models. The
+# published study has $L = 144$ and $H = 50$. Shapes use fixed letters: $B$ windows, $d$ channels, $k$ latent features.
 #
 # [The answer](#The-answer) is at the end.
 
@@ -129,8 +129,8 @@ plots.source(mlp.mlp, mlp.MLPEncoder, mlp.MLPDecoder)
 
 # %% [markdown]
 # A **gated recurrent unit** (GRU) reads the window state by state, and the paper calls this family the RNNs, for
-# recurrent neural networks. Its own propagator steps on with no input,
-# $z_{h+1} = \mathrm{GRU}(0, z_h)$. In `ar_gru` it is fed its own output, $z_{h+1} = \mathrm{GRU}(\psi(z_h), z_h)$.
+# recurrent neural networks. Its own propagator steps on with no input, $z_{h+1} = \mathrm{GRU}(0, z_h)$. In `ar_gru`,
+# for *autoregressive* (AR), it is fed its own output, $z_{h+1} = \mathrm{GRU}(\psi(z_h), z_h)$.
 
 # %%
 plots.source(recurrent.GRUEncoder, recurrent.LatentGRU, recurrent.AutoregressiveGRU)
@@ -167,8 +167,9 @@ koopman(start)[0].int().tolist()
 #
 # $$\frac{dz}{dt} = f_\theta(z)$$
 #
-# The field $f_\theta$ is a small network, and `solver` names the method that integrates it. The study's default,
-# `"fixed"`, takes ten Runge-Kutta steps and interpolates between them. The others are methods of torchdiffeq.
+# The names and the figures shorten this to NODE. The field $f_\theta$ is a small network, and `solver` names the method
+# that integrates it. The study's default, `"fixed"`, takes ten Runge-Kutta steps and interpolates between them. The
+# others are methods of torchdiffeq.
 
 # %%
 plots.source(NeuralODE.__init__, NeuralODE.fixed_steps)

@@ -135,8 +135,9 @@ plots.source(training.training_loop)
 
 # %% [markdown]
 # Here it trains one small model. The errors should fall far below that of *persistence*, the forecast that repeats the
-# last observed state. Training never computes alignment: a run keeps its latents at a dozen epochs, and
-# [notebook 04](04_relative_embeddings.ipynb)'s method scores them afterwards.
+# last observed state. The right panel has the *alignment with the true system*, which is 1 if the latents of the
+# windows are arranged just as their last states are. Training never computes it: a run keeps its latents at a dozen
+# epochs, and [notebook 04](04_relative_embeddings.ipynb)'s method scores them afterwards.
 
 # %%
 lorenz = ra.load_system("lorenz")
@@ -150,6 +151,7 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(8, 2.6))
 example.history.plot(x="epoch", y=["train_mse", "val_mse", "test_mse"], logy=True, ylabel="MSE", ax=left)
 left.axhline(persistence, color="0.5", ls=":", label="persistence")
 left.legend()
+figure.suptitle("A small MLP on Lorenz")
 _ = example.history.plot(x="epoch", y="alignment_true", ylabel="alignment", legend=False, ax=right)
 
 # %% [markdown]
@@ -381,9 +383,10 @@ for warning in caveats(runs):
 # %% [markdown]
 # ## Did they learn?
 #
-# The curves show the validation error and the alignment of every final run on one system, from the untrained
-# epoch 0 on. The ESN is fitted in a single step. A measurement other than the latent needs weights, so it is scored
-# only at epoch 0 and at the best epoch.
+# The curves show the validation error and the alignment of every final run on one system, from the untrained epoch 0
+# on. The ESN is fitted in a single step. If you score
+# [something other than the latent](04_relative_embeddings.ipynb#What-is-read-from-a-model), that needs weights, and is
+# known only at epoch 0 and at the best epoch.
 
 
 # %%
@@ -430,7 +433,8 @@ for (system, model), factor in stalled["over its tuning"].items():
 
 # %% [markdown]
 # The authors' public code logs validation errors on five of the systems. Their lowest, among the models that forecast
-# freely, is set beside our best median over seeds. The splits and the budgets differ, and on the wake theirs overlap.
+# freely, is set beside our best median over seeds. The splits and the budgets differ, and on the wake their training
+# and validation data overlap.
 
 # %%
 LOGGED = {"lorenz": 3.2e-3, "limit_cycle": 9.3e-5, "hopf": 2.7e-5, "logistic_map": 1.1e-4, "cylinder_wake": 2.2e-3}

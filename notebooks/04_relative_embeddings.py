@@ -32,8 +32,7 @@
 # every model (Moschella et al., 2023).
 #
 # *From the published study. Two models place the same windows differently (1). Described by their similarity to a few
-# shared windows, they can be laid over each other (2) and scored (3).* [The answer in words](#The-answer) is at the
-# end.
+# shared windows, they share their axes (2), and can be scored (3).* [The answer in words](#The-answer) is at the end.
 #
 # ![A forecaster, two latent spaces, their relative embeddings, and their alignment](../figures/fig3_overview.png)
 
@@ -68,7 +67,8 @@ print(study)
 # %% [markdown]
 # ## The method
 #
-# Z-score each feature over the $N$ windows. Then describe a latent $z$ by its cosines to the anchors $a_i$:
+# Z-score each feature over $N$ test windows, 1,000 in the published study. Then describe a latent $z$ by its cosines to
+# the anchors $a_i$:
 #
 # $$r(z) = (\cos(z, a_1), \dots, \cos(z, a_m)) .$$
 #
@@ -77,8 +77,10 @@ print(study)
 # trained again.
 #
 # The `reference` stands for the true system: `"state"` is a window's last state, `"delay:8"` its last eight, and
-# `"future"` the $H$ states that follow it. It is embedded like any latent. The `metric` and the `measurement` are
-# explained [further down](#What-is-read-from-a-model).
+# `"future"` the $H$ states that follow it. It is embedded like any latent. A score has three more parts: the
+# *measurement* is [what is read from a model](#What-is-read-from-a-model), the *method* is how that is turned into a
+# relative embedding, and the *metric* is how two of those are compared. Later notebooks call the three together a
+# *measure*.
 
 # %% tags=["definition"]
 from torch import Tensor

@@ -145,7 +145,7 @@ study.show(draw_heatmap)
 # %% [markdown]
 # And here are all systems, by how the two models are related. Read each row from left to right. A drop from "same
 # family" to "other family" is the family structure that the paper reports; [notebook 08](claims/08_claims.ipynb) tests
-# it with intervals, and [notebook 07](07_figures.ipynb) draws every heatmap.
+# it with intervals, and [notebook 07](07_figures.ipynb) draws the heatmaps of the paper's systems.
 
 # %%
 same_model = scores.a == scores.b
@@ -157,10 +157,10 @@ means.reindex(index=scores.system.unique(), columns=["same model", "same family"
 # %% [markdown]
 # ## One picture for all models
 #
-# Figure 1 follows three test trajectories through every model, first as absolute latents and then as relative
-# embeddings. Features are z-scored unless they share a unit, and all models get the same overall size. Absolute latents
-# share no basis, so each is shown in its own principal axes. Relative embeddings share the anchors, so one set of axes
-# serves them all.
+# The table `embeddings` follows three test trajectories through every model, first as absolute latents and then as
+# relative embeddings. All of them together make a tangle, so Figure 1 draws one model of each family. Features are
+# z-scored unless they share a unit, and all models get the same overall size. Absolute latents share no basis, so each
+# is shown in its own principal axes. Relative embeddings share the anchors, so one set of axes serves them all.
 
 # %% tags=["result"]
 COMPONENTS = ["c1", "c2", "c3"]

@@ -274,7 +274,8 @@ for m, sd in shared[shared.K.isin([2, 8, 16, 80])].groupby("K").sd.median().item
 # ## Your turn: anchors chosen with care
 #
 # Random anchors may bunch together. Does it help to pick each new anchor as far as possible, in the last state, from
-# those already taken?
+# those already taken? Good anchors give a score near that with all windows as anchors, and vary little from draw to
+# draw.
 
 
 # %%
@@ -294,12 +295,13 @@ N = len(in_focus.past)
 m = min(8, N)
 rng = np.random.default_rng(1)
 anchor_sets = {
+    "all windows": [np.arange(N)],
     "random": [rng.choice(N, m, replace=False) for _ in range(DRAWS)],
     "farthest first": [farthest_first(in_focus.state, m, first) for first in rng.integers(N, size=DRAWS)],
 }
 for rule, sets in anchor_sets.items():
     scores = [shared_score(scorer, z1, z2, anchors) for anchors in sets]
-    print(f"{m} anchors, {rule}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")
+    print(f"{len(sets[0])} anchors, {rule}: {np.mean(scores):.2f} ± {np.std(scores):.2f}")
 
 # %% [markdown]
 # ## The answer
@@ -320,7 +322,7 @@ def answer(anchor_pairs: pd.DataFrame) -> list[str]:
         f"{score[0]:.2f} with 2 anchors, {score[1]:.2f} with 16, and {score[2]:.2f} with {shared.K.max()}.",
         f"One random draw of anchors is typically off by {sd.get(2, np.nan):.3f} with 2 of them, and by "
         f"{sd.get(m, np.nan):.3f} with {m}.",
-        f"If the two models get different anchors, the score {vanishes}: it is {disjoint:z.2f}.",
+        f"If the two models get {m} different anchors each, the score {vanishes}: it is {disjoint:z.2f}.",
     ]
 
 

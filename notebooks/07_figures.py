@@ -80,7 +80,8 @@ print(study)
 # %% [markdown]
 # ## Figure 1: trajectories, embeddings and alignment
 #
-# Each column is a system. Row 1 shows its training trajectories.
+# Each column is a system. Row 1 shows its training trajectories. The limit cycle's start far outside their small cycle,
+# and Hopf's slow down so much near the origin that they seem to have one.
 
 
 # %% tags=["figure"]
@@ -524,8 +525,8 @@ def forecaster_row(row: SubFigure, trajectory: np.ndarray, L: int, H: int) -> No
 
 # %% [markdown]
 # The clouds below it are the latents of the two models whose alignment is the median of all pairs. Grey lines join a
-# few windows in one model to the same windows in the other. This figure and the next are about the paper's cosine, and
-# show that whatever the study's metric.
+# few windows in one model to the same windows in the other. This figure and the next always show the paper's cosine,
+# even if the study has another metric.
 
 
 # %% tags=["figure"]
@@ -601,9 +602,10 @@ study.figure("fig3_overview", draw_overview, by_cosine=True, on_any_system=True)
 # %% [markdown]
 # ## Figure 4: the number of anchors
 #
-# Each anchor's column is standardised here, as in the paper's Appendix C, so the level differs from Figure 3's. A
-# faint line is one pair of models. A heavy one is the mean over pairs in (a), and their median in (b)
-# ([notebook 06](06_ablations.ipynb)).
+# Each anchor's column is standardised here, as in the paper's Appendix C, so the level differs from Figure 3's. A faint
+# line is one pair of models. A heavy one is the mean over pairs in (a), and their median in (b)
+# ([notebook 06](06_ablations.ipynb)). Two disjoint sets of anchors need twice as many windows, so that line ends
+# sooner.
 
 # %% tags=["figure"]
 ANCHOR_CURVES = {  # by the kind of anchors, and whether the models are trained
@@ -662,10 +664,11 @@ def on_the_anchors(anchor_pairs: pd.DataFrame) -> list[str]:
     shared = pairs[pairs.anchors == "shared"]
     with_16 = shared[shared.K == 16]
     with_most = shared[shared.K.max() == shared.K]
+    disjoint = pairs[(pairs.anchors == "disjoint") & (pairs.K == 16)]
     return [
         f"Here the mean score is {with_16.score.mean():.2f} with 16 anchors, give or take {with_16.sd.median():.2f} "
         f"for one draw, and {with_most.score.mean():.2f} with {shared.K.max()}.",
-        f"With disjoint anchors it is {pairs[pairs.anchors == 'disjoint'].score.mean():z.2f}.",
+        f"With two disjoint sets of 16 it is {disjoint.score.mean():z.2f}.",
     ]
 
 
@@ -675,7 +678,8 @@ study.conclude(on_the_anchors)
 # ## Figure 5: training on the other systems
 #
 # A line is the mean of a family's runs, geometric for the error; a run that stopped early stays at its best epoch. The
-# logistic map has one channel, so the cosine between two states is $\pm 1$, and its sign alternates at every step.
+# logistic map has one channel, so the cosine between two states is $\pm 1$, and its sign alternates at every step. All
+# that is left of its true system is that sign, the *parity*.
 
 
 # %% tags=["figure"]
@@ -746,7 +750,7 @@ study.conclude(on_the_other_systems)
 # ## Figure 6: the sweep
 #
 # Each point is a candidate. A larger one has a higher learning rate; the ESN has none. Most lie near an alignment of 1,
-# so the axis is the logarithm of the distance from just above it.
+# so the axis is linear in $-\log(1.01 - \text{alignment})$.
 
 
 # %% tags=["figure"]
@@ -918,10 +922,10 @@ else:
 def on_the_logistic_map(alignment: pd.DataFrame) -> list[str]:
     are_rnns = (alignment.a.map(family) == "gru") & (alignment.b.map(family) == "gru")
     among_rnns = alignment[are_rnns & (alignment.a != alignment.b)].groupby("system").score.mean()
-    elsewhere = among_rnns.drop("logistic_map", errors="ignore")
+    elsewhere = among_rnns.drop(["logistic_map", "double_pendulum_chaotic"], errors="ignore")  # not the paper's
     return [
         f"Here the RNNs' mean {study.score_name} with each other is {among_rnns.get('logistic_map', np.nan):.2f} on "
-        f"the logistic map, and from {elsewhere.min():.2f} to {elsewhere.max():.2f} on the other systems."
+        f"the logistic map, and from {elsewhere.min():.2f} to {elsewhere.max():.2f} on the paper's other systems."
     ]
 
 

@@ -48,6 +48,11 @@ def verdicts_by_condition() -> pd.DataFrame:
     return claims.pivot(index="claim", columns="condition", values="verdict")
 
 
+def link_with_error() -> pd.DataFrame:
+    """Notebook 08c's correlation of alignment and error on Lorenz, by condition and reading of the ESN's latent."""
+    return notebook("08c").link_with_error(table("difference_runs"), table("protocol"), "lorenz")
+
+
 @functools.cache
 def notebook(number: str) -> SimpleNamespace:
     """`notebook("08")` gives that notebook's imports, functions, classes and CONSTANTS, without running it."""

@@ -8,6 +8,7 @@ from quotes.writing import in_words, require
 def alike_before_training() -> str:
     scores = at_both_rates()
     before = scores.untrained_models.mean()
+    on_lorenz = scores.untrained_models["tuned", "lorenz"]
     after = scores.alignment_models.groupby("rate").mean()
     rises = (scores.alignment_models > scores.untrained_models).groupby("rate").sum()
     require(before > 0.5 and before > after.max() - 0.1, "Networks look alike before they have learnt anything")
@@ -16,8 +17,9 @@ def alike_before_training() -> str:
     by_cka = by_measure.loc["cka"]
     return f"""
         1. **Networks look alike before they have learnt anything.** On average, two different forecasters align at
-           {before:.2f} before training. Training raises that on {rises["tuned"]} of the {len(by_cka)} systems at our
-           tuned [learning rates](docs/findings.md#the-learning-rate), and on {rises["fixed"]} at the authors' typical
+           {before:.2f} before training ({on_lorenz:.2f} on the chaotic Lorenz system).
+           Training raises that on {rises["tuned"]} of the {len(by_cka)} systems at our tuned
+           [learning rates](docs/findings.md#the-learning-rate), and on {rises["fixed"]} at the authors' typical
            rate. By another measure of similarity, CKA, it raises it on {(by_cka.score > by_cka.untrained).sum()} at
            ours too.
     """
@@ -28,8 +30,8 @@ def score_is_not_behaviour() -> str:
     alignment = folds.groupby("fold").alignment.mean()
     require(folds.forecast_change.max() < ROUNDING, "without changing any forecast")
     return f"""
-        2. **The score does not measure what a network does.** Its latent can be rewritten without changing any
-           forecast. On the Lorenz system, that moves the mean alignment with *the true system*, the last state that
+        2. **Alignment does not measure what a network does.** Its latent can be rewritten without changing any
+           forecast. On Lorenz, that moves the mean alignment with *the true system*, the last state that
            the network was shown, from {alignment["none"]:.2f} down to {alignment.min():.2f} or up to
            {alignment.max():.2f}.
     """
@@ -42,14 +44,12 @@ def choices_matter() -> str:
     require((on_transformers["teacher forcing"] == "holds").all(), "They hold if a transformer is shown each state")
     require(verdicts.loc["error_across", "teacher forcing"] == "does not hold", "the link with the error is lost")
 
-    parts = table("claim_parts").query("system == 'lorenz' and claim in @TRANSFORMER_CLAIMS")
-    in_part = parts[parts.verdict == "holds"].claim.nunique()
     return f"""
         3. **Some of the paper's conclusions turn on choices that it does not state.** On Lorenz, one such choice or
            another reverses {len(reversed_claims())} of the {len(verdicts)} claims that we tried.
-           {in_words(len(on_transformers)).capitalize()} claims about transformers fail here, {in_words(in_part)} only
-           in part. They hold if a transformer is shown each true state before it forecasts the next, as in the
-           authors' code. But that is an easier task, and with it the link between alignment and error is lost.
+           {in_words(len(on_transformers)).capitalize()} of the claims about transformers fail there, but hold if a
+           transformer is shown each true state before it forecasts the next, as in the authors' code. That is an easier
+           task, and with it the link between alignment and error is lost.
     """
 
 
@@ -58,7 +58,7 @@ def limits() -> str:
     beats_linear = (runs.test_mse < runs.linear_mse).groupby(runs.system).mean() > 0.5
     return f"""
         - A verdict speaks of this implementation: [the protocol](docs/protocol.md) lists each choice that the paper
-          leaves open. Our networks have one layer and latents of {runs.k.min()} to {runs.k.max()} numbers, and
+          leaves open. Our networks are shallow, with latents of {runs.k.min()} to {runs.k.max()} numbers, and
           [the authors'](docs/protocol.md#the-authors-settings) are 2 to 30 times as wide. On
           {(~beats_linear).sum()} of the {len(beats_linear)} systems, most forecast worse than a linear map.
     """

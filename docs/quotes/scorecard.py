@@ -52,17 +52,20 @@ def recommendation() -> str:
 
     require(ranking["count"].max() < 5, "No measure passes all five")
     require((_of_latents(card, "nonlinear").verdict == "fails").all(), "every measure of latents can be moved")
-    require(ranking.index[0] == "distance", "report the distance")
+    require(ranking.index[0] == "distance" and not ranking.failed["distance"], "report the distance: it fails none")
+    require(ranking["count"]["cosine"] == 0, "the paper's score passes none")
+    require(_lead("distance", "cosine", "stitch")[1] < 0, "it is no better at telling whether an encoder can drive")
+    require(ranking["count"]["sensitivity"] == ranking["count"]["distance"], "which also passes")
     require(ranking.index.drop(["distance", "forecast"])[0] == "sensitivity", "the best of those that look further")
     require(card.verdict["sensitivity", "untrained"] == "fails", "score above them in only")
     return f"""
         **No measure passes all five of our tests**, cases on {systems} chaotic systems whose right answer is known, and
         every measure of latents that we graded can be moved without changing a forecast. **Report the distance between
-        the two models' forecasts**: it notices that one model learnt a slightly different system in
-        {grade["distance", "parameter"]:.1%} of comparisons, and the paper's score in
-        {grade["cosine", "parameter"]:.0%}. To look further, add the alignment of their `sensitivity`, how a forecast
-        responds to the input ({grade["sensitivity", "parameter"]:.0%}), but always beside that of the untrained models,
-        since training raises it in only {grade["sensitivity", "untrained"]:.0%} of comparisons.
+        the two models' forecasts**: it passes {in_words(ranking["count"]["distance"])} and fails none, where the
+        paper's score passes none, though it is no better at telling whether one model's encoder can drive another's
+        decoder. To look further, add the alignment of their `sensitivity`, how a forecast responds to the input, which
+        also passes {in_words(ranking["count"]["sensitivity"])}; but give that of the untrained models beside it, since
+        training raises it in only {grade["sensitivity", "untrained"]:.0%} of cases.
     """
 
 
@@ -77,7 +80,8 @@ def pass_marks() -> str:
     return f"""
         - **A count of passes hangs on the pass marks.** The paper's score fails tests 1 and 2, and is undecided in the
           others, with grades of {_span(card["mean"]["cosine"][tests])}. The distance leads it by {in_test_3} in test 3
-          and by {in_test_4} in test 4. In tests 3 to 5, `sensitivity` is not clearly better than `knn`.
+          and by {in_test_4} in test 4, but earns only {card["mean"]["distance", "stitch"]:.2f} in test 5.
+          In tests 3 to 5, `sensitivity` is not clearly better than `knn`.
     """
 
 

@@ -78,11 +78,16 @@ def toward_the_future() -> str:
     for score in ("alignment", "centred", "whitened", "knn"):
         require(means[f"{score}_future"] > means[f"{score}_future_untrained"], "toward the future, by all four scores")
         require(means[f"{score}_true"] < means[f"{score}_true_untrained"], "away from the state")
+
+    fall = -networks("survey").groupby("model").change.mean()
+    require(fall.transformer > fall.sum() / 2, "Most of the fall is the transformer's")
+    slow_change = networks("rates").query("rate == @AUTHORS_RATE").change.mean()
     return f"""
         - **Training turns a latent from the present state toward the future.** Its alignment with the last state falls
           from {means.alignment_untrained:.2f} to {means.alignment_true:.2f}, and that with the next Lyapunov time rises
           from {means.alignment_future_untrained:.2f} to {means.alignment_future:.2f}. All four scores agree on both
-          directions.
+          directions. Most of the fall is the transformer's, and at the rate {AUTHORS_RATE:g} it is only
+          {-slow_change:.2f}.
     """
 
 
@@ -110,10 +115,29 @@ def claims_carried_over() -> str:
     ours = verdicts[~verdicts.of_the_paper]
     holding = theirs[theirs.verdict == "holds"]
     met_untrained = carried_over({name: claims[name] for name in holding.index}, *evidence).met_untrained
+    expected = {"mlps_cluster", "rnns_align", "esn_aligns_less", "rnns_start_high", "transformers_vary", "error_across"}
+    require(set(holding.index) == expected, "the list of claims that carry over")
+
+    centred_tables = notebook("14e").scored_by("centred", table("survey"), table("survey_pairs"))
+    centred = carried_over(claims, *centred_tables, PAPER_METHOD, with_untrained=False).verdict
+    require(centred["transformers_vary"] != "holds", "though not by the centred score")
+
+    rates = table("rates")
+    by_rate = notebook("14e").verdicts_by_rate(claims, table("survey"), table("survey_pairs"), rates, PAPER_METHOD)
+    at_their_rate = by_rate[AUTHORS_RATE]
+    require((at_their_rate[["mlps_rise", "transformers_accurate"]] == "holds").all(), "two more hold")
+    require(at_their_rate["error_across"] == "holds", "The link with the error holds there too")
+    by_run = rates[rates.rate == AUTHORS_RATE].groupby(["system", "seed"])
+    without_the_esn = np.mean([rows.alignment_true.corr(rows.test_mse, "spearman") for _, rows in by_run])
+    require(without_the_esn > -0.1, "but only through the ESN")
     return f"""
-        - **Of the paper's {len(theirs)} claims about models, {len(holding)} carry over**, and untrained models already
-          meet the rules of {met_untrained.sum()} of these. Of our {len(ours)} stricter questions about
-          models, {(ours.verdict == "holds").sum()} hold.
+        - **Of the paper's {len(theirs)} claims about models, {len(holding)} carry over**, with two seeds of one model
+          for a family. MLPs cluster, RNNs align well and start better aligned than MLPs, the ESN aligns less, and
+          higher alignment goes with lower error. Transformers vary more, though not by the centred score. Untrained
+          models already meet the rules of {met_untrained.sum()} of these. At the rate {AUTHORS_RATE:g}, on
+          {rates.system.nunique()} flows, two more hold: MLP alignment rises, and transformers rival RNNs. The link with
+          the error holds there too, but only through the ESN: among the networks it is {without_the_esn:+.2f}. Of our
+          {len(ours)} stricter questions about models, {(ours.verdict == "holds").sum()} hold.
     """
 
 
@@ -165,7 +189,7 @@ def limits() -> str:
     runs = networks("survey")
     require((runs.groupby("model").choices.nunique() == 1).all(), "one setting each for all flows")
     return f"""
-        All but the first finding are for the tuned rate alone. The networks are small, with
+        A finding that names no other rate is for the tuned one alone. The networks are small, with
         {runs.seed.nunique()} seeds, {runs.max_steps.iloc[0]:,} steps and one
         setting each for all flows, many of which are relatives. {reservoirs()}
     """

@@ -4,8 +4,9 @@ import textwrap
 
 import pandas as pd
 
-from quotes.published import AUTHORS_RATE, table
+from quotes.published import AUTHORS_RATE, link_with_error, table
 from quotes.writing import in_words, markdown_table, require
+from relalign.models import family
 
 VERDICTS = ("holds", "does not hold", "undecided")
 ON_THE_METHOD = ("relative_better", "anchors_settle", "disjoint_zero")
@@ -29,27 +30,24 @@ def _outcomes() -> pd.DataFrame:
 
 
 def totals() -> str:
-    claims = table("claims")
-    of_the_paper = claims[claims.scope == "paper"]
+    of_the_paper = table("claims").query("scope == 'paper'")
     holding, failing, undecided = _counts(of_the_paper)
-    holding_on_the_method, _, _ = _counts(of_the_paper[of_the_paper.claim.isin(ON_THE_METHOD)])
+    on_the_models = _tally(of_the_paper[~of_the_paper.claim.isin(ON_THE_METHOD)])
 
-    central = claims.set_index(["claim", "system"]).loc["error_across", "lorenz"]
-    require(central.verdict == "holds", "The paper's central result replicates on Lorenz")
-    require(central.untrained <= central.estimate, "the untrained models' alignment predicts the error as well")
     other_ways = table("choice_verdicts").query("claim == 'error_across' and verdict == 'holds'")
     systems_holding = other_ways.groupby("condition").size()
+    link = link_with_error().correlation["the study"]
     return f"""
-        Each claim has [a rule that could fail](docs/claims.md), and gets a verdict on each system. Where the paper
-        makes its claims, counting both pendulums, **{holding} verdicts hold, {failing} do not, and {undecided} are
-        undecided**; the last {in_words(len(ON_THE_METHOD))} claims supply {holding_on_the_method} of those that hold.
-        Its central result replicates on Lorenz: models that align better with the true system err less (rank
-        correlation {central.estimate:.2f}, from {central.low:.2f} to {central.high:.2f}), although their alignment
-        before training predicts that as well ({central.untrained:.2f}). That result holds on
-        {systems_holding["the study"]} systems, and on {systems_holding["fixed rate"]} at the authors' typical learning
-        rate. The table counts systems as *holds / does not hold / undecided*, and then those on which
-        [another rate or scaling](docs/findings.md#which-verdicts-depend-on-a-choice) reverses the verdict.
-        [The figure](figures/claims.png) has every estimate.
+        Each claim has [a rule that could fail](docs/claims.md), and gets
+        [a verdict on each system](figures/claims.png).
+        Where the paper makes its claims, **{holding} verdicts hold, {failing} do not, and {undecided} are undecided**,
+        or {on_the_models} without the table's last {in_words(len(ON_THE_METHOD))} rows, which only check the method.
+        Its [central claim](docs/findings.md#the-central-claim), that models which align better with the true system err
+        less, holds on {systems_holding["the study"]} systems, and on {systems_holding["fixed rate"]} at the authors'
+        typical learning rate. On Lorenz that rank correlation is {link["last state"]:.2f}, or
+        {link["time average"]:.2f} if the ESN's latent is read as in their code. The table counts systems as
+        *holds / does not hold / undecided*; [other readings](docs/findings.md#other-readings-of-the-paper) of the paper
+        change some counts.
     """
 
 
@@ -59,9 +57,73 @@ def claims_table() -> str:
     reversals = is_reversed.groupby(outcomes.statement).sum()
     rows = []
     for statement, claim in table("claims").query("scope != 'ours'").groupby("statement", sort=False):
-        tallies = [_tally(claim[claim.scope == scope]) for scope in ("paper", "beyond")]
-        rows.append([statement, tallies[0], tallies[1], reversals[statement] or ""])
-    return markdown_table(["the paper's claim", "where the paper makes it", "on other systems", "reversible"], rows)
+        as_made, elsewhere = (_tally(claim[claim.scope == scope]) for scope in ("paper", "beyond"))
+        rows.append([statement, as_made, reversals[statement], elsewhere])
+    reversed_by = "of those, reversed by [the rate or the scaling](docs/findings.md#which-verdicts-depend-on-a-choice)"
+    return markdown_table(["the paper's claim", "where the paper makes it", reversed_by, "on other systems"], rows)
+
+
+def central_claim() -> str:
+    claims = table("claims").set_index(["claim", "system"])
+    central = claims.loc["error_across", "lorenz"]
+    given_untrained = claims.loc["error_given_untrained", "lorenz"]
+    require(central.verdict == given_untrained.verdict == "holds", "holds on Lorenz, and part of the link remains")
+    require(claims.verdict["error_across", "logistic_map"] == "holds", "One of the systems is the logistic map")
+
+    runs = table("runs").query("system == 'lorenz'")
+    within = [_error_correlation(rows) for name, rows in runs.groupby(runs.model.map(family)) if name != "esn"]
+    require(min(within) > central.high / 2, "mostly an order of the families")
+    link = link_with_error().correlation
+    return f"""
+        The paper's central claim is that models which align better with the true system err less. On Lorenz the rank
+        correlation over models is {central.estimate:.2f} [{central.low:.2f}, {central.high:.2f}], so it holds. But:
+
+        - It is mostly an order of the families. Among the models of one family it is {min(within):.2f} to
+          {max(within):.2f}; without the ESN it is still {_error_correlation(runs[runs.model != "esn"]):.2f}.
+        - The alignment before training predicts the error as well, at {central.untrained:.2f}. Given that, a link of
+          {given_untrained.estimate:.2f} remains.
+        - It turns on two choices of the authors' code. With the ESN's latent averaged over the window, it is
+          {link["the study", "time average"]:.2f}. With teacher forcing it is
+          {link["teacher forcing", "last state"]:.2f}, and with both {link["teacher forcing", "time average"]:+.2f},
+          though a forced transformer's error is that of an easier task.
+        - One of the other systems on which it holds is the logistic map, whose true system is only a sign.
+    """
+
+
+def _error_correlation(runs: pd.DataFrame) -> float:
+    """The rank correlation of alignment and error over some models of one system, as a mean over seeds."""
+    by_seed = [rows.alignment_true.corr(rows.test_mse, "spearman") for _, rows in runs.groupby("seed")]
+    return pd.Series(by_seed).mean()
+
+
+def other_readings() -> str:
+    claims = table("claims").query("scope != 'ours'")
+    accurate = claims[claims.claim == "transformers_accurate"]
+    least = claims[claims.claim == "transformers_least"]
+    on_lorenz = table("claim_parts").query("claim == 'transformers_accurate' and system == 'lorenz'")
+    against_mlps = on_lorenz.statistic.str.contains("MLPs")
+    require(list(on_lorenz.verdict == "holds") == list(against_mlps), "they beat the MLPs but do not rival the RNNs")
+    require((accurate.verdict == "holds").mean() > 0.5, "which bears the paper out")
+
+    candidates = table("sweep").query("system == 'lorenz' and not diverged")
+    pooled = candidates.alignment_true.corr(candidates.val_mse, "spearman")
+    within = [rows.alignment_true.corr(rows.val_mse, "spearman") for _, rows in candidates.groupby("model")]
+    require(pooled < 0, "has the paper's sign")
+
+    as_made = claims[claims.scope == "paper"]
+    is_repeated = as_made.claim.isin(["anchors_settle", "disjoint_zero"]) & (as_made.system != "lorenz")
+    is_not_drawn = (as_made.claim == "relative_better") & (as_made.system == "logistic_map")
+    return f"""
+        - That transformers "frequently" beat MLPs and "often" rival RNNs stands in a paragraph about Lorenz, where they
+          beat the MLPs but do not rival the RNNs. Over all systems it is {_tally(accurate)}, which bears the paper out.
+        - That transformers align least stands in the abstract too, with no system. Over all it is {_tally(least)}.
+        - The paper links alignment and error within "several" architectures, and our rule takes the mean of all. On
+          Lorenz {sum(rho < 0 for rho in within)} of the {len(within)} have its sign, and so do all the sweep's
+          candidates together ({pooled:.2f}).
+        - The paper names no system for its two claims on anchors, and its Figure 1 leaves out the logistic map. We
+          count every system, and both pendulums. Counting those two claims on Lorenz alone, and Figure 1's without the
+          map, the total is {_tally(as_made[~is_repeated & ~is_not_drawn])}.
+    """
 
 
 def under_other_choices() -> str:

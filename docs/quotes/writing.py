@@ -55,7 +55,9 @@ def _fill(paragraph: str) -> str:
     marker = LIST_MARKER.match(text)
     indent = " " * marker.end() if marker else ""
 
-    # Links and intervals stay on one line, and no line starts with what Markdown would take for a list's marker.
+    # Tallies such as 5 / 1 / 2 stay on one line.
+    text = re.sub(r"(?<=\d) / (?=\d)", f"{GLUE}/{GLUE}", text)
+    # So do links and intervals, and no line starts with what Markdown would take for a list's marker.
     text = re.sub(r"\[.*?\]", lambda brackets: brackets[0].replace(" ", GLUE), text)
     text = re.sub(r" (?=([-+*>]|\d+[.)])( |$))", GLUE, text)
     filled = textwrap.fill(text, WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)

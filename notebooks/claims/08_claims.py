@@ -44,7 +44,7 @@
 # [the verdicts](#The-verdicts).
 #
 # *From the published study. A row is a claim, and a column a system. Blue holds, orange does not, and grey is
-# undecided.* [The answer in words](#The-answer) is at the end.
+# undecided. A frame marks where the paper makes its claim.* [The answer in words](#The-answer) is at the end.
 #
 # ![A verdict for each claim on each system](../../figures/claims.png)
 
@@ -95,7 +95,8 @@ print(study)
 # \sqrt{\operatorname{var}_\text{seeds}(v) / S + \operatorname{var}_\text{halves}(\bar v)}.$$
 #
 # A claim **holds** if the whole interval meets its rule. It **does not hold** if none of it does, or if the interval
-# includes zero and lies within a margin too small to matter. Otherwise it is **undecided**, as always with one seed.
+# includes zero and lies within a *margin* that is too small to matter: 0.05 for an alignment, 0.3 for a correlation,
+# and a factor of 1.5 for a ratio, which is 0.585 in $\log_2$. Otherwise it is **undecided**, as always with one seed.
 
 # %%
 higher = Part("a difference in alignment", values=len, above=0, margin=0.05)
@@ -417,9 +418,9 @@ ON_ERRORS = {
 # %% [markdown]
 # ### Does the method behave?
 #
-# Descriptions of the latents are judged on one task: find a window of one model among those of another. Their
-# *matching* is the share of wrong windows that look less alike than the right one, and their *mismatch* is 1 minus
-# that. A claim that is marked `of_the_method` gets these further columns in `pairs`:
+# Descriptions of the latents are judged on one task: find a window of one model among those of another. The *mismatch*
+# is the share of wrong windows that look more alike than the right one: if 5 of 250 do, it is 0.02. The *matching* is 1
+# minus that. A claim that is marked `of_the_method` gets these further columns in `pairs`:
 #
 # | column | what it holds |
 # |---|---|
@@ -429,8 +430,9 @@ ON_ERRORS = {
 # | `disjoint` | the score when the two models have different anchors |
 # | `chance` | the score after one model's windows were exchanged for those at the same time in another trajectory |
 #
-# The last four standardise each anchor's column, as the paper's Appendix C does. That puts the chance level of any
-# method near 0, so the limits on them are the same for all methods.
+# The last four standardise each anchor's column, as the paper's Appendix C does. Randomly paired windows then score
+# near 0 by any method, so the limits on them are the same for all methods. `chance` keeps the time, so it can be high
+# where all trajectories run alike, as those of the skew product do.
 
 
 # %% tags=["definition"]
@@ -572,8 +574,8 @@ STATISTICS = Statistics(CLAIMS)
 define.claims(CLAIMS)
 
 # %% [markdown]
-# A small case: the claims on families, on one system, from two seeds and four halves. Only a large and steady effect
-# is decided.
+# A small case: the claims on families, on one system, from two seeds and four halves. Its intervals are wide, and can
+# differ from those of the study.
 
 # %%
 SHOWN_COLUMNS = ["claim", "statistic", "rule", "estimate", "low", "high", "verdict"]
@@ -684,8 +686,10 @@ parts[parts.system == study.focus][[*SHOWN_COLUMNS, "untrained"]].reset_index(dr
 # %% [markdown]
 # ## What it shows
 #
-# There is one verdict for each claim and system, so a claim that the paper makes on every system weighs more in a
-# tally than one that it makes on Lorenz alone. Each line therefore names the systems that it rests on.
+# There is one verdict for each claim and system, so a claim that the paper makes on every system weighs more in a tally
+# than one that it makes on Lorenz alone. Each line therefore names the systems that it rests on.
+# [The findings](../../docs/findings.md#Other-readings-of-the-paper) give the tallies under other readings of where the
+# paper makes a claim.
 
 
 # %%

@@ -61,6 +61,7 @@ from relalign.study import Study, plots
 from relalign.study.answers import factor
 from relalign.study.final_runs import all_systems
 from relalign.study.latents import Latents
+from relalign.study.panels import LINEAR_FORECAST, PERSISTENCE, RAW_WINDOW
 
 study = Study(profile, out, changes)
 print(study)
@@ -147,9 +148,9 @@ MARKS = {
     "ceiling": {"label": "its own other seeds", "marker": "_", "ls": "", "color": "0.2", "ms": 9, "mew": 1.3},
 }
 LINES = {
-    "alignment_raw": {"label": "raw window", "ls": "-.", "color": "0.45"},
-    "persistence_mse": {"label": "persistence", "ls": ":", "color": "0.2"},
-    "linear_mse": {"label": "linear forecast", "ls": "--", "color": "0.45"},
+    "alignment_raw": {"label": "raw window"} | RAW_WINDOW,
+    "persistence_mse": {"label": "persistence"} | PERSISTENCE,
+    "linear_mse": {"label": "linear forecast"} | LINEAR_FORECAST,
 }
 CONTROLS_OF = {
     "alignment_true": ["alignment_untrained", "alignment_raw"],
@@ -224,7 +225,7 @@ else:
 
 # %% [markdown]
 # Those counts pool very different systems. A run that starts above 0.9 has little room to rise, and where a linear map
-# is almost exact, no network will beat it. Here are the gradient-trained runs by system.
+# is almost exact, training by gradient will hardly beat it. Here are the gradient-trained runs by system.
 
 # %%
 networks = controls[controls.model != "esn"]
@@ -239,9 +240,10 @@ counts.assign(linear_mse=networks.groupby("system").linear_mse.first().map("{:.1
 
 # %% [markdown]
 # Training deserves credit only for the distance between a point and its cross, and the architecture only for that
-# between the cross and the raw window's line. Where alignment is low and the probe's $R^2$ is near 1, the state is
+# between the cross and the raw window's line. Where alignment is low and the probe's $1 - R^2$ is small, the state is
 # there, in another geometry. A point below its dash is a difference between models that seeds alone do not explain.
-# Where the linear forecast wins, the task does not call for a nonlinear model, and says little about what one learns.
+# Where the linear forecast wins, either the task needs no nonlinear model or the networks have not learnt it. Both ways
+# it says little about what such a model learns.
 #
 # ## How much is owed to the learning rate?
 #

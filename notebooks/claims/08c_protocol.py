@@ -43,8 +43,8 @@
 #
 # 1. Three readings of the paper are each tried both ways, to see what they do to errors and alignments: teacher
 #    forcing, what counts as the ESN's latent, and how far the pendulum swings.
-# 2. On one system, the claims are judged again with teacher forcing, a short window, short training, and no early
-#    stopping.
+# 2. On one system, the claims are judged again with teacher forcing, a short window and short training; and without
+#    early stopping, if that ended any run there.
 #
 # *From the published study. A row is a claim, and a column a way to train on Lorenz. A row that is both blue and orange
 # turns on that choice.* [The answer in words](#The-answer) is at the end.
@@ -60,6 +60,7 @@ changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 import textwrap
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -75,9 +76,9 @@ from relalign.ablation import with_options
 from relalign.grid import Run, train
 from relalign.models import PAPER_MODELS, Config, build, family
 from relalign.relative import PAPER_METHOD, Scorer
-from relalign.stats import interval_text, probe, verdict
+from relalign.stats import interval_text, mean_interval, probe, verdict
 from relalign.study import Study, define, plots
-from relalign.study.answers import factor, one_system
+from relalign.study.answers import one_system
 from relalign.study.claims import FAILS, HOLDS, draw_verdicts, judge, verdicts, weigh
 from relalign.study.final_runs import SystemRuns, all_systems, final_jobs
 from relalign.study.latents import Latents
@@ -212,8 +213,9 @@ assert np.allclose(time_average(reservoir, few_windows, steps=1), reservoir.enco
 # ## Three readings, each both ways
 #
 # The third sets the pendulum as the paper writes it, within ±20°, beside the chaotic one of
-# [notebook 08](08_claims.ipynb). Every latent is measured against the true system, and against the runs of the other
-# families with its seed. A row holds a case, a condition, a seed and these measures; diverged runs give none.
+# [notebook 08](08_claims.ipynb). Teacher forcing is tried on the plain transformer here, and on all three further down.
+# Every latent is measured against the true system, and against the runs of the other families with its seed. A row
+# holds a case, a condition, a seed and these measures; diverged runs give none.
 
 
 # %%
@@ -417,8 +419,8 @@ report(title, shown[shown.condition == "chaotic"], shown[shown.condition == "as 
 # | short training | an eighth of the epochs, with the schedule of the rate shortened to match |
 # | no early stopping | runs that the study stopped early, if there are any, go on to the end of their schedule |
 #
-# Every run keeps its seed and the settings that the study's tuning chose, so a condition is not tuned for itself. The
-# last condition was added after a first study had shown that some runs were cut short.
+# Every run keeps its seed and the settings that the study's tuning chose, so a condition is not tuned for itself. No
+# published run on Lorenz stopped early, so the published study lacks the last condition.
 
 
 # %%
@@ -544,6 +546,34 @@ for title, section in {"The paper's claims": judged[~is_ours], "Our own question
         )
 
 # %% [markdown]
+# ### The central claim, with the authors' choices together
+#
+# That better aligned models err less is a rank correlation over eleven models, and the ESN stands at one end of it. Its
+# forecasts do not depend on what we call its latent, so the correlation can be taken under either reading, with or
+# without teacher forcing. These intervals cover the seeds alone.
+
+
+# %%
+def link_with_error(difference_runs: pd.DataFrame, protocol: pd.DataFrame, system: str) -> pd.DataFrame:
+    """The rank correlation of alignment and error, for each condition and each reading of the ESN's latent."""
+    runs = difference_runs[(difference_runs.system == system) & ~difference_runs.diverged]
+    runs = runs[runs.condition.isin(["the study", "teacher forcing"])]
+    readings = protocol[(protocol.experiment == "esn") & (protocol.case == system)]
+
+    rows = []
+    for (condition, of_condition), (reading, esn) in product(runs.groupby("condition"), readings.groupby("condition")):
+        of_the_esn = of_condition.seed.map(esn.set_index("seed").alignment_true)
+        alignment = of_condition.alignment_true.mask(of_condition.model == "esn", of_the_esn)
+        by_seed = of_condition.assign(alignment=alignment).groupby("seed")[["alignment", "test_mse"]]
+        correlations = [of_seed.corr("spearman", min_periods=4).iloc[0, 1] for _, of_seed in by_seed]
+        rows.append([condition, reading, *mean_interval(correlations)])
+    columns = ["condition", "the ESN's latent", "correlation", "low", "high"]
+    return pd.DataFrame(rows, columns=columns).set_index(columns[:2]).sort_index(ascending=[False, True])
+
+
+link_with_error(difference_runs, protocol, study.focus).round(2)
+
+# %% [markdown]
 # A claim that is reversed here is about the protocol as much as about the architecture. The errors of the forced
 # transformers cannot be ranked beside the others; the claims on error show what happens if they are. None of this says
 # which choices the authors made for their figures.
@@ -578,7 +608,7 @@ print(f"the rate falls from {example.lr:g} to {with_options(example, slower(exam
 
 
 # %% tags=["answer"]
-def answer(differences: pd.DataFrame, protocol: pd.DataFrame) -> list[str]:
+def answer(differences: pd.DataFrame, difference_runs: pd.DataFrame, protocol: pd.DataFrame) -> list[str]:
     system, judged = one_system(differences[differences.scope != "ours"], study.focus)
     changed = changed_verdicts(judged)
     reversals = changed[changed.reversed]
@@ -591,15 +621,17 @@ def answer(differences: pd.DataFrame, protocol: pd.DataFrame) -> list[str]:
 
     last_state = median_of("alignment_families", "esn", study.focus, "last state")
     time_average = median_of("alignment_families", "esn", study.focus, "time average")
-    free_error = median_of("test_mse", "forcing", "trained freely", "forecasts freely")
-    forced_error = median_of("test_mse", "forcing", "teacher-forced", "given the true states")
+    link = link_with_error(difference_runs, protocol, study.focus).correlation
+    ours = link.get(("the study", "last state"), np.nan)
+    averaged = link.get(("the study", "time average"), np.nan)
+    also_forced = link.get(("teacher forcing", "time average"), np.nan)
     return [
         f"On {system}, changing one thing about the training reverses {reversals.claim.nunique()} of the paper's "
         f"{judged.claim.nunique()} claims about models{strongest}.",
         f"Averaging the ESN's latent over the window, as the authors' code does, takes its {study.score_name} with the "
         f"other families from {last_state:.2f} to {time_average:.2f}.",
-        f"Giving the transformers the true previous state while they forecast, as that code also does, divides their "
-        f"error by {factor(free_error / forced_error)}.",
+        f"It also takes the correlation of {study.score_name} and error from {ours:z.2f} to {averaged:z.2f}, and to "
+        f"{also_forced:+z.2f} if the transformers are given the true states too, which makes their task far easier.",
     ]
 
 

@@ -119,7 +119,17 @@ def make_bench(data: Dataset, L: int, H: int, N: int, m: int) -> Bench:
 
 
 # %% [markdown]
-# A measure *reads* something from each of two models, and *scores* the two readings. Higher is more alike.
+# A measure *reads* something from each of two models, and *scores* the two readings. Higher is more alike. Beside the
+# paper's score, `cosine`, and its `centred` and `whitened` forms, these read the latent:
+#
+# | measure | it asks whether two spaces |
+# |---|---|
+# | `cka`, centred kernel alignment | have the same inner products between windows |
+# | `procrustes` | coincide after the best rotation |
+# | `rsa`, representational similarity analysis | put the distances between windows in the same order |
+# | `knn` | give a window the same nearest neighbours |
+# | `dsa`, dynamical similarity analysis | move alike, by the eigenvalues of a fitted linear map |
+#
 # [docs/statistics.md](../../docs/statistics.md#metrics) defines the metrics, and
 # [notebook 04](../04_relative_embeddings.ipynb) the measurements.
 
@@ -356,11 +366,12 @@ class RandomProjection(nn.Module):
 # %% [markdown]
 # ## Test 3: another parameter
 #
-# The flows are those of [the survey](../survey/14_survey.ipynb), at its 50 steps to a Lyapunov time, and were chosen by
-# simulation alone. We took the 71 that have no folded angle, are no version of Lorenz, and have a Lyapunov time of at
-# most three periods, and cut that list into twelve equal parts. Each part gave its first flow that stays chaotic when
-# one parameter changes by a tenth, with its mean within half a standard deviation and its spread within a factor of
-# 1.5. One part has no such flow. Of several such changes we took the one that moves the true future most.
+# The flows are those of [the survey](../survey/14_survey.ipynb), at its 50 steps to a Lyapunov time, in which a small
+# error grows $e$-fold. They were chosen by simulation alone. We took the 71 flows that show their whole state, are no
+# version of Lorenz, and have a Lyapunov time of at most three periods. We cut that list, in alphabetical order, into
+# twelve equal parts. Each part gave its first flow that stays chaotic when one parameter changes by a tenth, with its
+# mean within half a standard deviation and its spread within a factor of 1.5. One part has no such flow. Of several
+# such changes we took the one that moves the true future most.
 #
 # To give a system of your own this test, add a row.
 
@@ -721,8 +732,9 @@ def known_orders(pairs: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 # %% [markdown]
 # Test 1 has no higher and lower. A change of score matters as far as it would change a conclusion, so its grade is the
-# share of the other trained pairs that a pair stays above, or below, when one of its models is rewritten. A measure
-# that does not move earns 1, and one that drops below all its former scores about 0.5.
+# share of comparisons with other trained pairs that come out the same after a rewriting. If a pair falls from 0.9 to
+# 0.6, and two others stand at 0.8 and 0.5, it keeps one comparison of two. A measure that does not move earns 1, and
+# one that drops below all its former scores about 0.5.
 
 
 # %%
@@ -938,12 +950,13 @@ def rank_measures(card: pd.DataFrame) -> pd.DataFrame:
 
 def report(grades: pd.DataFrame) -> None:
     for measure, row in rank_measures(judge(grades)).iterrows():
-        print(f"{measure}: passes {listing(row.passed)}; fails {listing(row.failed)}; mean grade {row.mean_grade:.2f}")
+        tests = f"tests passed: {listing(row.passed)}; failed: {listing(row.failed)}"
+        print(f"{measure}, with a mean grade of {row.mean_grade:.2f}; {tests}")
 
     beyond = grades[grades.test == "beyond"].pivot(index="system", columns="metric", values="value")
     informative = [measure for measure in beyond if verdict(beyond[measure]) == "higher"]
     print()
-    say(f"Measures that say more about a stitch than the distance between forecasts does: {listing(informative)}.")
+    say(f"Measures that add something to the distance in predicting a stitch, by `beyond`: {listing(informative)}.")
 
 
 graded = metric_tests[metric_tests.system != PILOT]
@@ -972,7 +985,8 @@ shown.pivot_table("value", "metric", "test", sort=False, dropna=False)[CHECKS].r
 # %% [markdown]
 # ## Your turn: a mixture of two measures
 #
-# `metric_pairs` keeps every score, so a measure that is made from ours needs no model. Here is the mean of two.
+# `metric_pairs` keeps every score, so a measure that is made from ours needs no model. Here is the mean of `pullback`
+# and `knn`.
 
 # %%
 mixed = metric_pairs.assign(mixture=(metric_pairs.pullback + metric_pairs.knn) / 2)
@@ -997,7 +1011,7 @@ def answer(metric_tests: pd.DataFrame) -> list[str]:
         passed, failed = ranking["count"][measure], len(ranking.failed[measure])
         undecided = len(TESTS) - passed - failed
         the_rest = f", with {undecided} undecided" if undecided else ""
-        return f"passes {passed} and fails {failed}{the_rest}"
+        return f"passes {passed} of the five and fails {failed} of them{the_rest}"
 
     winners = listing(passing_all) if len(passing_all) else "no measure"
     verb = "pass" if len(passing_all) > 1 else "passes"

@@ -36,8 +36,8 @@
 # and interval. To see what those numbers would have been, this notebook calls `compare_keeping_invalid`. That is
 # `compare` without the last step, so a marked pair keeps its numbers.
 #
-# *From the published study. How often `compare` finds a link between unrelated spaces, how often it finds a true one,
-# and how often its intervals cover the truth.* [The answer in words](#The-answer) is at the end.
+# *From the published simulations. How often `compare` finds a link between unrelated spaces, how often it finds a true
+# one, and how often its intervals cover the truth.* [The answer in words](#The-answer) is at the end.
 #
 # ![False alarms, detections and coverage for six metrics](../../figures/calibration.png)
 
@@ -328,7 +328,8 @@ def draw_calibration(calibration: pd.DataFrame) -> plt.Figure:
         rows = calibration[calibration.spaces == kind]
         rows = rows.assign(percent=100 * rows[column], layout=rows.trajectories.map(layout_name))
         is_last = ax is axes[-1]
-        sns.stripplot(rows, x="percent", y="metric", hue="layout", dodge=True, jitter=False, legend=is_last, ax=ax)
+        layouts = {"hue": "layout", "hue_order": rows.sort_values("trajectories").layout.unique(), "legend": is_last}
+        sns.stripplot(rows, x="percent", y="metric", dodge=True, jitter=False, ax=ax, **layouts)
         ax.axvline(100 * limit, color="0.3", ls=":", label="limit")
         ax.set(title=f"{kind}:\n{title}", xlabel="% of trials", ylabel="")
         ax.margins(x=0.15)

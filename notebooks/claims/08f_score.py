@@ -317,7 +317,8 @@ for name, rows in folded.groupby(folded.model.map(family), sort=False):
     plain = rows.groupby("fold").alignment.mean()
     whitened = rows.groupby("fold").whitened.mean()
     say(
-        f"{name}: the score of {plain['none']:.2f} can be moved from {plain.min():.2f} to {plain.max():.2f}.",
+        f"The {name} family: its mean score of {plain['none']:.2f}",
+        f"can be moved from {plain.min():.2f} to {plain.max():.2f}.",
         f"Whitened it is {whitened['none']:.2f}; the linear folds move that by {np.ptp(whitened.drop('bent')):.2f},",
         f"and bending by {abs(whitened['bent'] - whitened['none']):.2f}.",
     )

@@ -47,6 +47,9 @@
 # 1. Every claim, at one fixed learning rate, and with latents that are centred in place of z-scored.
 # 2. The claims about families, under ten measures of similarity.
 #
+# Other choices can reverse a verdict that survives these: [notebook 08c](08c_protocol.ipynb) tries teacher forcing and
+# a shorter window.
+#
 # *From the published study. A row is a claim, and a square its verdict on one system. The first block sums up the next
 # four, each of which asks in another way.* [The answer in words](#The-answer) is at the end.
 #
@@ -424,8 +427,8 @@ def nothing_to_draw(reason: str) -> plt.Figure:
 
 # %% tags=["figure"]
 HEADINGS = [
-    "Hold however they are asked",
-    "Fail however they are asked",
+    "Hold in all four ways",
+    "Fail in all four ways",
     "Depend on a choice, on one system or more",
     "Never reversed, but undecided somewhere, or not alike on all systems",
     "Our own questions, which the paper does not ask",
@@ -751,14 +754,16 @@ def answer(choice_verdicts: pd.DataFrame, measure_verdicts: pd.DataFrame) -> lis
 
     on_families = where_claimed(measure_verdicts).query("scope != 'ours'")
     given = on_families.groupby(["claim", "system"]).verdict.agg(set)
-    both_ways = sum({HOLDS, FAILS} <= seen for seen in given)
+    is_reversed = given.map(lambda seen: {HOLDS, FAILS} <= seen).astype(bool)
+    on_a_limit = is_reversed[given.index.get_level_values("claim") == "rnns_align"]
     return [
         f"Of {len(outcomes)} verdicts on the paper's claims, {(outcomes == ALWAYS_HOLDS).sum()} hold and "
         f"{(outcomes == ALWAYS_FAILS).sum()} fail whether the learning rate is tuned or fixed, and whether features "
         f"are z-scored or only centred.",
         f"Those choices reverse {(outcomes == DEPENDS).sum()}, on these claims: {listing(reversed_claims)}.",
-        f"Of the {len(given)} verdicts about families, {both_ways} hold under one measure of similarity and fail under "
-        f"another.",
+        f"Of the {len(given)} verdicts about families, {is_reversed.sum()} hold under one measure of similarity and "
+        f"fail under another, though {on_a_limit.sum()} of those are on whether RNNs align well, whose limit means "
+        f"something else under each.",
     ]
 
 

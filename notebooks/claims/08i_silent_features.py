@@ -34,8 +34,9 @@
 # with the rate although the models may be just as alike. This notebook measures how much of the rate's effect that
 # explains, and how much it does not.
 #
-# *From the published study. A row is a system. As the rate rises, more features fall silent (second column), and the
-# scores fall (black), less so without those features (purple).* [The answer in words](#The-answer) is at the end.
+# *From the published study. A row is a system. At the higher rates, most systems have more silent features (second
+# column) and lower scores (black), less so without those features (purple).* [The answer in words](#The-answer) is at
+# the end.
 #
 # ![Silent features, errors and scores at four learning rates](../../figures/silent_features.png)
 

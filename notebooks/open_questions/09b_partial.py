@@ -148,8 +148,9 @@ assert min(of_y["ridge_r2"], of_y["neighbour_r2"], of_z["neighbour_r2"]) > 0.8
 # %% [markdown]
 # ## Models against the best delays
 #
-# For each score, the delay embedding takes the $n \le 2d + 1$ and $\tau$ that do best on validation windows. That
-# choice sees the hidden channels and the models do not, so it favours the delay embedding.
+# For each score, the delay embedding takes the $n$ and $\tau$ that do best on validation windows, with $n \le 2d + 1$
+# for a state of $d$ variables. That choice sees the hidden channels and the models do not, so it favours the delay
+# embedding.
 
 
 # %%
@@ -197,8 +198,8 @@ def with_suffix(scores: dict[str, float], suffix: str) -> dict[str, float]:
 
 
 # %% [markdown]
-# A row holds the three scores of a run, and under a suffix those of four controls: the best delay embedding (`_delay`),
-# the raw window (`_window`), the untrained model (`_untrained`) and the twin (`_full`).
+# A row of the table `partial` holds the three scores of a run, and under a suffix those of four controls: the best
+# delay embedding (`_delay`), the raw window (`_window`), the untrained model (`_untrained`) and the twin (`_full`).
 
 
 # %%

@@ -78,9 +78,10 @@ print(study)
 # $$P(\ell) = R^2 \text{ of a ridge probe } z \to x_{t-\ell}, \qquad
 # S(\ell) \propto \mathbb{E}\, \lVert \partial z / \partial x_{t-\ell} \rVert_F^2 .$$
 #
-# Here $z$ is z-scored, so that every feature counts alike. The sensitivity $S$ sums to 1 over the lags, and takes one
-# backward pass, since $\mathbb{E} \lVert v^\top J \rVert^2 = \lVert J \rVert_F^2$ for random signs $v$. $P$ also
-# credits what the dynamics let one infer about the past, so the probe from the last state is drawn beside it.
+# Here $z$ is z-scored, so that every feature counts alike. $S$ is the sensitivity of the latent to each step, where the
+# `sensitivity` of notebook 04 is that of the forecast. It sums to 1 over the lags, and takes one backward pass, since
+# $\mathbb{E} \lVert v^\top J \rVert^2 = \lVert J \rVert_F^2$ for random signs $v$. $P$ also credits what the dynamics
+# let one infer about the past, so the probe from the last state is drawn beside it.
 
 
 # %%
@@ -371,8 +372,8 @@ def share(predictor: pd.Series, rows: pd.DataFrame, target: str) -> str:
 
 
 # %% [markdown]
-# A failed probe would decide its seed's correlation alone. Such a run is named, and left out of the two shares that
-# rest on $P$. It stays in the tables, and in the other shares.
+# A failed probe would decide its seed's correlation alone. Such a run is named, and left out wherever $P$ is the
+# predictor. It stays in the tables, and in the other shares.
 
 
 # %%
@@ -406,8 +407,9 @@ for system, runs in blank_diverged(memory).groupby("system", sort=False):
     )
 
 # %% [markdown]
-# A high share would show that memory and alignment go together across these models, not that one causes the other.
-# With one channel and the paper's method, the last state's relative embedding is only a sign, and says little.
+# A high share would show that memory and alignment go together across these models, not that one causes the other. If a
+# system of yours has only one channel, then by the paper's method the last state's relative embedding is only a sign,
+# and says little.
 #
 # The table says how far back each encoder looks, as the mean lag of $S$. Where the last column is near 0, the
 # untrained encoder scores like the raw window.

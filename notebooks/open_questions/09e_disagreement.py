@@ -188,8 +188,8 @@ disagreement, _ = study.result(
 )
 
 # %% [markdown]
-# The figure puts disagreement and error side by side on the attractor, follows them over time, and gives
-# each model's correlations.
+# The figure puts disagreement and error side by side on the attractor, follows their median and middle half over time,
+# and gives each model's correlations.
 
 # %% tags=["figure"]
 TRAINED = {"marker": "o", "ms": 6}
@@ -273,8 +273,7 @@ for system, system_runs in disagreement.groupby("system", sort=False):
             f"- {plots.label(model)}. Disagreement and error correlate at {interval_text(runs.with_error)}: {link}.",
             f"That differs from the untrained control by {interval_text(over_untrained)} ({verdict(over_untrained)}),",
             f"and from the persistence control by {interval_text(over_persistence)} ({verdict(over_persistence)}).",
-            f"Its correlation with time is {interval_text(runs.with_time)}",
-            f"({verdict(runs.with_time, 'it grows', 'it fades')}).",
+            f"Its correlation with time is {interval_text(runs.with_time)}.",
         )
 
 # %% [markdown]
@@ -315,7 +314,8 @@ def answer(disagreement: pd.DataFrame, disagreement_windows: pd.DataFrame) -> li
         f"On {system}, the models disagree more where the first channel is {place} its mean (a rank correlation of "
         f"{with_place:z.2f} with that distance), and the correlation with time is {by_seed.with_time.mean():z.2f}.",
         f"A model {forecasts} where it disagrees with the others: the two correlate at {trained.mean():z.2f}.",
-        f"Training {improves} that warning, since the disagreement of untrained models gives {untrained.mean():z.2f}.",
+        f"On average over the models, training {improves} that warning, since the disagreement of untrained models "
+        f"gives {untrained.mean():z.2f}.",
     ]
 
 

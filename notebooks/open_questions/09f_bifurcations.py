@@ -54,7 +54,7 @@ from relalign.study.answers import factor, listing, networks_of
 from relalign.study.controls import with_controls
 from relalign.study.panels import draw_scores
 from relalign.study.rate_runs import describe_rates, runs_at_each_rate
-from relalign.study.reporting import blank_diverged, diverged_note, report_sweep, say
+from relalign.study.reporting import diverged_note, report_sweep, say
 from relalign.systems import Dataset, equations
 
 study = Study(profile, out, changes)
@@ -85,8 +85,9 @@ def lorenz_at(rho: float, T: int = 500, n: int = 20, n_test: int = 0) -> Dataset
 
 
 # %% [markdown]
-# At $\rho = 5$ the orbits should end near $z = 4$. The right panel shows why their transient is kept. Z-scoring gives
-# any data a variance of 1, so what is left of a decay after ten time units would be magnified until it looked alive.
+# At $\rho = 5$ the orbits should end near $z = 4$, before the z-scoring that the panels show. The right panel shows why
+# their transient is kept. Z-scoring gives any data a variance of 1, so what is left of a decay after ten time units
+# would be magnified until it looked alive.
 
 # %%
 early = lorenz_at(5, n=5)
@@ -150,8 +151,8 @@ print(describe_rates(bifurcation_tuning.query("chosen == True")))
 # %% [markdown]
 # ## The sweep
 #
-# The first seeds at the chosen rates are in the store already. The time step stays the same while the flow quickens
-# with $\rho$, so the horizon covers more turns towards the right. All seeds at one $\rho$ share one draw of
+# The tuning has already trained the first seeds at the chosen rates. The time step stays the same while the flow
+# quickens with $\rho$, so the horizon covers more turns towards the right. All seeds at one $\rho$ share one draw of
 # trajectories, so no interval below covers the luck of that draw.
 
 
@@ -173,7 +174,7 @@ def make_bifurcations(
 bifurcations = study.result("bifurcations", make_bifurcations, models=models, smoke=SMOKE)
 
 # %% [markdown]
-# The top panel follows one orbit at each of many $\rho$, and marks every peak of $z$: grey while it is young, and
+# The top panel follows one orbit at each of many $\rho$, and marks every peak of $z$: grey early in the orbit, and
 # black later on. A single line is a fixed point, a few lines are a closed orbit, and a smear is chaos.
 
 
@@ -226,16 +227,22 @@ study.figure("bifurcations", draw_bifurcations)
 # %% [markdown]
 # ## What it shows
 #
-# The table gives medians over the runs of each regime. The sentences after it set each model against its controls,
-# and compare the two highest values of $\rho$: the last in chaos, and the closed orbit. Intervals and verdicts are
-# read as in [notebook 09](09_noise.ipynb).
+# The table gives the networks' median errors and mean alignments in each regime, without the ESN, whose errors are of
+# another order. The sentences after it set each model against its controls, and compare the two highest values of
+# $\rho$: the last in chaos, and the closed orbit. Intervals and verdicts are read as in [notebook 09](09_noise.ipynb).
+
 
 # %%
+def summarise_regimes(bifurcations: pd.DataFrame) -> pd.DataFrame:
+    networks = networks_of(bifurcations)
+    regime = pd.cut(networks.rho, [*REGIMES.values(), np.inf], labels=list(REGIMES)).rename("regime")
+    by_regime = networks.groupby(regime, observed=True)
+    errors = by_regime[["test_mse", "linear_mse", "persistence_mse"]].median()
+    return errors.join(by_regime[["alignment_true", "alignment_untrained"]].mean())
+
+
 say(f"These runs are of the {bifurcations.profile[0]} profile, at {bifurcations.rho.nunique()} values of rho.")
-regime = pd.cut(bifurcations.rho, [*REGIMES.values(), np.inf], labels=list(REGIMES)).rename("regime")
-columns = ["test_mse", "linear_mse", "persistence_mse", "alignment_true", "alignment_untrained"]
-medians = blank_diverged(bifurcations, "rho").groupby(regime, observed=True)[columns].median()
-medians.map("{:.2g}".format)
+summarise_regimes(bifurcations).map("{:.2g}".format)
 
 # %%
 two_highest = np.unique(bifurcations.rho)[-2:]
@@ -274,7 +281,8 @@ assert errors[3.2] < errors[3.99] / 10
 
 # %% tags=["answer"]
 REGIMES_IN_WORDS = {
-    "fixed points": "where Lorenz comes to rest",
+    "origin": "where Lorenz falls to the origin",
+    "fixed points": "where it settles on a fixed point",
     "transient chaos": "in transient chaos",
     "chaos": "in chaos",
     "periodic": "on a closed orbit",
@@ -282,14 +290,12 @@ REGIMES_IN_WORDS = {
 
 
 def answer(bifurcations: pd.DataFrame) -> list[str]:
-    networks = networks_of(bifurcations)
-    if networks.empty:
+    summary = summarise_regimes(bifurcations).rename(index=REGIMES_IN_WORDS)
+    if summary.empty:
         return []
-    regime = pd.cut(networks.rho, [*REGIMES.values(), np.inf], labels=list(REGIMES)).astype(str)
-    by_regime = networks.groupby(regime.replace("origin", "fixed points").map(REGIMES_IN_WORDS), sort=False)
-    errors = by_regime.test_mse.median()
-    trained = [f"{score:.2f} {where}" for where, score in by_regime.alignment_true.mean().items()]
-    untrained = [f"{score:.2f}" for score in by_regime.alignment_untrained.mean()]
+    errors = summary.test_mse
+    trained = [f"{score:.2f} {where}" for where, score in summary.alignment_true.items()]
+    untrained = [f"{score:.2f}" for score in summary.alignment_untrained]
     return [
         f"Leaving out the ESN, the median error is highest {errors.idxmax()} ({factor(errors.max())}), and lowest "
         f"{errors.idxmin()} ({factor(errors.min())}).",

@@ -106,7 +106,8 @@ assert stitched_mse(z_b, model_b, test.future) < persistence_mse(test) < raw_mse
 # %% [markdown]
 # ## A linear map, fitted on the anchors
 #
-# Both encoders see the same $m = 32$ anchors, windows of the training split. From those pairs we fit $T(z) = zW + c$:
+# Both encoders see the same $m = 32$ anchors, windows of the training split. They serve the joins alone: alignment is
+# scored with the study's anchors. From those pairs we fit $T(z) = zW + c$:
 #
 # $$\min_{W, c} \sum_{i=1}^{m} \lVert \phi_a(a_i) W + c - \phi_b(a_i) \rVert^2 + \lambda \lVert W \rVert^2 .$$
 #
@@ -277,8 +278,8 @@ def joins(a: Encoded, b: Encoded) -> dict[str, tuple[Tensor, Tensor]]:
 
 # %% [markdown]
 # Each stitch is a row of the table, with its error and the alignment of its two sides. For most joins that is the
-# study's score between the two plain models. Relative models already exchange embeddings, so theirs is the score
-# between those.
+# study's score between the two plain models. For the relative join it is the score between the two embeddings that the
+# models themselves compute.
 
 
 # %%
@@ -410,8 +411,9 @@ def draw_summary(ax: plt.Axes, swaps: pd.DataFrame) -> None:
 
 # %% [markdown]
 # Under the two means, a matrix for each join gives the error of every sender (row) with every receiver (column). Its
-# diagonal holds the stitches across seeds. Blue cells beat persistence, and † marks a cell that had a diverged run. A
-# grey cell has no stitch without one.
+# diagonal holds the stitches across seeds. Two rows are for comparison: *the same run* sends through the join to
+# itself, and *unstitched* has no join. Blue cells beat persistence, and nearly white ones equal it. † marks a cell that
+# had a diverged run, and the cell is grey if all did.
 
 # %% tags=["figure"]
 DECADES = 2  # the colours end this many powers of ten above and below persistence
@@ -498,8 +500,9 @@ study.figure("stitching", draw_stitching)
 # ## What it shows
 #
 # For each join we give its error as a multiple of the unstitched receiver's, count the stitches that beat persistence,
-# and set it against the baselines and the other joins. Two joins are compared on the pairs that both have. Verdicts are
-# read as in [notebook 09](09_noise.ipynb).
+# and set it against the baselines and the other joins. Relative models have an unstitched error of their own, so two
+# joins are compared by their errors and not by those multiples, on the pairs that both have. Verdicts are read as in
+# [notebook 09](09_noise.ipynb).
 
 # %%
 RIVAL_JOINS = {"relative": ["raw"], "linear": ["raw", "relative", "untrained", "probe"]}
@@ -640,8 +643,9 @@ def report_correlations(stitching: pd.DataFrame, join_names: tuple[str, ...]) ->
 report_correlations(stitching, MAIN_JOINS)
 
 # %% [markdown]
-# Trust the second number more. The score is blind to a shuffling of the features, which ruins a raw stitch, so there
-# it has no reason to predict anything. The other two joins undo such a shuffle, and are the fair test.
+# Trust the correlation per receiver more. Both count the ESN, but only by its rank. The score is blind to a shuffling
+# of the features, which ruins a raw stitch, so there it has no reason to predict anything. The other two joins undo
+# such a shuffle, and are the fair test.
 #
 # If alignment predicts the error of the probe control as well, it reflects what the latents contain, and not only what
 # a few anchors can carry across.
@@ -682,7 +686,8 @@ def answer(stitching: pd.DataFrame) -> list[str]:
         joined = swaps[swaps.method == join]
         wins = (joined.test_mse < joined.persistence_mse).mean()
         cost = np.exp(np.log(joined.test_mse / joined.unstitched_mse).mean())
-        return f"{'works' if wins > 0.5 else 'fails'} ({wins:.0%} of the swaps, at {factor(cost)} times the error)"
+        result = "works" if wins > 0.5 else "fails"
+        return f"{result} ({wins:.0%} of the swaps, at {factor(cost)} times the unstitched error)"
 
     def per_receiver(join: str) -> pd.Series:
         return rank_correlations(stitches[stitches.method == join], by=["seed", "decoder"])
@@ -693,7 +698,7 @@ def answer(stitching: pd.DataFrame) -> list[str]:
         f"A swap of two networks' encoders works if its forecast still beats repeating the last state: on {system}, "
         f"passing on raw latents {outcome('raw')}.",
         f"Training both on relative embeddings {outcome('relative')}, and a linear map that is fitted on the anchors "
-        f"{outcome('linear')}.",
+        f"{outcome('linear')}; from an encoder that was never trained, that map {outcome('untrained')}.",
         f"Through that map, better aligned encoders {predicts}, with a rank correlation of {rho.mean():z.2f} between "
         f"alignment and error; for untrained encoders it is {per_receiver('untrained').mean():z.2f}.",
     ]

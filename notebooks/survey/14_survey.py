@@ -151,9 +151,9 @@ def capped_size(study: Study) -> dict[str, int]:
 
 # %% [markdown]
 # Each network has one learning rate for all flows, so that a difference between flows is not one between rates. It is
-# chosen by [notebook 03](../03_training.ipynb)'s rule on three flows, which are then left out. So is HyperLu, on which
-# a pilot was trained: some of its orbits escape after a long time, as rounding decides, so it cannot be relied on for
-# tuning. Sizes are not tuned, because some of the scores below depend on the size of a latent.
+# chosen by [notebook 03](../03_training.ipynb)'s rule on Rossler, Halvorsen and SprottB, which are then left out of the
+# survey. HyperLu is left out too, because a pilot was trained on it. It cannot serve for tuning, since some of its
+# orbits escape after a long time. Sizes are not tuned, because some of the scores below depend on the size of a latent.
 
 # %%
 TUNING_FLOWS = ("Rossler", "Halvorsen", "SprottB")
@@ -187,11 +187,12 @@ def is_chosen(runs: pd.DataFrame) -> pd.Series:
 
 
 # %% [markdown]
-# Each rate gets full-length runs with `rate_seeds` seeds on each tuning flow, or in `quick` one short run. Its error is
-# the geometric mean over these. `min_T` is the least length of a stretch of data.
+# On each tuning flow, each rate gets full-length runs with two seeds (the setting `rate_seeds`), or in `quick` one
+# short run. Its error is the geometric mean over these. The table `survey_sweep` keeps them all.
 #
-# Another processor follows another orbit, and may break a near tie differently. So this table is made `once`, and
-# [blocks of the survey](../../docs/survey.md#in-blocks) that start from a copy of its folder all share it.
+# Another processor follows another orbit, and may break a near tie differently. So a survey that is
+# [run in blocks](../../docs/survey.md#in-blocks) must share one such table: with `once`, a block keeps the one that it
+# was given.
 
 # %% tags=["result"]
 SWEEP_COLUMNS = ["system", "model", "seed", "candidate", "lr", "val_mse", "diverged", "choices", "chosen", "run"]
@@ -237,8 +238,8 @@ _ = study.result(
 # It needs no gradients, so on each flow every candidate of radius, leak and ridge is fitted with every seed. The one
 # that fails for the fewest seeds is kept, and among those the one with the lowest mean log validation error.
 #
-# A fit *fails*, and counts as `diverged`, if it forecasts worse than no read-out at all. The run then keeps its
-# unfitted weights, and reports their error of about 1. The survey records the error of the fit instead.
+# A fit *fails*, and counts as `diverged`, if it forecasts worse than no read-out at all. The survey records the true
+# error of such a fit.
 
 
 # %%
@@ -501,9 +502,9 @@ if len(reservoirs):
 #
 # A flow gives one value: the mean over its gradient-trained runs. Training **raises** a score if the interval over
 # flows lies above 0. The verdicts and margins are those of [notebook 08](../claims/08_claims.ipynb), so they follow the
-# method's chance level, and the intervals of a table are Bonferroni-corrected. *The* gain is that of the study's score
-# between models. A flow's *difficulty* is the error of a linear map, and *skill* is the factor by which the models beat
-# that map.
+# method's chance level, and the intervals of a table are Bonferroni-corrected. A *gain* is a score after training minus
+# that before; unless a score is named, it is the study's, between models. A flow's *difficulty* is the error of a
+# linear map, and *skill* is the factor by which the models beat that map.
 
 
 # %% tags=["figure"]
@@ -633,9 +634,16 @@ def draw_survey(survey: pd.DataFrame, survey_flows: pd.DataFrame, examples: int 
 
 study.figure("survey", draw_survey)
 
+# %% [markdown]
+# Does training raise each score? The `estimate` is the mean gain, `flows above` counts the flows on which it is
+# positive, and "holds" means yes.
+
 # %%
 means = by_flow(survey)
 gains(means, "untrained", study.method).round(3)
+
+# %% [markdown]
+# And do the trained networks score above random projections of the window?
 
 # %%
 gains(means, "random", study.method).round(3)
@@ -707,8 +715,8 @@ trends(means).round(2)
 #
 # ## Your turn: which model gains?
 #
-# The table `survey` has every score of every run. Here is the gain in alignment with the state, by model.
-# Split it by the dimension of the flow instead.
+# The table `survey` has every score of every run. Here is the median gain in alignment with the state, by model. Split
+# it by the dimension of the flow instead.
 
 # %%
 gain_with_the_state = survey.alignment_true - survey.alignment_untrained
@@ -732,9 +740,14 @@ def answer(survey: pd.DataFrame) -> list[str]:
             f"and rises on {row['flows above']} of {len(means)} flows"
         )
 
+    other_measures = {
+        "centred": "the same score with no feature magnified by z-scoring",
+        "knn": "the share of nearest neighbours that two networks have in common",
+    }
+    others = [f"{other_measures[measure]}, {by_measure(measure)}" for measure in measures_in(means, other_measures)]
     return [
         f"By the alignment between different networks, at the tuned learning rates, {by_measure('alignment')}.",
-        f"By the share of nearest neighbours that two networks have in common, {by_measure('knn')}.",
+        f"By {'; by '.join(others)}.",
         f"Random projections of the window, which have learnt nothing, align at "
         f"{means.alignment_models_random.mean():.2f} and share {means.knn_models_random.mean():.2f} of their "
         f"neighbours.",

@@ -31,8 +31,9 @@
 # Fed its own forecasts, a model is a dynamical system. Here each run of [notebook 14](14_survey.ipynb) is compared with
 # the flow that it learnt, in three ways that ignore where the orbit is at any one time.
 #
-# *From the published study. Above, how far each model's own motion is from the true flow's. Below, what predicts that
-# distance: an interval left of 0 does.* [The answer in words](#The-answer) is at the end.
+# *From the published study. Above, how far each model's own motion is from the true flow's. Below, with the family held
+# fixed, and for alignment the error too: an interval left of 0 means that more of it goes with a smaller distance.*
+# [The answer in words](#The-answer) is at the end.
 #
 # ![Three distances from the true dynamics, against alignment](../../figures/dynamics.png)
 
@@ -159,6 +160,7 @@ def model_loop(run: Run, duration: int = DURATION) -> Loop:
 # | `distribution` | Wasserstein's, between states, along 100 directions | Gaussian noise lies beyond the floor |
 # | `dsa` | one minus [DSA's](../../docs/statistics.md) similarity | the flow at twice its speed lies beyond the floor |
 #
+# DSA, or dynamical similarity analysis, fits a linear map to each orbit and its delays, and compares their eigenvalues.
 # An orbit that leaves ten times the range of the true one has *escaped*, and is infinitely far in all three.
 
 # %% tags=["setup"]
@@ -331,8 +333,9 @@ def within_flows(runs: pd.DataFrame, x: str, y: str, controls: list[str], tests:
 
 
 # %% [markdown]
-# Alignment **predicts** a distance if the interval lies below 0. The six intervals are Bonferroni-corrected, and the
-# margin is 0.3. For comparison, the error is put to the same test, given the family alone.
+# Alignment **predicts** a distance if the interval lies below 0. The six intervals are Bonferroni-corrected, and one
+# that includes 0 and lies within ±0.3 "does not hold", as in [notebook 08](../claims/08_claims.ipynb). For comparison,
+# the error is put to the same test, given the family alone.
 
 # %% tags=["figure"]
 PREDICTORS = {
@@ -439,8 +442,8 @@ study.figure("dynamics", draw_dynamics)
 predictions(runs).round(2)
 
 # %% [markdown]
-# Leaving out a failed ESN drops it where it forecasts worst, and its latent is not trained. So here is the same test on
-# the networks alone. A verdict that differs between the two tables rests on the ESN.
+# The ESN's latent is not trained, and a failed fit would drop it just where it forecasts worst. So here is the same
+# test on the networks alone. A verdict that differs between the two tables rests on the ESN.
 
 # %%
 reservoirs = study.table("survey").query("model == 'esn'")
@@ -468,7 +471,7 @@ by_model.round(3)
 # ## Your turn: without the controls
 #
 # Pooled over flows and families, alignment can look more telling than it is, or less. Compare this plain correlation
-# with the table above.
+# with the table above, where a *low* error has the opposite sign.
 
 # %%
 correlations = runs[["alignment_true", "test_mse", *DISTANCES]].corr("spearman")
@@ -480,7 +483,9 @@ correlations.loc[["alignment_true", "test_mse"], list(DISTANCES)].round(2)
 
 # %% tags=["answer"]
 def answer(dynamics: pd.DataFrame) -> list[str]:
-    judged = predictions(dynamics[dynamics.dropped.isna()])
+    runs = dynamics[dynamics.dropped.isna()]
+    judged = predictions(runs)
+    networks_by_error = predictions(runs[runs.model != "esn"]).xs(PREDICTORS["accuracy"], level=1)
     by_alignment = judged.xs(PREDICTORS["alignment_true"], level=1)
     by_error = judged.xs(PREDICTORS["accuracy"], level=1)
     verdicts = set(by_alignment.verdict)
@@ -494,6 +499,7 @@ def answer(dynamics: pd.DataFrame) -> list[str]:
         f"{lead.capitalize()}: there are three distances between a model's own motion and the true flow's, and among "
         f"models of one family with the same error, alignment {predicts(by_alignment)}.",
         f"A low error {predicts(by_error)}.",
+        f"Without the ESN, it {predicts(networks_by_error)}.",
     ]
 
 

@@ -98,9 +98,9 @@ METHOD_OF = {"plain": ra.add_method("pushed"), "whitened": ra.add_method("pushed
 # $$\mathcal L = \text{MSE} + w\,\overline{\text{MSE}}\;\ell, \qquad \ell = 1 - \alpha \ \text{ to raise it}, \qquad
 # \ell = \alpha \ \text{ to lower it}.$$
 #
-# The bar marks a value without a gradient, so that one weight $w$ serves flows whose errors differ a thousandfold. The
-# control *shuffled* raises the alignment with the states of other windows of the batch: a term of the same form, with a
-# target that means nothing.
+# The bar marks a value without a gradient, so that one weight, $w = 1$, serves flows whose errors differ a
+# thousandfold. The control *shuffled* raises the alignment with the states of other windows of the batch: a term of the
+# same form, with a target that means nothing.
 
 # %%
 TERMS = ("raise", "lower", "shuffled")
@@ -143,7 +143,7 @@ assert alignment_under["lower_plain"] < alignment_under["mse"] < alignment_under
 # %% [markdown]
 # ## The flows
 #
-# Every seventh flow of the catalogue is taken, if the survey kept it; of flows that were given by name, the first two.
+# Every seventh flow of the catalogue is taken, if the survey kept it. If you named your flows, the first two are taken.
 # The ESN has no loss, and is left out. As always, the validation MSE alone chooses the weights that are kept.
 
 
@@ -186,8 +186,9 @@ say(f"{diverged_note(intervention, 'runs diverged')}; they and their twins under
 #
 # A run is compared with its twin on the plain MSE, and a flow gives the mean over its models and seeds. First, a term
 # must have moved its own score. Then alignment **causes** accuracy if raising it lowers the error, against the plain
-# loss and against the shuffled control, and if lowering it raises the error against both. The eight intervals on
-# errors are Bonferroni-corrected, and the margin is a factor of 1.5.
+# loss and against the shuffled control, and if lowering it raises the error against both. The eight intervals on errors
+# are Bonferroni-corrected, and one that includes no change and lies within a factor of 1.5 "does not hold". In the
+# table, `plain` is the paper's score, and "the plain loss" is the MSE alone.
 
 # %% tags=["figure"]
 ERROR_MARGIN = 1.5  # a factor
@@ -283,9 +284,9 @@ for (score, term), rows in judged.groupby(level=[0, 1], sort=False):
 judged.round(2)
 
 # %% [markdown]
-# The control need not be idle: each row is also an anchor, so the term rewards latents that tell windows apart,
-# whatever the target. That is why an effect counts only beyond the control's. Here is what the control itself does to
-# the error.
+# The shuffled term may itself change the error. Each window of a batch is also an anchor, so the term rewards latents
+# that tell windows apart, whatever the target. That is why an effect counts only beyond the control's. Here is what the
+# control itself does to the error.
 
 # %%
 for score, title in SCORES.items():
@@ -323,18 +324,21 @@ assert mine.summary()["alignment_true"] > usual.summary()["alignment_true"]
 def answer(intervention: pd.DataFrame) -> list[str]:
     judged = effects(intervention)
 
-    def outcome(term: str) -> str:
-        loss = f"{term}_plain"
-        moved = change_by_flow(intervention, "plain", loss).mean()
-        error_factor = 2 ** change_by_flow(intervention, "error", loss).mean()
-        verdict = conclusion(judged.verdict.xs(("plain", term), level=[0, 1]))
-        does = {HOLDS: "does", FAILS: "does not"}.get(verdict, "is not shown to")
-        follow = "lower" if term == "raise" else "raise"
-        return f"(by {moved:+.2f}) {does} {follow} the error, which becomes {factor(error_factor)} times as large"
+    def error_factor(loss: str) -> str:
+        return factor(2 ** change_by_flow(intervention, "error", loss).mean())
 
+    def moved(loss: str) -> str:
+        return f"{change_by_flow(intervention, 'plain', loss).mean():+.2f}"
+
+    verdicts = {conclusion(judged.verdict.xs(("plain", term), level=[0, 1])) for term in ("raise", "lower")}
+    lead = "No" if FAILS in verdicts else "Yes" if verdicts == {HOLDS} else "These runs cannot tell"
     return [
-        f"Raising a model's alignment with the state {outcome('raise')}.",
-        f"Lowering it {outcome('lower')}.",
+        f"{lead}: if alignment were a cause of accuracy, raising it would lower the error, and lowering it would raise "
+        f"the error.",
+        f"Raising it (by {moved('raise_plain')}) multiplies the error by {error_factor('raise_plain')}, and lowering "
+        f"it (by {moved('lower_plain')}) by {error_factor('lower_plain')}.",
+        f"For the whitened score, the two factors are {error_factor('raise_whitened')} and "
+        f"{error_factor('lower_whitened')}.",
     ]
 
 

@@ -197,7 +197,7 @@ def draw_rates(rates: pd.DataFrame) -> plt.Figure:
     score_axes[0].set_ylabel("between models: trained minus untrained")
 
     draw_by_rate(error_ax, log_error_by_rate(rates), interval_count(rates), is_log2=True)
-    error_ax.set(title=f"({next(letters)}) the test error", ylabel="over that at the highest rate")
+    error_ax.set(title=f"({next(letters)}) the test error", ylabel="error / error at the highest rate")
     error_ax.set_yscale("log", base=2)
     error_ax.yaxis.set_major_formatter("{x:g}")
     plots.note(figure, f"{rates.system.nunique()} flows, their mean and its interval")
@@ -268,13 +268,14 @@ def answer(rates: pd.DataFrame) -> list[str]:
 
     gain = gain_by_rate(rates, "alignment")
     signs = {verdict(gain[rate]) for rate in gain}
-    lead = "To the optimiser" if {"higher", "lower"} <= signs else "No rate clearly reverses it"
+    lead = "The learning rate decides its sign" if {"higher", "lower"} <= signs else "No rate clearly reverses it"
     error_factor = 2 ** log_error_by_rate(rates)[lowest].mean()
     return [
         f"{lead}: on the same flows and from the same weights, training changes the alignment between networks "
         f"{at_both_ends('alignment')}.",
         f"It changes the share of nearest neighbours that they have in common {at_both_ends('knn')}.",
-        f"At the lower rate, the test error is {factor(error_factor)} times that at the higher.",
+        f"At the lower rate, the test error is {factor(error_factor)} times that at the higher, so those models "
+        f"also differ in how much they have learnt.",
     ]
 
 

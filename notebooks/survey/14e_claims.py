@@ -17,6 +17,7 @@
 #     needs:
 #     - survey
 #     - survey_pairs
+#     - rates
 #     uses:
 #     - systems
 #     - models
@@ -59,8 +60,8 @@ print(f"{study.title}: a survey of {describe_survey(study.table('survey'))}")
 # ## Each flow's evidence
 #
 # A statistic reads the `Evidence` of one system: its runs, its pairs of models and its sweep. Here a family is one
-# model, so "MLP-MLP" compares two seeds of it. The survey has no sweep for a single flow, so a claim that needs one is
-# not judged. Nor are the claims on the method itself, which need the latents.
+# model, so "MLP-MLP" compares two seeds of it. The survey tries no sizes on a single flow, so the claim that compares
+# the candidates of a sweep is not judged. Nor are the claims on the method itself, which need the latents.
 #
 # Every run that was `scored` counts. That includes an ESN whose fit failed, with the error of that fit. To leave it out
 # would drop just the cases in which a well-aligned model forecasts badly. The claims use its error only by its rank, so
@@ -93,7 +94,9 @@ def values_by_flow(part: Part, flows: list[Evidence]) -> list[float]:
 # ## One interval over flows
 #
 # Each part of a claim gets one 95% interval over flows, and is judged by its own rule. The column `untrained` gives the
-# same statistic before training, and `met_untrained` says whether that value already meets the rule.
+# same statistic before training, and `met_untrained` says whether that value already meets the rule. It is False for a
+# claim about a change in training, or about the error, which no untrained model can meet. A flow on which a statistic
+# is undefined is not among its `flows`.
 
 
 # %%
@@ -193,6 +196,33 @@ for measure in measures_in(survey, ["centred"]):
 pd.DataFrame(by_score)
 
 # %% [markdown]
+# ## Do they depend on the learning rate?
+#
+# [Notebook 14d](14d_learning_rate.ipynb) trained the networks of some flows at each rate. The ESN has no rate, and
+# joins them as it is. That table has no pairs of models, so the claims about families are left out. With so few flows,
+# more verdicts are undecided.
+
+
+# %%
+def verdicts_by_rate(
+    claims: dict[str, Claim], survey: pd.DataFrame, pairs: pd.DataFrame, rates: pd.DataFrame, method: Method
+) -> pd.DataFrame:
+    """A row for each of the paper's claims that these runs can judge, and a column for each learning rate."""
+    reservoirs = survey[(survey.model == "esn") & survey.system.isin(rates.system)]
+    of_the_paper = {name: claim for name, claim in claims.items() if claim.of_the_paper}
+    by_rate = {}
+    for rate, networks in rates.groupby("rate"):
+        runs = pd.concat([networks.assign(scored=~networks.diverged), reservoirs], ignore_index=True)
+        by_rate[rate] = carried_over(of_the_paper, runs, pairs[:0], method, with_untrained=False).verdict
+    return pd.DataFrame(by_rate)
+
+
+rates = study.table("rates")
+print(f"On {rates.system.nunique()} flows:")
+by_rate = verdicts_by_rate(define.current.claims, survey, pairs, rates, study.method)
+by_rate
+
+# %% [markdown]
 # ## Your turn: the hard flows alone
 #
 # Do the verdicts change on the flows that a linear map forecasts worst? Choose other rows of the survey here.
@@ -209,12 +239,15 @@ pd.DataFrame({"all flows": carried.verdict, "the harder half": carried_on_hard_f
 holding = papers_claims[papers_claims.verdict == HOLDS]
 statements = [f"“{define.current.claims[name].statement}”" for name in holding.index]
 counts = papers_claims.verdict.value_counts()
+turned_by_the_rate = by_rate.eq(HOLDS).any(axis=1) & by_rate.eq(FAILS).any(axis=1)
 conclude(
     [
         f"Of the paper's {len(papers_claims)} claims about models that these flows can test, {len(holding)} carry "
         f"over, {counts.get(FAILS, 0)} do not, and {counts.get(UNDECIDED, 0)} are undecided.",
         f"Those that hold, leaving aside what they say of the logistic map: {listing(statements)}.",
-        f"Untrained models already meet the rules of {holding.met_untrained.sum()} of these.",
+        f"Untrained models already meet the rules of {holding.met_untrained.sum()} of these, and of the "
+        f"{len(by_rate)} claims that were tried at several learning rates, {turned_by_the_rate.sum()} hold at one and "
+        f"fail at another.",
     ]
 )
 

@@ -138,8 +138,9 @@ print(*spaces, sep=", ")
 #
 # $$p = \frac{1 + \#\{\text{reorderings that reach the score}\}}{1 + \#\{\text{reorderings}\}} .$$
 #
-# Where your data allow no valid test, as when both spaces drift, the p-value and the interval are NaN. The column
-# `null` names the reason, and the notes say what to do about it.
+# It stops early once ten reorderings have reached the score, so a large p-value is a rough one. Where your data allow
+# no valid test, as when both spaces drift, the p-value and the interval are NaN. The column `null` names the reason,
+# and the notes say what to do about it.
 
 # %%
 result = ra.compare(spaces, groups=None if files else trials, metrics=METRICS)
@@ -172,7 +173,8 @@ if len(spaces) > 2:
 #
 # One large column can make a score on its own. Here two unrelated spaces are saved with the same scattered ids. In a
 # table, the name shows that these are no features. An array is always data, so `compare` checks what its score rests
-# on: it notes a column or a few rows that carry it, and refuses a column that is the same bookkeeping in both.
+# on: it notes a column or a few rows that carry it, and refuses a column that is the same bookkeeping in both. Its
+# message counts columns from 1, and the argument `ids` from 0.
 
 # %%
 rng = np.random.default_rng(0)
@@ -235,7 +237,10 @@ if len(spaces) > 2:
     gap = result.closer(a, b, than=c).set_index("metric").loc[METRICS[0]]
     nearer, further = (b, c) if gap.difference > 0 else (c, b)
     how_surely = "clearly" if gap.low > 0 or gap.high < 0 else "not clearly"
-    sentences.append(f"And {a} is {how_surely} closer to {nearer} than to {further}, by {abs(gap.difference):.2f}.")
+    sentences.append(
+        f"By that score, {a} is {how_surely} closer to {nearer} than to {further}: the difference is "
+        f"{abs(gap.difference):.2f}, judged by its two-sided interval."
+    )
 conclude(sentences)
 
 # %% [markdown]

@@ -187,8 +187,11 @@ errors = errors.assign(
 )
 
 _, ax = plt.subplots(figsize=(7.5, 2.2))
-ax.barh(errors.model.map(plots.label), errors.test_mse, color=errors.model.map(plots.colour))
-ax.barh(["persistence", "linear map"], [errors.persistence_mse[0], errors.linear_mse[0]], color="0.7")
+ax.scatter(errors.test_mse, errors.model.map(plots.label), color=errors.model.map(plots.colour))
+ax.scatter([errors.persistence_mse[0], errors.linear_mse[0]], ["persistence", "linear map"], color="0.5")
+ax.grid(axis="y", color="0.92")
+ax.set_axisbelow(True)
+ax.margins(y=0.1)
 ax.invert_yaxis()
 ax.set(xlabel="test MSE", xscale="log")
 ax.set_title("".join(caveats(errors)), color="#b00020", size=8, parse_math=False, wrap=True)
@@ -232,8 +235,8 @@ if is_the_example:
 print(*notes, sep="\n")
 
 # %% [markdown]
-# Where the test part is a single series, the p-values come from shifting one space in time against the other, which
-# assumes a stationary signal. Several trials need no such assumption.
+# `result.table` also has p-values. Where the test part is a single series, they come from shifting one space in time
+# against the other, which assumes a stationary signal. Several trials need no such assumption.
 #
 # ## Your turn: a trend
 #
@@ -253,13 +256,15 @@ for difference in (False, True):
 model_names = [plots.label(model) for model in runs]
 among_models = scores[scores.a.isin(model_names) & scores.b.isin(model_names)].score
 with_the_window = scores[scores.a.isin(model_names) & (scores.b == "raw window")].score
+with_the_reference = scores[scores.a.isin(model_names) & (scores.b == reference)].score
 comparison = "more" if among_models.mean() > with_the_window.mean() else "no more"
 winners = errors.model[errors.test_mse < errors.linear_mse]
 conclude(
     [
-        f"On this recording, the models agree {comparison} with each other than with their own input: their latents "
-        f"align at {among_models.min():.2f} to {among_models.max():.2f}, and with the raw window at "
-        f"{with_the_window.min():.2f} to {with_the_window.max():.2f}.",
+        f"On this recording, the models agree {comparison} with each other than with their whole input: their latents "
+        f"align at {among_models.min():.2f} to {among_models.max():.2f}, with the raw window at "
+        f"{with_the_window.min():.2f} to {with_the_window.max():.2f}, and with the {reference} at "
+        f"{with_the_reference.min():.2f} to {with_the_reference.max():.2f}.",
         f"Those that forecast better than a linear map: {listing(map(name_of, winners))}.",
     ]
 )

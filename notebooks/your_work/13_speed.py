@@ -29,7 +29,7 @@
 #
 # The baseline is the textbook models of [notebook 02](../02_models.ipynb) in eager PyTorch, with the same sizes, solver
 # and batches. With a profile this notebook times both on the machine that runs it, never on a cluster; otherwise it
-# shows the published timings.
+# shows the published timings. Those have the `quick` profile's short runs, but the full study's window.
 #
 # *From the published study. One training step (a) and whole runs (b), against plain PyTorch; and the time that
 # `compare` takes (c).* [The answer in words](#The-answer) is at the end.
@@ -356,8 +356,8 @@ study.figure("speed", draw_speed, with_settings=False)
 #
 # ## Your turn: what would a larger batch cost?
 #
-# Where the curve is flat, overhead rules and a larger batch is nearly free. Where it follows the dashed line,
-# arithmetic rules.
+# The dashed line is a cost in proportion to the batch. Where the curve follows it, arithmetic rules. Where the curve is
+# flatter, a fixed overhead does, and a larger batch is cheap.
 
 # %%
 batch_sizes = np.array([4, 16, 64, 256])

@@ -25,9 +25,9 @@
 #
 # **Is a training step as fast as under `torch.compile` or in JAX, and how close is it to what a core can do?**
 #
-# [Notebook 13](13_speed.ipynb) measures against eager PyTorch, which is easy to beat. The harder test is against
-# `torch.compile`, and against JAX with a whole round of steps inside one `jit` and `scan`. With a profile this notebook
-# times them on one core of the machine that runs it; otherwise it shows the published timings.
+# [Notebook 13](13_speed.ipynb) measures against eager PyTorch, which is easy to beat. Two compilers might do better:
+# `torch.compile`, and JAX with a whole round of steps inside one `jit` and `scan`. With a profile this notebook times
+# them on one core of the machine that runs it; otherwise it shows the published timings.
 #
 # *From the published study. The time of one training step at three widths: lower is faster.* [The answer in
 # words](#The-answer) is at the end.
@@ -73,7 +73,7 @@ print(study.title)
 #
 # Each peer gets the same weights and batches, and takes the same step: the MSE, its gradient, clipping, and Adam. A
 # *trainer* below takes a round of steps, and returns their mean loss. Eager PyTorch gets its fused Adam here, and the
-# clock is another, so the ratios differ from notebook 13's.
+# clock is the CPU time, so the ratios differ from notebook 13's.
 
 
 # %%
@@ -247,8 +247,9 @@ def jax_trainer(job: Job) -> Trainer:
 # gradients and Adam as well. After that they take turns, so that a busy machine slows them alike. The clock is the CPU
 # time of all threads, always on the CPU.
 #
-# Beside our time stands the arithmetic of the matrix products that our kernels really compute. Its yardstick is the
-# best rate of one product that fits into the core's cache, whether by torch, by NumPy or by our own kernel.
+# We also count the floating-point operations in the matrix products that our kernels really compute, and so their rate.
+# Its yardstick is the best rate of one product that fits into the core's cache, whether by torch, by NumPy or by our
+# own kernel.
 
 # %% tags=["result"]
 TRAINERS = {

@@ -39,7 +39,7 @@
 # [docs/ablations.md](../../docs/ablations.md) lists all that can be varied.
 #
 # *From the published study. What weight decay does on Lorenz: each run above, and its effect with an interval below.*
-# [The answer](#The-answer), for the small case, is at the end.
+# [The answer in words](#The-answer) is at the end.
 #
 # ![Errors and alignments at three strengths of weight decay](../../figures/ablation.png)
 
@@ -60,7 +60,7 @@ import relalign as ra
 from relalign.ablation import Ablation
 from relalign.stats import mean_interval
 from relalign.study import Study
-from relalign.study.answers import conclude, listing, name_of
+from relalign.study.answers import listing, name_of
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -107,7 +107,7 @@ assert np.allclose(effects.loc["gru", 1e-2, "alignment_true"][["difference", "lo
 # $$\operatorname{se}^2 = \frac{n-1}{n} \sum_{s=1}^{n} \big(\Delta_{-s} - \overline{\Delta_{-\cdot}}\big)^2, \qquad
 #   \Delta \pm t_{n-1} \operatorname{se}.$$
 #
-# For a measure of single runs that is Student's interval, as we just saw. Between $n$ seeds it is
+# For a measure of single runs that is Student's interval, as the last cell asserted. Between $n$ seeds it is
 # $2(n-1)/(n-2)$ times as wide, which is three times here.
 
 # %%
@@ -174,14 +174,14 @@ def sized(job: Job, size: int) -> dict:
 
 
 jobs = [study.job(study.data[study.focus], "esn", seed) for seed in range(3)]
-sizes = study.ablate(jobs, {"size": [8, 16, 64]}, sized)
+sizes = study.ablate(jobs, {"size": [16, 32, 64]}, sized)
 sizes.plot(["test_mse", "alignment_true"])
 
 # %% [markdown]
 # ## The answer
 
 
-# %% tags=["answer", "nbval-ignore-output"]
+# %% tags=["answer"]
 def on_one_measure(ablation: Ablation, measure: str) -> str:
     """Name the models and conditions whose interval on a measure lies above 0, and those below."""
     effects = ablation.effects[ablation.effects.measure == measure]
@@ -192,15 +192,17 @@ def on_one_measure(ablation: Ablation, measure: str) -> str:
     return f"is clearly higher for {higher}, and clearly lower for {lower}"
 
 
-last_ablation = Ablation(*tables) if profile is not None else small
-where = "your study" if profile is not None else "the small case"
-baseline = listing(f"{name} = {last_ablation.runs[name].iloc[0]}" for name in last_ablation.varied)
-conclude(
-    [
-        f"In {where}, against {baseline}, the test error {on_one_measure(last_ablation, 'test_mse')}.",
-        f"The alignment with the true system {on_one_measure(last_ablation, 'alignment_true')}.",
+def answer(ablation_runs: pd.DataFrame, ablation_effects: pd.DataFrame) -> list[str]:
+    ablation = Ablation(ablation_runs, ablation_effects)
+    systems = listing(map(name_of, ablation_runs.system.unique()))
+    baseline = listing(f"{name} = {ablation_runs[name].iloc[0]}" for name in ablation.varied)
+    return [
+        f"On {systems}, against {baseline}, the test error {on_one_measure(ablation, 'test_mse')}.",
+        f"The alignment with the true system {on_one_measure(ablation, 'alignment_true')}.",
     ]
-)
+
+
+study.conclude(answer)
 
 # %% [markdown]
 # **Next:** [14. A survey of chaotic flows](../survey/14_survey.ipynb) — Does training bring different forecasters
