@@ -196,3 +196,17 @@ def test_every_cell_runs_on_one_model_and_one_seed_with_the_chaotic_pendulum(lab
     assert list(chaotic.system) == [CHAOTIC] and chaotic.diverged.all()  # so small a reservoir is lost there
     assert set(study.table("controls").system) == {PENDULUM}
     assert set(study.table("protocol").condition) == {"last state", "time average", "as written"}
+
+
+def test_the_link_with_the_error_takes_each_reading_of_the_esn(notebook):
+    models = {"model": ["esn", "gru", "transformer", "mlp"], "alignment_true": [0.9, 0.8, 0.7, 0.6]}
+    runs = pd.DataFrame(models).assign(test_mse=[1, 2, 3, 4], system="lorenz", condition="the study", diverged=False)
+    readings = pd.DataFrame({"condition": ["last state", "time average"], "alignment_true": [0.9, 0.1]})
+    readings = readings.assign(experiment="esn", case="lorenz")
+    two_seeds = pd.DataFrame({"seed": [0, 1]})
+    tables = [table.merge(two_seeds, how="cross") for table in (runs, readings)]
+
+    link = notebook("08c").link_with_error(*tables, "lorenz").correlation["the study"]
+    # The ranks 1, 4, 3, 2 against 1, 2, 3, 4 give 1 - 6 * 8 / (4 * 15).
+    assert link.to_dict() == pytest.approx({"last state": -1, "time average": 0.2})
+    assert notebook("08c").link_with_error(*tables, "hopf").empty

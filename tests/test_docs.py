@@ -1,6 +1,7 @@
 """The README and the docs: their generated passages are current, their examples run, and their links resolve."""
 
 import re
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -42,19 +43,19 @@ def marked(name, text="Outdated.\n"):
 
 def change_claims(monkeypatch, tmp_path, **columns):
     """Publish a table of claims with other values in these columns."""
-    published.table("claims").assign(**columns).to_csv(tmp_path / "claims.csv")
-    monkeypatch.setattr(published, "DATA", tmp_path)
+    data = shutil.copytree(published.DATA, tmp_path / "data")
+    published.table("claims").assign(**columns).to_csv(data / "claims.csv")
+    monkeypatch.setattr(published, "DATA", data)
 
 
 def test_rewriting_follows_the_tables_and_leaves_the_rest_of_the_page(monkeypatch, tmp_path):
     change_claims(monkeypatch, tmp_path, verdict="holds", estimate=-0.99)
     page = tmp_path / "page.md"
-    page.write_text("Before.\n\n" + marked("verdicts.totals") + "\nAfter.\n")
+    page.write_text("Before.\n\n" + marked("verdicts.central_claim") + "\nAfter.\n")
 
     assert pages.rewrite([page]) == 0
-    assert (
-        page.read_text() == "Before.\n\n" + marked("verdicts.totals", pages.generate("verdicts.totals")) + "\nAfter.\n"
-    )
+    current = marked("verdicts.central_claim", pages.generate("verdicts.central_claim"))
+    assert page.read_text() == "Before.\n\n" + current + "\nAfter.\n"
     assert "-0.99" in page.read_text()
 
 
@@ -67,12 +68,12 @@ def test_a_passage_without_support_is_named_and_kept_while_others_are_rewritten(
 ):
     change_claims(monkeypatch, tmp_path, **columns)
     page = tmp_path / "page.md"
-    page.write_text(marked("verdicts.totals") + marked("verdicts.claims_table"))
+    page.write_text(marked("verdicts.central_claim") + marked("verdicts.claims_table"))
 
     assert pages.rewrite([page]) == 1
-    assert re.search(f"page.md: verdicts.totals: .*{reason}", capsys.readouterr().err)
+    assert re.search(f"page.md: verdicts.central_claim: .*{reason}", capsys.readouterr().err)
     current_table = marked("verdicts.claims_table", pages.generate("verdicts.claims_table"))
-    assert page.read_text() == marked("verdicts.totals") + current_table
+    assert page.read_text() == marked("verdicts.central_claim") + current_table
 
 
 def test_a_lost_end_mark_costs_no_text():

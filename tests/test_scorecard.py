@@ -203,7 +203,8 @@ def test_the_answer_names_the_first_measure_that_is_not_about_forecasts_alone(nb
         rows.append([measure, test, system, value + system / 1000])
     text = " ".join(nb.answer(pd.DataFrame(rows, columns=["metric", "test", "system", "value"])))
     assert "distance and forecast pass all five tests." in text
-    assert "the best is knn, which passes 4 and fails 1; the paper's score passes 0 and fails 5." in text
+    assert "the best is knn, which passes 4 of the five and fails 1 of them;" in text
+    assert "the paper's score passes 0 of the five and fails 5 of them." in text
 
 
 @pytest.mark.slow

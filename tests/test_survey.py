@@ -183,6 +183,21 @@ def test_a_claim_on_training_is_never_met_by_untrained_models(notebook):
     assert list(found.index[found.met_untrained]) == ["rnns_start_high"]
 
 
+def test_each_rate_is_judged_on_its_own_networks_with_the_surveys_esn(notebook):
+    claims = {name: notebook("08").CLAIMS[name] for name in ("mlps_rise", "error_across", "mlps_cluster")}
+    survey = made_up_runs(3).assign(alignment_untrained=0.5, alignment_true=0.99, test_mse=1e-6)
+    networks = survey[survey.model != "esn"].drop(columns="scored")
+    networks = networks.assign(test_mse=networks.model.map({"gru": 0.1, "transformer": 0.2, "mlp": 0.3}))
+    slow = networks.assign(rate=0.001, alignment_true=0.9 - networks.test_mse)
+    fast = networks.assign(rate=0.1, alignment_true=0.5 - networks.test_mse)
+    no_pairs = pd.DataFrame(columns=["system", "a", "b", "alignment", "alignment_untrained"])
+
+    found = notebook("14e").verdicts_by_rate(claims, survey, no_pairs, pd.concat([slow, fast]), PAPER_METHOD)
+    assert found.loc["mlps_rise"].to_dict() == {0.001: "holds", 0.1: "does not hold"}
+    assert (found.loc["error_across"] == "holds").all()  # a correlation needs the ESN as its fourth model
+    assert "mlps_cluster" not in found.index
+
+
 def test_a_failed_esn_counts_in_the_claims_and_a_diverged_network_does_not(notebook):
     runs = made_up_runs(1).assign(alignment_untrained=0.5, test_mse=0.1)
     runs.loc[runs.model == "esn", ["diverged", "test_mse"]] = True, 1e4

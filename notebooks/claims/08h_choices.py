@@ -319,6 +319,17 @@ def effect_of_the_rate(choice_runs: pd.DataFrame) -> pd.DataFrame:
 effect_of_the_rate(choice_runs).round(2)
 
 # %% [markdown]
+# And does training bring different models closer at all? Here is their mean alignment with each other, the ESN among
+# them, before training and at either rate.
+
+# %%
+by_the_study = choice_runs[(choice_runs.method == "study") & ~choice_runs.diverged]
+between_models = by_the_study.pivot_table("alignment_models", "system", "rate", sort=False)
+between_models["untrained"] = by_the_study.groupby("system").untrained_models.mean()
+between_models.loc["mean over systems"] = between_models.mean()
+between_models.round(3)
+
+# %% [markdown]
 # ### The verdicts
 #
 # Judging needs only the tables of evidence, so a merged study without latents or weights is judged too.
