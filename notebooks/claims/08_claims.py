@@ -756,7 +756,11 @@ def answer(claims: pd.DataFrame) -> list[str]:
     checks = (is_on_the_method & (as_made.verdict == HOLDS)).sum()
     given = as_made[~is_on_the_method].groupby("statement", sort=False).verdict.agg(set)
     supported = [f"“{claim}”" for claim, seen in given.items() if HOLDS in seen and FAILS not in seen]
-    unsupported = [f"“{claim}”" for claim, seen in given.items() if FAILS in seen and HOLDS not in seen]
+    holds_elsewhere = claims[(claims.scope == "beyond") & (claims.verdict == HOLDS)].statement.value_counts()
+    unsupported = []
+    for claim, seen in given.items():
+        if FAILS in seen and HOLDS not in seen:
+            unsupported.append(f"“{claim}” (it holds on {holds_elsewhere.get(claim, 0)} of the other systems)")
     return [
         f"On the systems where the paper makes its claims, {counts.get(HOLDS, 0)} of {len(as_made)} verdicts hold "
         f"({checks} of them checks of the method), {counts.get(FAILS, 0)} do not, and {counts.get(UNDECIDED, 0)} are "
