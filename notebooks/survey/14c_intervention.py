@@ -331,7 +331,11 @@ def answer(intervention: pd.DataFrame) -> list[str]:
         return f"{change_by_flow(intervention, 'plain', loss).mean():+.2f}"
 
     verdicts = {conclusion(judged.verdict.xs(("plain", term), level=[0, 1])) for term in ("raise", "lower")}
-    lead = "No" if FAILS in verdicts else "Yes" if verdicts == {HOLDS} else "These runs cannot tell"
+    lead = "These runs cannot tell"
+    if FAILS in verdicts:
+        lead = "No"
+    elif verdicts == {HOLDS}:
+        lead = "Yes"
     return [
         f"{lead}: if alignment were a cause of accuracy, raising it would lower the error, and lowering it would raise "
         f"the error.",
