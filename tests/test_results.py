@@ -335,6 +335,13 @@ def test_more_seeds_that_were_interrupted_are_not_claimed(lab, corners):
     assert "x 1 seed" in repr(later.study) and corners[0].endswith("1 seed")
 
 
+def test_a_figure_of_effects_names_the_seeds_that_they_rest_on(lab, corners):
+    study = Study("smoke", lab.out, {"seeds": 10})
+    study.result("effects", lambda: pd.DataFrame({"difference": [0.1, 0.2], "seeds": [3, 2]}))
+    study.figure("effects", lambda effects: blank(effects))
+    assert corners[-1].endswith(" 3 seeds")
+
+
 def test_a_model_added_since_the_training_is_not_silently_left_out(lab):
     lab.edit("02", "define.models(", "define.models({'mlp': compose(MLPEncoder, Koopman, MLPDecoder)})\n(")
     lab.train(models=None)

@@ -131,6 +131,20 @@ def test_final_runs_reuse_those_that_chose_their_rate(smoke):
     assert (runs.groupby(["model", "width"]).weights.first().unstack().diff(axis=1)[16] > 0).all()
 
 
+def test_the_summary_gives_the_ends_and_each_models_verdict(width):
+    runs = pd.DataFrame({"system": "dysts:Mine", "rate": "fixed", "width": [64, 16, 16, 32]})
+    for score in width.SCORES:
+        runs[f"{score}_models"] = [0.9, 0.4, 0.6, 0.0]
+        runs[[f"{score}_models_untrained", f"{score}_models_random"]] = [0.2, 0.3]
+    effects = pd.DataFrame({"model": ["mlp", "gru", "transformer"], "low": [0.1, -0.1, 0.2], "high": 0.5})
+    effects = effects.assign(system="dysts:Mine", rate="fixed", comparison="change", measure="knn_models", difference=0)
+
+    table = width.summary(runs, effects).loc["Mine", "fixed"]
+    verdicts = "higher for MLP and Transformer, undecided for GRU"
+    assert table.loc["knn"].tolist() == ["0.50 to 0.90", "0.20 to 0.20", "0.30 to 0.30", verdicts]
+    assert table.loc["centred", "the widest are"] == "not compared"
+
+
 def test_widths_of_one_system_are_merged():
     def part(*widths):
         table = pd.DataFrame({"system": "hopf", "width": widths, "merge_key": [f"hopf at {size}" for size in widths]})

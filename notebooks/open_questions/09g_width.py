@@ -64,7 +64,7 @@ from relalign.errors import InputError
 from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Scorer, centre
 from relalign.study import Study, plots
-from relalign.study.answers import name_of
+from relalign.study.answers import listing, name_of
 from relalign.study.controls import with_controls
 from relalign.study.panels import BASELINE_KEYS, LINEAR_FORECAST, PERSISTENCE
 from relalign.study.reporting import diverged_note, say
@@ -522,65 +522,63 @@ def draw_width_effects(width_effects: pd.DataFrame, target: str = "models") -> p
 
     rates = [plots.key("chosen rate", marker="o"), plots.key("fixed rate", marker="o", mfc="white")]
     plots.model_legend(figure, width_effects.model.unique(), rates)
-    plots.note(figure, f"95% intervals over {width_effects.seeds.max()} seeds, on one draw of the data")
+    plots.note(figure, "95% intervals over seeds, on one draw of the data")
     return figure
 
 
 study.figure("width_effects", draw_width_effects)
 
 # %% [markdown]
-# ## What it shows
+# ## In numbers
 #
-# The sentences give means over all runs. They call a model higher or lower if its interval excludes 0.
+# The table gives the mean score between models, from the narrowest to the widest. Its last column calls a model's
+# change higher or lower if the interval excludes 0.
 
 
 # %%
-def verdicts_in_words(effects: pd.DataFrame, comparison: str, measure: str) -> str:
-    """Such as "higher for MLP and GRU, undecided for Transformer", on one system at one rate."""
-    rows = effects[(effects.comparison == comparison) & (effects.measure == measure)]
-    is_so = [rows.difference.isna(), rows.low > 0, rows.high < 0]
+def verdicts_in_words(changes: pd.DataFrame) -> str:
+    """Such as "higher for MLP and GRU, undecided for Transformer", from a row of `width_effects` for each model."""
+    if changes.empty:  # as with a single width
+        return "not compared"
+    is_so = [changes.difference.isna(), changes.low > 0, changes.high < 0]
     verdicts = np.select(is_so, ["unknown", "higher", "lower"], "undecided")
     if len(set(verdicts)) == 1:
-        return f"{verdicts[0]} for every model"
-    names = rows.model.map(plots.label).groupby(verdicts).agg(" and ".join)
+        return f"{verdicts[0]} for all"
+    names = changes.model.map(plots.label).groupby(verdicts).agg(" and ".join)
     return ", ".join(f"{verdict} for {models}" for verdict, models in names.items())
 
 
-def report(runs: pd.DataFrame, effects: pd.DataFrame) -> None:
-    """Say what the width does on one system at one rate."""
-    system = plots.label(runs.system.iloc[0].removeprefix(PREFIX))
-    narrow, wide = runs.width.min(), runs.width.max()
-    if narrow == wide:
-        say(f"{system} has only the width {wide}, so there is no change to report.")
-        return
-
-    log_factor = effects.difference[effects.measure == "log_test_mse"].mean()
-    if np.isnan(log_factor):
-        say(f"{system}, {rate_name(runs)}. Every seed diverged at width {narrow} or {wide}, so nothing is compared.")
-        return
-    say(
-        f"{system}, {rate_name(runs)}. From width {narrow} to {wide}, the test error is multiplied by",
-        f"{np.exp(log_factor):.2g} ({verdicts_in_words(effects, 'change', 'log_test_mse')}).",
-    )
-    means = runs.groupby("width").mean(numeric_only=True)
-    for score, name in SCORES.items():
-        measure = f"{score}_models"
-        if runs[measure].isna().all():
-            continue
-        trained, untrained, random = (means[measure + suffix] for suffix in ("", "_untrained", "_random"))
-        say(
-            f"- Between models, by {name}: from {trained[narrow]:.2f} to {trained[wide]:.2f}",
-            f"({verdicts_in_words(effects, 'change', measure)}).",
-            f"Untrained, it goes from {untrained[narrow]:.2f} to {untrained[wide]:.2f};",
-            f"against that the widest are {verdicts_in_words(effects, 'over_untrained', measure)}.",
-            f"Random projections go from {random[narrow]:.2f} to {random[wide]:.2f};",
-            f"against them the widest are {verdicts_in_words(effects, 'over_random', measure)}.",
-        )
+def narrow_to_wide(runs: pd.DataFrame, column: str) -> str:
+    means = runs.groupby("width")[column].mean()
+    return f"{means.iloc[0]:.2f} to {means.iloc[-1]:.2f}"
 
 
+def summary(width_runs: pd.DataFrame, width_effects: pd.DataFrame, target: str = "models") -> pd.DataFrame:
+    rows = []
+    for (system, rate), runs in width_runs.groupby(["system", "rate"], sort=False):
+        changes = width_effects.query("system == @system and rate == @rate and comparison == 'change'")
+        for score in SCORES:
+            measure = f"{score}_{target}"
+            row = {"system": system.removeprefix(PREFIX), "rate": rate, "score": score}
+            row["trained"] = narrow_to_wide(runs, measure)
+            row["untrained"] = narrow_to_wide(runs, f"{measure}_untrained")
+            row["projections"] = narrow_to_wide(runs, f"{measure}_random")
+            row["the widest are"] = verdicts_in_words(changes[changes.measure == measure])
+            rows.append(row)
+    return pd.DataFrame(rows).set_index(["system", "rate", "score"])
+
+
+pd.options.display.max_colwidth = 80
+summary(width_runs, width_effects)
+
+# %% [markdown]
+# Two seeds of one model might converge even if different models do not. Here is the same table between seeds.
+
+# %%
+summary(width_runs, width_effects, target="seeds")
+
+# %%
 say(f"These runs are of the {width_runs.profile[0]} profile. {diverged_note(width_runs, 'runs diverged')}.")
-for (system, rate), runs in width_runs.groupby(["system", "rate"], sort=False):
-    report(runs, width_effects[(width_effects.system == system) & (width_effects.rate == rate)])
 
 # Chaos magnifies rounding, so parts from different processors may have simulated different trajectories.
 for system, persistence in width_runs.groupby("system", sort=False).persistence_mse:
@@ -606,26 +604,34 @@ study.show(draw_width, target="true")
 
 # %% tags=["answer"]
 def answer(width_runs: pd.DataFrame, width_effects: pd.DataFrame) -> list[str]:
-    sentences = []
     at_chosen_rates = width_runs[(width_runs.rate == "chosen") & ~width_runs.diverged]
-    for system in at_chosen_rates.system.unique()[:2]:
-        means = at_chosen_rates[at_chosen_rates.system == system].groupby("width").mean(numeric_only=True)
-        narrow, wide = means.iloc[0], means.iloc[-1]
+    changes = width_effects[width_effects.comparison == "change"].dropna(subset="difference")
+    if at_chosen_rates.empty or changes.empty:
+        return []
+
+    on_each_system = []
+    for system, runs in at_chosen_rates.groupby("system", sort=False):
+        name = name_of(system).removeprefix(PREFIX)
+        on_each_system.append(f"from {narrow_to_wide(runs, 'alignment_models')} on {name}")
+    narrow, wide = at_chosen_rates.width.min(), at_chosen_rates.width.max()
+    sentences = [
+        f"Going from {narrow} features to {wide} takes the alignment between different trained models "
+        f"{listing(on_each_system)}."
+    ]
+
+    by_alignment = changes[changes.measure == "alignment_models"]
+    by_neighbours = changes[changes.measure == "knn_models"]
+    if len(by_alignment):
         sentences.append(
-            f"On {name_of(system).removeprefix(PREFIX)}, going from {means.index[0]} features to {means.index[-1]} "
-            f"takes the alignment between trained models from {narrow.alignment_models:.2f} to "
-            f"{wide.alignment_models:.2f}, and that between untrained ones from "
-            f"{narrow.alignment_models_untrained:.2f} to {wide.alignment_models_untrained:.2f}."
+            f"Of the {len(by_alignment)} cases of system, model and learning rate, it clearly rises in "
+            f"{(by_alignment.low > 0).sum()} and falls in {(by_alignment.high < 0).sum()}, while the share of mutual "
+            f"neighbours rises in {(by_neighbours.low > 0).sum()} and falls in {(by_neighbours.high < 0).sum()}."
         )
 
-    changes = width_effects.query("comparison == 'change' and measure == 'alignment_models'")
-    changes = changes.dropna(subset="difference")
-    if len(changes):
-        sentences.append(
-            f"Over the {len(changes)} cases of system, model and way to set the learning rate, widening clearly raises "
-            f"a model's alignment with the others in {(changes.low > 0).sum()}, and clearly lowers it in "
-            f"{(changes.high < 0).sum()}."
-        )
+    sentences.append(
+        f"Between two seeds of one model it goes from {narrow_to_wide(at_chosen_rates, 'alignment_seeds')}, and "
+        f"before any training from {narrow_to_wide(at_chosen_rates, 'alignment_seeds_untrained')}."
+    )
     return sentences
 
 

@@ -29,8 +29,8 @@ def for_figure(
     table = first if isinstance(first, pd.DataFrame) else pd.DataFrame()
     phrases += _describe_subset(results, name, first, record)
     phrases += describe(_with_its_own_size(made, table), own_score)
-    seeds = table.seed.nunique() if "seed" in table else results.wanted_grid().get("seeds", made["grid"]["seeds"])
-    phrases.append(counted(seeds, "seed"))
+    seeds_of_study = results.wanted_grid().get("seeds", made["grid"]["seeds"])
+    phrases.append(counted(_seeds_in(table) or seeds_of_study, "seed"))
     if name == "runs" and table.diverged.any():
         phrases.append(f"{table.diverged.sum()} of {len(table)} final runs diverged (see Figure 7)")
 
@@ -39,6 +39,15 @@ def for_figure(
         runs = results.folder.table("runs", record)
         warnings = caveats(runs[runs.system.isin(table.system)])
     return phrases, warnings
+
+
+def _seeds_in(table: pd.DataFrame) -> int | None:
+    """An experiment may take fewer seeds than its study. A table of runs lists them, and one of effects counts them."""
+    if "seed" in table:
+        return table.seed.nunique()
+    if "seeds" in table:
+        return max(table.seeds.dropna().astype(int), default=None)
+    return None
 
 
 def _describe_subset(results: StoredResults, name: str, result: Result, record: dict) -> list[str]:
