@@ -289,7 +289,8 @@ def run_tuning(sweep: pd.DataFrame) -> pd.DataFrame:
 tuning = study.result("tuning", run_tuning)
 
 print(f"Chosen on {study.focus}:")
-pd.DataFrame({model: chosen_settings(tuning, study.focus, model) for model in study.settings.models}).T
+chosen = pd.DataFrame({model: chosen_settings(tuning, study.focus, model) for model in study.settings.models})
+chosen.T.map(lambda value: f"{value:g}" if isinstance(value, float) else value, na_action="ignore").fillna("")
 
 # %% [markdown]
 # How often was each rate chosen? The table counts the systems for each model. A choice at the lowest rate says that a

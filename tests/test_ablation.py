@@ -315,6 +315,14 @@ def test_the_figure_shows_the_intervals_of_the_table(rates):
     np.testing.assert_allclose(drawn, result.effects.query("measure == 'alignment_seeds'")[["low", "high"]])
 
 
+def test_a_small_effect_on_the_error_is_not_hidden_by_a_large_one(rates):
+    sizes = np.array([1e-4, 1.0])
+    effects = rates[0].effects.query("measure == 'test_mse'").assign(difference=sizes, low=sizes / 2, high=2 * sizes)
+    _, effects_ax = Ablation(rates[0].runs, effects).plot("test_mse").axes
+    zero, small, large = effects_ax.yaxis.get_transform().transform(np.array([0, *sizes]))
+    assert small - zero > (large - zero) / 10
+
+
 def test_a_users_text_stays_text_and_diverged_runs_are_counted(rates):
     def renamed(table):
         return table.assign(lr=table.lr.map({1e-3: r"$\bad{ 5%", 1e-2: "a_b & $c$"}), model=table.model + "_1")

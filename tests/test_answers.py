@@ -89,7 +89,9 @@ def answer_of(notebook, monkeypatch):
 
 
 @pytest.mark.parametrize("cut", SMALL_STUDIES.values(), ids=SMALL_STUDIES)
-@pytest.mark.parametrize("number", ["03", "05", "06", "07", "08b", "08f", "09", "09b", "09d", "09e", "09f", "10", "14"])
+@pytest.mark.parametrize(
+    "number", ["03", "05", "06", "07", "08b", "08f", "08i", "09", "09b", "09d", "09e", "09f", "10", "14", "15"]
+)
 def test_a_study_with_next_to_nothing_in_it_still_gets_an_answer(answer_of, number, cut, capsys):
     answer, study = answer_of(number), Study()
     tables = {name: cut(study.table(name)) for name in inspect.signature(answer).parameters}

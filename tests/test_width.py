@@ -142,7 +142,7 @@ def test_the_summary_gives_the_ends_and_each_models_verdict(width):
     table = width.summary(runs, effects).loc["Mine", "fixed"]
     verdicts = "higher for MLP and Transformer, undecided for GRU"
     assert table.loc["knn"].tolist() == ["0.50 to 0.90", "0.20 to 0.20", "0.30 to 0.30", verdicts]
-    assert table.loc["centred", "the widest are"] == "not compared"
+    assert table.loc["centred", "change with width"] == "not compared"
 
 
 def test_widths_of_one_system_are_merged():

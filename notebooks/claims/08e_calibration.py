@@ -30,7 +30,8 @@
 #
 # `ra.compare` ([notebook 11](../your_work/11_your_latents.ipynb)) draws its intervals and p-values from trajectories
 # and seeds, as [docs/statistics.md](../../docs/statistics.md) describes. Here they are checked where the truth is
-# known. This notebook needs no trained model, and follows no definition cell.
+# known. This notebook needs no trained model, and none of the study's settings. Of
+# [the six metrics](../../docs/statistics.md#metrics), `cosine` is the paper's.
 #
 # `compare` *marks* a pair of spaces whose data break the assumptions of its test, and gives NaN for that pair's p-value
 # and interval. To see what those numbers would have been, this notebook calls `compare_keeping_invalid`. That is
@@ -106,9 +107,10 @@ def trajectory_of_rows(G: int) -> np.ndarray:
 
 
 # %% [markdown]
-# A small case shows why the null matters. Of 20 independent pairs, about one should have $p < 0.05$. Declaring every
-# row a trajectory of its own makes `compare` shuffle the rows, which ignores their order in time. For one series it
-# shifts them instead.
+# A p-value comes from reordering the rows of one space many times, and is the share of those orders that score as well
+# as the true one. The way to reorder is the *null*, and a small case shows why it matters. Of 20 independent pairs,
+# about one should have $p < 0.05$. Declaring every row a trajectory of its own makes `compare` shuffle the rows, which
+# ignores their order in time. For one series it shifts them instead.
 
 
 # %%
@@ -132,7 +134,8 @@ assert shifted <= 3
 # ## Every metric, in four scenarios
 #
 # The spaces are independent or copies, and come as 20 trajectories or as one series. An interval should cover the
-# large-sample value: for independent spaces 0 (for `top1`, one in $m$), and for copies the mean score of large samples.
+# large-sample value: for independent spaces 0 (for `top1`, one over the number of anchors), and for copies the mean
+# score of large samples.
 
 
 # %% tags=["result"]
@@ -161,8 +164,8 @@ def calibrate(trials: int = 400) -> pd.DataFrame:
 calibration = study.result("calibration", calibrate, smoke={"trials": 4})
 
 # %% [markdown]
-# These four scenarios are sound, so a mark here is a mistake, and it costs the user a p-value and an interval. The
-# check behind the marks is itself a test, so that happens now and then. How often?
+# These four scenarios are sound, so a mark here is a mistake, and it costs the user a p-value and an interval. A mark
+# comes from statistical tests for drifts and cycles, which have false alarms of their own. How often?
 
 
 # %%
@@ -188,8 +191,12 @@ for G in (20, 1):
 # ## Where a null may fail
 #
 # Two spaces can be independent and still beat every reordering: both drift, or both cycle at one period. No test can
-# tell that from alignment, so `compare` must mark it. What counts is a small p-value *without* the mark, since only
-# that reaches a user. Each space has 300 rows. The last three scenarios are sound, and should seldom be marked.
+# tell that from alignment, so `compare` must mark it. What counts is a small p-value of a pair that is *not* marked,
+# since only that reaches a user. Each space has 300 rows.
+#
+# One series with a memory and 200 features must be marked too. It is stationary, but too short for so many features:
+# the break where the shifted series meets its own start then biases the null. The last three scenarios are sound, and
+# should seldom be marked.
 
 # %%
 TIME = np.linspace(0, 1, 300)[:, None]
@@ -262,13 +269,14 @@ def strain_nulls(trials: int = 300) -> pd.DataFrame:
 
 
 calibration_nulls = study.result("calibration_nulls", strain_nulls, smoke={"trials": 1})
+calibration_nulls.groupby("scenario", sort=False)[["marked"]].mean().map("{:.0%}".format)
 
 # %% [markdown]
 # ## Paired differences
 #
-# Three models each copy one state, with noise whose size differs from seed to seed. If $b$ and $c$ are drawn alike,
-# `closer("a", "b", than="c")` has 0 to cover, and every small p-value is a false alarm. In the last scenario $c$ is
-# twice as noisy, which should be found.
+# `closer("a", "b", than="c")` asks whether $a$ aligns better with $b$ than with $c$. Here three models each copy one
+# state, with noise whose size differs from seed to seed. If $b$ and $c$ are drawn alike, the true difference is 0, and
+# every small p-value is a false alarm. In the last scenario $c$ is twice as noisy, which should be found.
 
 
 # %%
@@ -331,17 +339,18 @@ def draw_calibration(calibration: pd.DataFrame) -> plt.Figure:
         layouts = {"hue": "layout", "hue_order": rows.sort_values("trajectories").layout.unique(), "legend": is_last}
         sns.stripplot(rows, x="percent", y="metric", dodge=True, jitter=False, ax=ax, **layouts)
         ax.axvline(100 * limit, color="0.3", ls=":", label="limit")
-        ax.set(title=f"{kind}:\n{title}", xlabel="% of trials", ylabel="")
+        ax.set(title=f"{kind}:\n{title}", xlabel="% of repetitions", ylabel="")
         ax.margins(x=0.15)
     axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    plots.note(figure, f"simulated spaces, {calibration.trials[0]} trials per scenario")
+    plots.note(figure, f"simulated spaces, {calibration.trials[0]} repetitions of each scenario")
     return figure
 
 
 study.figure("calibration", draw_calibration, with_settings=False)
 
 # %% [markdown]
-# The second shows the false alarms where a null may fail, and those of `closer`.
+# The second shows the false alarms where a null may fail, and those of `closer`. A grey dot counts marked pairs too,
+# and a blue tick only those whose p-value `compare` reports. The ticks must stay left of the dotted line.
 
 
 # %% tags=["figure"]
@@ -349,21 +358,23 @@ def draw_false_alarms(calibration_nulls: pd.DataFrame, calibration_closer: pd.Da
     figure, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.4))
     tick = {"marker": "|", "ls": "", "color": "C0", "ms": 9, "mew": 1.5}
 
-    left.plot(100 * calibration_nulls.significant, calibration_nulls.scenario, "o", color="0.75", label="all")
-    left.plot(100 * calibration_nulls.unmarked, calibration_nulls.scenario, label="without the mark", **tick)
+    scenarios = calibration_nulls.scenario
+    left.plot(100 * calibration_nulls.significant, scenarios, "o", color="0.75", label="if nothing were withheld")
+    left.plot(100 * calibration_nulls.unmarked, scenarios, label="what compare reports", **tick)
     left.set(title="independent spaces", xlabel="% with p ≤ 0.05, a point for each metric")
     left.legend(loc="lower right")
 
     equal_models = calibration_closer[calibration_closer.equal]
-    layouts = [f"{layout_name(row.trajectories)}, seeds: {row.seeds}" for row in equal_models.itertuples()]
+    seeds = equal_models.seeds.map(lambda count: "one seed" if count == 1 else f"{count} seeds")
+    layouts = equal_models.trajectories.map(layout_name) + ", " + seeds
     right.plot(100 * equal_models.significant, layouts, **tick)
-    right.set(title="closer, for equal models", xlabel="% with p < 0.05, a point for each metric")
+    right.set(title="closer(a, b, than=c), where b and c are equal", xlabel="% with p < 0.05, a point for each metric")
 
     for ax in (left, right):
         ax.axvline(100 * MOST_FALSE_ALARMS, color="0.3", ls=":")
         ax.invert_yaxis()
-    trials = f"{calibration_nulls.trials[0]} and {calibration_closer.trials[0]}"
-    plots.note(figure, f"simulated spaces, {trials} trials per scenario")
+    repetitions = f"{calibration_nulls.trials[0]} and {calibration_closer.trials[0]}"
+    plots.note(figure, f"simulated spaces, {repetitions} repetitions of each scenario")
     return figure
 
 
@@ -376,7 +387,7 @@ study.figure("calibration_nulls", draw_false_alarms, with_settings=False)
 false_alarm_rate = calibration.significant[calibration.spaces == "independent"].max()
 detection_rate = calibration.significant[calibration.spaces == "copy"].min()
 coverage = calibration.covered.min()
-print(f"At worst, over all metrics and scenarios, in {calibration.trials[0]} trials of {ROWS} rows each:")
+print(f"At worst, over all metrics and scenarios, in {calibration.trials[0]} repetitions of {ROWS} rows each:")
 print(f"  {false_alarm_rate:.1%} of independent pairs have p < 0.05, where at most {MOST_FALSE_ALARMS:.0%} may;")
 print(f"  {detection_rate:.1%} of copies do, where at least {LEAST_DETECTED:.0%} must;")
 print(f"  {coverage:.1%} of the 95% intervals cover, where at least {LEAST_COVERED:.0%} must.")
@@ -400,13 +411,14 @@ if calibration.trials[0] >= 100:
     assert detection_rate >= LEAST_DETECTED
     assert min(coverage, walk_coverage, closer_coverage) >= LEAST_COVERED
 else:
-    print("These are too few trials to judge by.")
+    print("These are too few repetitions to judge by.")
 
 # %% [markdown]
-# The limits leave room for the chance error of a few hundred trials. Meeting them shows that `compare` is calibrated
-# for series that forget their past well within their length, and that it marks these kinds of series that do not. Other
-# kinds may escape the marks. Except for the unmarked false alarms, these rates count marked pairs too. From `compare`
-# itself a user gets no more false alarms than these, and misses the few copies that are marked.
+# The limits leave room for the chance error of a few hundred repetitions. Meeting them shows that `compare` is
+# calibrated for series of a few features that forget their past well within their length, and that it marks the other
+# kinds tried here. Other kinds may escape the marks. Except for the unmarked false alarms, these rates count marked
+# pairs too. From `compare` itself a user gets no more false alarms than these, and misses the few copies that are
+# marked.
 #
 # ## Your turn: a longer memory
 #
@@ -433,12 +445,12 @@ def answer(calibration: pd.DataFrame, calibration_nulls: pd.DataFrame) -> list[s
         and calibration.covered.min() >= LEAST_COVERED
     )
     return [
-        f"{'Yes,' if meets_the_limits else 'Not'} by these simulations, of {calibration.trials[0]} trials each: with "
-        f"the worst metric, {false_alarms:.1%} of unrelated pairs get a p-value below 0.05, where 5% would be "
-        f"right, and {detected:.0%} of related pairs are detected.",
-        f"The 95% intervals cover the true value in at least {calibration.covered.min():.1%} of the trials.",
-        f"On data that can fool the test, such as series that drift, compare withholds the p-values that it cannot "
-        f"vouch for, and at most {calibration_nulls.unmarked.max():.1%} of the pairs still give a false alarm.",
+        f"{'Yes,' if meets_the_limits else 'Not'} by these simulations: on sound data and with the worst metric, "
+        f"{false_alarms:.1%} of unrelated pairs get a p-value below 0.05, where 5% would be right, and {detected:.0%} "
+        f"of related pairs are detected.",
+        f"The 95% intervals cover the true value at least {calibration.covered.min():.1%} of the time.",
+        f"Further scenarios add drifts, cycles and many features; there compare withholds the p-values that it cannot "
+        f"vouch for, and in none do more than {calibration_nulls.unmarked.max():.1%} of the pairs give a false alarm.",
     ]
 
 

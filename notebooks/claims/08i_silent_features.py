@@ -34,9 +34,9 @@
 # with the rate although the models may be just as alike. This notebook measures how much of the rate's effect that
 # explains, and how much it does not.
 #
-# *From the published study. A row is a system. At the higher rates, most systems have more silent features (second
-# column) and lower scores (black), less so without those features (purple).* [The answer in words](#The-answer) is at
-# the end.
+# *From the published study. At the higher rates, networks have more silent features (top, middle) and lower scores
+# (bottom, black). The scores fall less without those features (purple), and least if no feature is magnified (grey).*
+# [The answer in words](#The-answer) is at the end.
 #
 # ![Silent features, errors and scores at four learning rates](../../figures/silent_features.png)
 
@@ -46,7 +46,7 @@ out = None  # where your own study is kept; None means runs/<profile>
 changes = {}  # settings that differ from the profile, such as {"seeds": 3}
 
 # %% tags=["setup"]
-import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
 
 import matplotlib.pyplot as plt
@@ -59,9 +59,10 @@ import relalign as ra
 from relalign.grid import Run
 from relalign.relative import PAPER_METHOD, Scorer, centre
 from relalign.study import Study, plots
+from relalign.study.answers import listing
 from relalign.study.claims import mean_scores
 from relalign.study.latents import ByRun
-from relalign.study.reporting import diverged_note, say
+from relalign.study.reporting import diverged_note
 from relalign.study.search import chosen_settings
 from relalign.systems import Windows, in_batches, sample_windows
 from relalign.training import Job
@@ -74,8 +75,10 @@ print(study)
 #
 # Take points on a circle, $z = (\cos\theta, \sin\theta)$, and a copy with a third feature $\pm\varepsilon$ that has
 # nothing to do with $\theta$. Let $\Delta$ be the angle between a point and an anchor, and $s = \pm 1$ the product of
-# their signs. The circle's relative embedding is $\cos\Delta$. The copy's is proportional to $2\cos\Delta + s$ after
-# z-scoring, and to $\cos\Delta + \varepsilon^2 s$ after centring. With every point as an anchor, the scores are
+# their signs. The circle's relative embedding is $\cos\Delta$. Z-scoring multiplies the cosine and the sine by $\sqrt2$
+# and the third feature by $1/\varepsilon$, so the copy's is proportional to $2\cos\Delta + s$. *Centring* subtracts
+# each feature's mean and divides by nothing, which gives $\cos\Delta + \varepsilon^2 s$. With every point as an anchor,
+# the alignments $\alpha$ of the circle with its copy are
 #
 # $$\alpha_\text{z-scored} = \sqrt{2/3} \approx 0.816, \qquad
 # \alpha_\text{centred} = \frac{1}{\sqrt{1 + 2\varepsilon^4}}.$$
@@ -107,7 +110,7 @@ for epsilon in (1, 0.1, 0.001):
 # | below 0.1 dropped | the same without the silent features. If they are the cause, the rate no longer moves it |
 # | below 0.03, or 0.3, dropped | whether the answer hangs on that limit |
 # | as many dropped at random | whether dropping any features would have done as well |
-# | centred | every feature keeps its loudness, so that no limit is needed |
+# | centred | no feature is divided by its standard deviation, so faint ones stay faint and no limit is needed |
 
 # %% tags=["setup"]
 SILENT = 0.1
@@ -182,10 +185,10 @@ def describe_run(run: Run, windows: Windows) -> dict:
 # %% [markdown]
 # ## Every network at every rate
 #
-# [Notebook 03](../03_training.ipynb) chose each network's rate among full-length runs that differ in nothing else, and
-# those come from the store. A study without them (`rate_seeds = 0`, as in `quick`) trains them here, on Lorenz and one
-# model of each family unless `systems` or `models` is given. The ESN has no rate, and is left out. Scores between seeds
-# and between models are taken among the runs of one rate.
+# [Notebook 03](../03_training.ipynb) chose each network's rate among full-length runs that differ in nothing else, with
+# two seeds in the published study, and this notebook reads those saved runs. The `quick` profile has none, so it trains
+# them here, on Lorenz and one model of each family unless `systems` or `models` is given. The ESN has no rate, and is
+# left out. Scores between seeds and between models are taken among the runs of one rate.
 
 # %% tags=["result"]
 RUN_COLUMNS = ["system", "model", "seed", "lr", "diverged", "val_mse", "test_mse", "silenced_mse", "features"]
@@ -247,40 +250,43 @@ READING_STYLES = {
 }
 
 
-def draw_one_system(axes: np.ndarray, runs: pd.DataFrame, scores: pd.DataFrame, rate_colours: dict) -> None:
-    """Six panels: the spectrum at each rate; each model's silent share and error; and the three scores."""
-    spectrum, share, error, *score_axes = axes
-    for rate, rows in runs.groupby("lr"):
-        spectrum.plot([*QUANTILES.values(), 1], [*rows[list(QUANTILES)].median(), 1], color=rate_colours[rate])
+def draw_features(axes: Sequence[plt.Axes], runs: pd.DataFrame) -> None:
+    """Three panels: the features' loudness at each rate, and each model's silent share and error."""
+    spectrum, share, error = axes
+    colours = sns.color_palette("rocket_r", runs.lr.nunique())
+    for colour, (rate, rows) in zip(colours, runs.groupby("lr"), strict=True):
+        spectrum.plot([*QUANTILES.values(), 1], [*rows[list(QUANTILES)].median(), 1], color=colour, label=f"{rate:g}")
     spectrum.axhline(SILENT, color="0.5", ls=":", lw=0.8)
-    spectrum.set(yscale="log", ylim=(0.003, 1.2))
+    spectrum.set(title="loudness, in the median run", xlabel="features, from quietest to loudest", yscale="log")
+    spectrum.legend(title="learning rate", loc="lower right")
 
     for model, rows in runs.groupby("model"):
-        style = {"color": plots.colour(model), "marker": plots.marker(model), "ms": 2.5, "lw": 0.8}
+        style = {"color": plots.colour(model), "marker": plots.marker(model), "ms": 3, "lw": 0.9}
         share.plot(rows.groupby("lr").silent_share.mean(), **style)
         error.plot(np.exp(np.log(rows.val_mse).groupby(rows.lr).mean()), **style)
-    share.set_ylim(-0.04, 1)
-    error.set_yscale("log")
-    if np.ptp(np.log10(error.get_ylim())) > 1:  # a narrower axis may hold no power of ten, and needs the other labels
-        error.tick_params(which="minor", labelleft=False)
+    share.set(title="share that is nearly silent", ylim=(-0.04, 1))
+    error.set(title="validation MSE", yscale="log")
 
-    for reading, style in READING_STYLES.items():
-        means = scores[scores.reading == reading].groupby("lr")[SCORES].mean()
-        for ax, score in zip(score_axes, SCORES, strict=True):
-            ax.plot(means[score], ms=3, **style)
-    for ax in score_axes[1:]:
-        ax.sharey(score_axes[0])
-        ax.tick_params(labelleft=False)
-    score_axes[0].autoscale(axis="y")
 
-    rates = list(rate_colours)
+def draw_readings(axes: Sequence[plt.Axes], scores: pd.DataFrame) -> None:
+    """A panel for each score, with a line for each reading."""
+    titles = [f"score with {study.reference_name()}", "score between seeds", "score between models"]
+    for ax, score, title in zip(axes, SCORES, titles, strict=True):
+        for reading, style in READING_STYLES.items():
+            ax.plot(scores[scores.reading == reading].groupby("lr")[score].mean(), ms=3, **style)
+        ax.set_title(title)
     for ax in axes[1:]:
-        ax.set(xscale="log", xlim=(rates[0] / 1.4, rates[-1] * 1.4))
-        ax.set_xticks(rates, [f"{rate:g}" for rate in rates], rotation=90)
-        ax.set_xticks([], minor=True)
+        ax.sharey(axes[0])
+    axes[0].autoscale(axis="y")
 
 
-def draw_silent_features(silent_runs: pd.DataFrame, silent_scores: pd.DataFrame) -> plt.Figure:
+def draw_silent_features(
+    silent_runs: pd.DataFrame, silent_scores: pd.DataFrame, system: str | None = None
+) -> plt.Figure:
+    """The means over all systems, unless one is named."""
+    if system is not None:
+        silent_runs = silent_runs[silent_runs.system == system]
+        silent_scores = silent_scores[silent_scores.system == system]
     kept = silent_runs[~silent_runs.diverged.astype(bool)]
     if kept.empty:
         figure, [ax] = plots.panels(1, 1, size=(6, 0.5))
@@ -288,47 +294,47 @@ def draw_silent_features(silent_runs: pd.DataFrame, silent_scores: pd.DataFrame)
         ax.set_axis_off()
         return figure
 
-    systems, rates = list(kept.system.unique()), sorted(silent_runs.lr.unique())
-    rate_colours = dict(zip(rates, sns.color_palette("viridis_r", len(rates)), strict=True))
-    row_height = {1: 3.3, 2: 2}.get(len(systems), 1.15)  # the legend needs the same room under few rows
-    figure, axes = plots.panels(6 * len(systems), 6, size=(1.6, row_height))
-    grid = np.reshape(axes, (len(systems), 6))
-    for system, row in zip(systems, grid, strict=True):
-        draw_one_system(row, kept[kept.system == system], silent_scores[silent_scores.system == system], rate_colours)
-        row[0].set_ylabel(textwrap.fill(plots.label(system), 13))
-    for ax in grid[:-1].flat:
-        ax.tick_params(labelbottom=False)
+    figure, axes = plots.panels(6, 3, size=(3.1, 3))
+    draw_features(axes[:3], kept)
+    draw_readings(axes[3:], silent_scores)
+    rates = sorted(silent_runs.lr.unique())
+    for ax in axes[1:]:
+        ax.set(xscale="log", xlim=(rates[0] / 1.4, rates[-1] * 1.4), xlabel="learning rate")
+        ax.set_xticks(rates, [f"{rate:g}" for rate in rates])
+        ax.set_xticks([], minor=True)
 
-    titles = ["loudness of the features", "share that is nearly silent", "validation MSE"]
-    titles += [f"score with {study.reference_name()}", "score between seeds", "score between models"]
-    for top, bottom, title in zip(grid[0], grid[-1], titles, strict=True):
-        top.set_title(textwrap.fill(title, 16))
-        bottom.set_xlabel("learning rate")
-    grid[-1, 0].set_xlabel("quantile of features")
-    figure.align_ylabels()
-
-    keys = [plots.key(f"rate {rate:g}", "-", colour) for rate, colour in rate_colours.items()]
-    keys += [plots.key(reading, **style) for reading, style in READING_STYLES.items()]
+    keys = [plots.key(reading, **style) for reading, style in READING_STYLES.items()]
     plots.model_legend(figure, kept.model.unique(), keys, ncols=5)
-    plots.note(figure, f"loudness: the median over runs · scores: the mean · {diverged_note(silent_runs)}")
+    systems = kept.system.unique()
+    shown = plots.label(systems[0]) if len(systems) == 1 else f"means over {len(systems)} systems"
+    plots.note(figure, f"{shown} · {diverged_note(silent_runs)}")
     return figure
 
 
 study.figure("silent_features", draw_silent_features)
 
 # %% [markdown]
+# Systems differ, and on some the score rises again at the highest rate. Here is one alone; try the others.
+
+# %%
+study.show(draw_silent_features, system=study.focus)
+
+# %% [markdown]
 # ## What it shows
 #
-# First the features. The last column is the median factor by which the test error grows when the silent features are
-# held still, over the runs that have any.
+# First the features. `error_factor` is the median factor by which the test error grows when the silent features are
+# held still, over the runs that have any. Near 1, they do next to nothing. Well above 1, they are faint but in use.
 
 # %%
 kept = silent_runs[~silent_runs.diverged.astype(bool)]
 growth = (kept.silenced_mse / kept.test_mse).where(kept.silent_share > 0)
 by_rate = kept.assign(growth=growth).groupby("lr")
 by_rate.agg(
-    runs=("seed", "size"), silent_share=("silent_share", "mean"), error_when_silenced=("growth", "median")
-).round(3)
+    runs=("seed", "size"),
+    silent_share=("silent_share", "mean"),
+    runs_with_any=("growth", "count"),
+    error_factor=("growth", "median"),
+).round(2)
 
 # %% [markdown]
 # Then the scores. A run's *fall* is its model's score at the lowest rate, with the same seed, minus its own. If silent
@@ -347,26 +353,20 @@ def falls(silent_scores: pd.DataFrame) -> pd.DataFrame:
 
 
 by_system = falls(silent_scores)
-mean_falls = by_system.groupby(["lr", "reading"], sort=False).mean()
-mean_falls.round(3)
-
-# %%
-if mean_falls.alignment_models.isna().all():
-    print("A fall between models needs two networks that train at two rates.")
-for rate, rows in mean_falls.alignment_models.dropna().groupby("lr"):
-    fall = rows.droplevel("lr")
-    remains = by_system.alignment_models.xs((DROPPED[SILENT], rate), level=["reading", "lr"]).dropna()
-    say(
-        f"From the lowest rate to {rate:g}, the score between models falls by {fall[AS_IT_IS]:z.3f}.",
-        f"Without the silent features it falls by {fall[DROPPED[SILENT]]:z.3f}",
-        f"({remains.min():z.3f} to {remains.max():z.3f}, by system), and centred by {fall[CENTRED]:z.3f}.",
-    )
+by_system.groupby(["lr", "reading"], sort=False).mean().round(3)
 
 # %% [markdown]
-# What dropping recovers, beyond what dropping at random does, is owed to the silent features. What only centring
-# recovers is owed to z-scoring features that are quiet, but above the limit. A fall that remains after centring is
-# a change in the geometry of the loud features, for which this mechanism does not account.
-# [Notebook 08h](08h_choices.ipynb) shows which verdicts the rate and the centring turn.
+# And the fall between models on each system, at the highest rate:
+
+# %%
+at_highest = by_system.reset_index().query("lr == lr.max()")
+at_highest.pivot(index="system", columns="reading", values="alignment_models").reindex(columns=READING_STYLES).round(2)
+
+# %% [markdown]
+# What dropping the silent features recovers is owed to them, unless dropping at random recovers it too. What only
+# centring recovers is owed to z-scoring features that are quiet, but above the limit. A fall that remains after
+# centring is a change in the geometry of the loud features, for which this mechanism does not account.
+# [Notebook 08h](08h_choices.ipynb) shows which verdicts the rate and the centring reverse.
 #
 # ## Your turn: more silent features
 #
@@ -387,6 +387,9 @@ for count in (1, 4, 16):
 
 
 # %% tags=["answer"]
+CLEAR_FALL = 0.05  # a share of a smaller fall would be mostly noise
+
+
 def answer(silent_runs: pd.DataFrame, silent_scores: pd.DataFrame) -> list[str]:
     kept = silent_runs[~silent_runs.diverged.astype(bool)]
     lowest, highest = kept.lr.min(), kept.lr.max()
@@ -394,14 +397,24 @@ def answer(silent_runs: pd.DataFrame, silent_scores: pd.DataFrame) -> list[str]:
         return ["This needs networks that train at two rates."]
 
     silent_share = kept.groupby("lr").silent_share.mean()
-    fall = falls(silent_scores).reset_index().query("lr == @highest").groupby("reading").alignment_models.mean()
-    fall = fall.reindex([AS_IT_IS, DROPPED[SILENT], CENTRED])
+    on_features = (
+        f"as the learning rate goes from {lowest:g} to {highest:g}, the share of a latent's features that are nearly "
+        f"silent goes from {silent_share[lowest]:.0%} to {silent_share[highest]:.0%}."
+    )
+    fall = falls(silent_scores).alignment_models.groupby(["lr", "reading"]).mean().unstack()
+    if fall.empty or not fall[AS_IT_IS].max() > CLEAR_FALL:
+        return [f"Here, {on_features}", f"No rate is seen to lower the alignment between models by {CLEAR_FALL}."]
+
+    fall = fall[fall[AS_IT_IS] > CLEAR_FALL]
+    undone = 1 - fall.div(fall[AS_IT_IS], axis=0)
+    by_dropping = undone[DROPPED[SILENT]]
+    verdict = "Yes" if by_dropping.min() > 0.9 else "In part" if by_dropping.max() > 0.1 else "Hardly"
+    falls_in_words = listing(f"{size:.2f} at {rate:g}" for rate, size in fall[AS_IT_IS].items())
     return [
-        f"As the learning rate goes from {lowest:g} to {highest:g}, the share of a latent's features that are nearly "
-        f"silent goes from {silent_share[lowest]:.0%} to {silent_share[highest]:.0%}.",
-        f"The alignment between models changes by {-fall[AS_IT_IS]:+z.2f}.",
-        f"With the silent features dropped it changes by {-fall[DROPPED[SILENT]]:+z.2f}, and with no feature "
-        f"magnified by z-scoring, by {-fall[CENTRED]:+z.2f}; quiet features cannot explain that last part.",
+        f"{verdict}: {on_features}",
+        f"The alignment between models falls by {falls_in_words}.",
+        f"Dropping the silent features undoes {listing(map('{:.0%}'.format, by_dropping))} of that, and magnifying no "
+        f"feature at all undoes {listing(map('{:.0%}'.format, undone[CENTRED]))}.",
     ]
 
 

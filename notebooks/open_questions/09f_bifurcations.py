@@ -50,7 +50,7 @@ import pandas as pd
 
 import relalign as ra
 from relalign.study import Study, plots
-from relalign.study.answers import factor, listing, networks_of
+from relalign.study.answers import factor, listing, name_of, networks_of
 from relalign.study.controls import with_controls
 from relalign.study.panels import draw_scores
 from relalign.study.rate_runs import describe_rates, runs_at_each_rate
@@ -67,7 +67,8 @@ print(study)
 #
 # Below $\rho = 1$ every orbit falls to the origin, and above it to one of two fixed points at height $z = \rho - 1$.
 # From about 13.9 it may wander chaotically before it settles. At about 24.7 the fixed points lose their stability and
-# chaos remains, but for windows in which the attractor is a closed orbit. The widest runs from about 146 to 166.
+# chaos remains, except for ranges of $\rho$ in which the attractor is a closed orbit. The widest runs from about 146
+# to 166.
 #
 # **Where the attractor is a point, there is nothing on it to forecast.** So below 24.7 the data is the transient from
 # the random starts, and above it the transient is dropped, or a closed orbit would not be reached. The two sides of
@@ -86,8 +87,8 @@ def lorenz_at(rho: float, T: int = 500, n: int = 20, n_test: int = 0) -> Dataset
 
 # %% [markdown]
 # At $\rho = 5$ the orbits should end near $z = 4$, before the z-scoring that the panels show. The right panel shows why
-# their transient is kept. Z-scoring gives any data a variance of 1, so what is left of a decay after ten time units
-# would be magnified until it looked alive.
+# their transient is kept. Z-scoring gives any data a variance of 1, so the trace that is left of a decay after ten time
+# units would be magnified until it looked like the whole decay.
 
 # %%
 early = lorenz_at(5, n=5)
@@ -99,20 +100,20 @@ assert late.std[2] < early.std[2] / 100
 _, axes = plt.subplots(1, 2, figsize=(8, 2.3))
 for ax, data, when in zip(axes, (early, late), ("from the start", "after ten time units"), strict=True):
     ax.plot(data.train[..., 2].T, lw=0.8)
-    ax.set(xlabel="step", ylabel="z, z-scored", title=f"ρ = 5, {when}: one unit is {data.std[2]:.1g}")
+    ax.set(xlabel="step", ylabel="z, z-scored", title=f"{when}: z has a deviation of {data.std[2]:.1g}")
 
 # %% [markdown]
 # Even from the start, the first moments of a quick decay set the scale, and most windows lie close to a fixed point.
-# Those are easy to forecast, so read an error against persistence and the linear map, and not across $\rho$ alone.
-# They also fall into one or two tight clumps, which any smooth encoder keeps apart, so read an alignment against the
-# untrained one.
+# Those are easy to forecast, so read an error against those of *persistence*, which repeats the last state, and of the
+# *linear forecast*, a linear map of the window. They also fall into one or two tight clumps, which any smooth encoder
+# keeps apart, so read an alignment against the untrained one.
 #
 # ## One learning rate for each network
 #
-# Each model has its default sizes, and trains for half the study's epochs. A network's rate is chosen by
-# [notebook 03](../03_training.ipynb)'s rule, from the geometric mean of its validation errors over all $\rho$. The rate
-# itself moves the alignment, so a rate for each $\rho$ could draw a step where the system has none. The ESN has no
-# rate, and is not tuned.
+# Each model has its default sizes, and trains for half the study's epochs. A network gets the lowest rate that
+# forecasts about as well as the best ([notebook 03](../03_training.ipynb)), by the geometric mean of its validation
+# errors over all $\rho$. The rate itself moves the alignment, so a rate for each $\rho$ could put a jump into the
+# curves. The ESN is not tuned here, and so forecasts far worse than in the main study.
 
 # %% tags=["result"]
 RUN_COLUMNS = ["system", "model", "seed", "val_mse", "test_mse", "alignment_true", "alignment_untrained", "diverged"]
@@ -175,7 +176,8 @@ bifurcations = study.result("bifurcations", make_bifurcations, models=models, sm
 
 # %% [markdown]
 # The top panel follows one orbit at each of many $\rho$, and marks every peak of $z$: grey early in the orbit, and
-# black later on. A single line is a fixed point, a few lines are a closed orbit, and a smear is chaos.
+# black later on. A single line is a fixed point, a few lines are a closed orbit, and a smear is chaos. In the bottom
+# panel, the *raw window* is the alignment of the input itself, with no model at all.
 
 
 # %% tags=["figure"]
@@ -227,16 +229,16 @@ study.figure("bifurcations", draw_bifurcations)
 # %% [markdown]
 # ## What it shows
 #
-# The table gives the networks' median errors and mean alignments in each regime, without the ESN, whose errors are of
-# another order. The sentences after it set each model against its controls, and compare the two highest values of
-# $\rho$: the last in chaos, and the closed orbit. Intervals and verdicts are read as in [notebook 09](09_noise.ipynb).
+# The table gives each model's median error and mean alignment in each regime, beside its controls. The sentences after
+# it compare the two highest values of $\rho$: the last in chaos, and the closed orbit. They call a difference higher or
+# lower if its 95% interval over the seeds excludes 0.
 
 
 # %%
 def summarise_regimes(bifurcations: pd.DataFrame) -> pd.DataFrame:
-    networks = networks_of(bifurcations)
-    regime = pd.cut(networks.rho, [*REGIMES.values(), np.inf], labels=list(REGIMES)).rename("regime")
-    by_regime = networks.groupby(regime, observed=True)
+    runs = bifurcations[~bifurcations.diverged]
+    regime = pd.cut(runs.rho, [*REGIMES.values(), np.inf], labels=list(REGIMES)).rename("regime")
+    by_regime = runs.groupby([regime, "model"], observed=True)
     errors = by_regime[["test_mse", "linear_mse", "persistence_mse"]].median()
     return errors.join(by_regime[["alignment_true", "alignment_untrained"]].mean())
 
@@ -254,7 +256,7 @@ report_sweep(bifurcations, "rho", start=two_highest[0])
 # shape of the data, and not to training.
 #
 # How much of the picture belongs to the rate? The runs of the tuning give the networks' mean alignment at each rate
-# that was tried.
+# that was tried. Read down a column for the effect of the rate, and along a row for that of $\rho$ at one rate.
 
 # %%
 converged = bifurcation_tuning.query("diverged == False")
@@ -280,27 +282,33 @@ assert errors[3.2] < errors[3.99] / 10
 
 
 # %% tags=["answer"]
-REGIMES_IN_WORDS = {
-    "origin": "where Lorenz falls to the origin",
-    "fixed points": "where it settles on a fixed point",
-    "transient chaos": "in transient chaos",
-    "chaos": "in chaos",
-    "periodic": "on a closed orbit",
-}
+REGIMES_IN_WORDS = {"origin": "rest at the origin", "fixed points": "rest", "transient chaos": "transient chaos"}
 
 
 def answer(bifurcations: pd.DataFrame) -> list[str]:
-    summary = summarise_regimes(bifurcations).rename(index=REGIMES_IN_WORDS)
-    if summary.empty:
+    networks = networks_of(bifurcations)
+    if networks.empty:
         return []
-    errors = summary.test_mse
-    trained = [f"{score:.2f} {where}" for where, score in summary.alignment_true.items()]
-    untrained = [f"{score:.2f}" for score in summary.alignment_untrained]
+    errors = networks.groupby("rho").test_mse.median()
+    lowest, worst, highest = errors.index[0], errors.idxmax(), errors.index[-1]
+    course = [f"{factor(errors[rho])} at ρ = {rho:g}" for rho in dict.fromkeys([lowest, worst, highest])]
+    sentences = [f"The networks' median error is {listing(course)}, and nowhere higher than at {worst:g}."]
+
+    summary = summarise_regimes(networks)
+    regimes = summary.index.unique("regime")
+    if "chaos" not in regimes[1:]:
+        return sentences
+    at_first, in_chaos = summary.loc[regimes[0]], summary.loc["chaos"]
+    changes, by_training = [], []
+    for model in at_first.index.intersection(in_chaos.index):
+        trained, untrained = in_chaos.loc[model, ["alignment_true", "alignment_untrained"]]
+        changes.append(f"from {at_first.alignment_true[model]:.2f} to {trained:.2f} for {name_of(model)}")
+        by_training.append(f"{trained - untrained:+.2f} for {name_of(model)}")
     return [
-        f"Leaving out the ESN, the median error is highest {errors.idxmax()} ({factor(errors.max())}), and lowest "
-        f"{errors.idxmin()} ({factor(errors.min())}).",
-        f"The mean {study.score_name} with the true system is {listing(trained)}.",
-        f"Before training it is {listing(untrained)} in the same regimes.",
+        *sentences,
+        f"Between {REGIMES_IN_WORDS[regimes[0]]} and chaos, the {study.score_name} with the true system goes "
+        f"{listing(changes)}.",
+        f"In chaos, training changes it by {listing(by_training)}.",
     ]
 
 

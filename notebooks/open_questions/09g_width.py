@@ -89,8 +89,8 @@ print(study.title)
 #
 # There are three scores. `alignment` is the study's. `centred` is the same without dividing each feature by its
 # standard deviation, so that a wide model's many faint features stay faint. `knn` is the share of a window's ten
-# nearest neighbours that two spaces have in common. It counts no features, and its chance level is the same at every
-# width. But a wider projection also keeps neighbours better, so it needs the controls too.
+# nearest neighbours that two spaces have in common. The figures call it *mutual neighbours*. Its chance level is the
+# same at every width. But a wider projection also keeps neighbours better, so it needs the controls too.
 
 # %% tags=["setup"]
 SCORES = {"alignment": "the study's score", "centred": "centred", "knn": "mutual neighbours"}
@@ -135,10 +135,11 @@ agreement.round(2)
 # ## Two systems
 #
 # One is the study's Lorenz. Small networks already forecast it well, so the other is a flow on which they have much
-# left to learn: HyperXu, in four dimensions. We chose it by the errors of the first [survey](../survey/14_survey.ipynb)
-# and not by any alignment. There its networks' median error, 0.10, was higher than on three quarters of the flows, yet
-# a sixth of a linear map's, and none of its runs diverged. It is sampled as in the survey, with a horizon of one
-# Lyapunov time and windows of 32 steps, but gets the study's full training.
+# left to learn: HyperXu, in four dimensions. We chose it by the errors of an earlier run of
+# [the survey](../survey/14_survey.ipynb), and not by any alignment. There its networks' median error, 0.10, was higher
+# than on three quarters of the flows, yet a sixth of a linear map's, and none of its runs diverged. It is sampled as in
+# the survey, with windows of 32 steps and a horizon of one *Lyapunov time*, in which a small error grows by a factor of
+# $e$, but gets the study's full training.
 #
 # With `systems` in `changes`, those are taken instead. The hard flow is then called `dysts:HyperXu`.
 
@@ -171,8 +172,8 @@ def data_and_window(system: str) -> tuple[Dataset, int]:
 # to 0.1.
 #
 # The rate moves the alignment too, and a rate that falls with the width could pass for an effect of the width. So every
-# model is also trained at one fixed rate, the authors' median. That is also the lowest in the study's list, so where
-# the list was extended downwards, the fixed rate shows what the rule would have given without that.
+# model is also trained at one fixed rate, the authors' median. That has a bias of its own: at so low a rate, narrow
+# models may not finish learning.
 
 # %% tags=["setup"]
 FURTHER_RATES = (1e-4, 3e-4, 1e-1)
@@ -214,8 +215,9 @@ def tune(jobs: list[Job]) -> pd.DataFrame:
 # ## The runs
 #
 # A run is scored against the runs of the other models at its width and rate, against its own other seeds, and against
-# the true system. The scores of every pair are kept as well, since the intervals need them. So is the number of
-# `dimensions` that a latent really uses: $(\sum_i \lambda_i)^2 / \sum_i \lambda_i^2$, over its principal variances.
+# the true system. The scores of every pair are kept as well, since the intervals need them. The table `width_runs` also
+# has the number of `dimensions` that a latent really uses: $(\sum_i \lambda_i)^2 / \sum_i \lambda_i^2$, over its
+# principal variances.
 
 
 # %%
@@ -265,7 +267,7 @@ def score_runs(runs: list[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 # %% [markdown]
 # At each width, the chosen and the fixed rate are the two conditions of an [ablation](../../docs/ablations.md). It
-# finds the runs that chose the rate in the study's store, and trains only the remaining seeds.
+# reuses the runs of the tuning, and trains only the remaining seeds.
 
 
 # %% tags=["result"]
@@ -414,13 +416,14 @@ study.figure("width", draw_width)
 # %% [markdown]
 # ## The effect of the width
 #
-# For a score $s$ and a control $c$, three differences between the widest and the narrowest models ask three questions:
+# For a score $s$ and a control $c$, three differences between the widest and the narrowest models ask three questions.
+# The figure asks the last two for each of the two controls.
 #
-# | difference | above 0 if |
-# |---|---|
-# | $s_\text{wide} - s_\text{narrow}$ | wider models agree more |
-# | $(s - c)_\text{wide} - (s - c)_\text{narrow}$ | they gain more from the width than the control does |
-# | $(s - c)_\text{wide}$ | the widest agree more than the control does |
+# | panels | difference | above 0 if |
+# |---|---|---|
+# | gain from width | $s_\text{wide} - s_\text{narrow}$ | wider models agree more |
+# | that gain, beyond $c$ | $(s - c)_\text{wide} - (s - c)_\text{narrow}$ | they gain more than the control does |
+# | the widest, beyond $c$ | $(s - c)_\text{wide}$ | the widest agree more than the control does |
 #
 # The second can be negative merely because $s$ is already near 1, so read it with the third. The intervals are the
 # [ablations'](../../docs/ablations.md#the-intervals): paired by seed, by the jackknife, and not corrected for their
@@ -482,11 +485,11 @@ width_effects = study.result("width_effects", make_width_effects, whole=True)
 
 # %% tags=["figure"]
 COMPARISONS = {
-    "change": "widest minus narrowest",
-    "change_over_untrained": "the same, minus\nthat of untrained",
-    "change_over_random": "the same, minus\nthat of projections",
-    "over_untrained": "widest\nminus untrained",
-    "over_random": "widest\nminus projections",
+    "change": "gain from width",
+    "change_over_untrained": "that gain, beyond\nuntrained models",
+    "change_over_random": "that gain, beyond\nprojections",
+    "over_untrained": "the widest, beyond\nuntrained models",
+    "over_random": "the widest, beyond\nprojections",
 }
 
 
@@ -516,9 +519,9 @@ def draw_width_effects(width_effects: pd.DataFrame, target: str = "models") -> p
             draw_effects(ax, effects[effects.comparison == comparison], target)
         widths = f"widths {effects.narrow.iloc[0]} and {effects.wide.iloc[0]}"
         row[0].set_ylabel(f"{plots.label(system.removeprefix(PREFIX))}\n{widths}", weight="bold")
-    for top_ax, bottom_ax, title in zip(axes[0], axes[-1], titles.values(), strict=True):
+    for top_ax, title in zip(axes[0], titles.values(), strict=True):
         top_ax.set_title(title)
-        bottom_ax.set_xlabel(f"difference {TARGETS[target]}")
+    axes[-1, len(titles) // 2].set_xlabel(f"difference in the score {TARGETS[target]}")
 
     rates = [plots.key("chosen rate", marker="o"), plots.key("fixed rate", marker="o", mfc="white")]
     plots.model_legend(figure, width_effects.model.unique(), rates)
@@ -563,7 +566,7 @@ def summary(width_runs: pd.DataFrame, width_effects: pd.DataFrame, target: str =
             row["trained"] = narrow_to_wide(runs, measure)
             row["untrained"] = narrow_to_wide(runs, f"{measure}_untrained")
             row["projections"] = narrow_to_wide(runs, f"{measure}_random")
-            row["the widest are"] = verdicts_in_words(changes[changes.measure == measure])
+            row["change with width"] = verdicts_in_words(changes[changes.measure == measure])
             rows.append(row)
     return pd.DataFrame(rows).set_index(["system", "rate", "score"])
 

@@ -30,7 +30,8 @@
 # **What does one setting do to the error and the alignment?**
 #
 # An *ablation* trains the same runs at several values of a setting, its *conditions*, and keeps all else the same. This
-# notebook does a small one live. With a profile it also does the one in `vary`, on your study's tuned settings:
+# notebook does a small one live. If you set a `profile` below, to run a study of your own, it also does the one in
+# `vary`, on that study's tuned settings:
 #
 # ```
 # ./run_all.sh --only 15 -p vary "lr=1e-3,1e-2"
@@ -60,7 +61,7 @@ import relalign as ra
 from relalign.ablation import Ablation
 from relalign.stats import mean_interval
 from relalign.study import Study
-from relalign.study.answers import listing, name_of
+from relalign.study.answers import factor, listing, name_of
 from relalign.training import Job
 
 study = Study(profile, out, changes)
@@ -71,7 +72,7 @@ print(study)
 #
 # Two runs with one seed start from the same weights and see the same batches, and all runs are scored on the same
 # windows with the same anchors. So the *effect* of a condition on a measure $y$ is its mean difference from the first
-# condition, seed by seed:
+# condition, the *baseline*, seed by seed:
 #
 # $$\Delta = \frac1n \sum_{s=1}^{n} \big(y_s^{\text{later}} - y_s^{\text{first}}\big).$$
 #
@@ -100,15 +101,16 @@ assert np.allclose(effects.loc["gru", 1e-2, "alignment_true"][["difference", "lo
 # %% [markdown]
 # ## Runs that are compared with each other
 #
-# A run's alignment with its model's other seeds is no independent observation, since two seeds share the pair that they
-# form. Student's interval over such values is less than half as wide as it should be. So every interval is the
-# *jackknife's*. With $\Delta_{-s}$ the effect when all runs of seed $s$ are left out,
+# A run's alignment with its model's other seeds is no independent observation, since the score of seeds 1 and 2 enters
+# the mean of each. Student's interval over such values is less than half as wide as it should be. So every interval is
+# the *jackknife's*. With $\Delta_{-s}$ the effect when all runs of seed $s$ are left out,
 #
 # $$\operatorname{se}^2 = \frac{n-1}{n} \sum_{s=1}^{n} \big(\Delta_{-s} - \overline{\Delta_{-\cdot}}\big)^2, \qquad
 #   \Delta \pm t_{n-1} \operatorname{se}.$$
 #
-# For a measure of single runs that is Student's interval, as the last cell asserted. Between $n$ seeds it is
-# $2(n-1)/(n-2)$ times as wide, which is three times here.
+# For a measure of single runs that is Student's interval, as the last cell asserted. For the alignment between $n$
+# seeds, leaving one out removes all of its $n - 1$ pairs. That makes the interval $2(n-1)/(n-2)$ times as wide as
+# Student's, or three times here.
 
 # %%
 between_seeds = small.runs[small.runs.model == "gru"].pivot(index="seed", columns="weight_decay").alignment_seeds
@@ -122,9 +124,11 @@ assert np.isclose(effect.high - effect.low, 3 * (naive_high - naive_low))
 # Each model takes the hyperparameters that [notebook 03](../03_training.ipynb) chose for it, and only what `vary` names
 # changes. So this asks how a tuned model copes, not how well it could do if it were tuned again. A condition that
 # equals the tuned setting is the study's own run, and is not trained again. A model that does not read the setting is
-# the same in every condition, as the ESN is under weight decay.
+# the same in every condition, as the ESN is under weight decay. Its alignment with the other models may still change,
+# because they do.
 #
-# This part trains only with a profile. Without one it draws the study's last ablation, or says that there is none.
+# This part trains only with a `profile`. Without one it draws the published ablation, or the last one in the folder
+# `out`.
 
 
 # %% tags=["result"]
@@ -159,13 +163,14 @@ study.figure("ablation", draw_ablation)
 #
 # An effect counts if its interval excludes zero. One that includes zero is undecided, which is not the same as no
 # effect: with two or three seeds most are. The intervals cover the chance in training. If you vary a parameter of the
-# system, each seed also gets its own draw of trajectories, and they cover the luck of those too. Each interval holds
-# alone: among twenty effects of nothing, expect one to exclude zero.
+# system, each seed also gets its own draw of trajectories, and they cover the luck of those too. They are not corrected
+# for their number: among twenty settings that do nothing, expect one interval to exclude zero.
 #
 # ## Your turn: settings that move together
 #
-# `study.ablate` also takes a function that gives the options of each run. Here a wider reservoir gets a stronger
-# penalty. The function sees the job, so it could choose differently for each model.
+# `study.ablate` also takes a function that gives the options of each run. Here a wider ESN gets a stronger `ridge`
+# penalty on its read-out. The function sees the job, so it could choose differently for each model. Training leaves an
+# ESN's latent as it was, so the dotted line lies under the solid one. Three seeds decide little; try ten.
 
 
 # %%
@@ -192,6 +197,22 @@ def on_one_measure(ablation: Ablation, measure: str) -> str:
     return f"is clearly higher for {higher}, and clearly lower for {lower}"
 
 
+def largest_gain(ablation: Ablation) -> list[str]:
+    """What the largest clear gain in alignment does to the error, if there is such a gain."""
+    gains = ablation.effects.query("measure == 'alignment_true' and low > 0")
+    if gains.empty:
+        return []
+    gain = gains.loc[gains.difference.idxmax()]
+    runs = ablation.runs.query("system == @gain.system and model == @gain.model and not diverged")
+    is_later = (runs[ablation.varied] == gain[ablation.varied]).all(axis=1)
+    is_first = (runs[ablation.varied] == ablation.runs[ablation.varied].iloc[0]).all(axis=1)
+    ratio = runs.test_mse[is_later].median() / runs.test_mse[is_first].median()
+    return [
+        f"The largest gain in alignment, {gain.difference:.2f} for {name_of(gain.model)}, comes with {factor(ratio)} "
+        f"times its median error."
+    ]
+
+
 def answer(ablation_runs: pd.DataFrame, ablation_effects: pd.DataFrame) -> list[str]:
     ablation = Ablation(ablation_runs, ablation_effects)
     systems = listing(map(name_of, ablation_runs.system.unique()))
@@ -199,6 +220,7 @@ def answer(ablation_runs: pd.DataFrame, ablation_effects: pd.DataFrame) -> list[
     return [
         f"On {systems}, against {baseline}, the test error {on_one_measure(ablation, 'test_mse')}.",
         f"The alignment with the true system {on_one_measure(ablation, 'alignment_true')}.",
+        *largest_gain(ablation),
     ]
 
 

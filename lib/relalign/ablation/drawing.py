@@ -52,12 +52,12 @@ def draw_ablation(
         for system, (run_axes, effect_axes) in zip(systems, grid, strict=True):
             for measure, run_ax, effect_ax in zip(titles, run_axes, effect_axes, strict=True):
                 _draw_runs(run_ax, runs[runs.system == system], measure)
-                _draw_effects(effect_ax, effects[(effects.system == system) & (effects.measure == measure)])
+                _draw_effects(effect_ax, effects[(effects.system == system) & (effects.measure == measure)], measure)
                 _label_conditions(run_ax, conditions, "")
                 _label_conditions(effect_ax, conditions, xlabel)
                 run_ax.set(title=titles[measure], ylabel="")
             run_axes[0].set_ylabel(f"{plots.label(system)}: each run")
-            effect_axes[0].set_ylabel("difference from the first")
+            effect_axes[0].set_ylabel("change from the baseline")
 
         keys = [plots.key("untrained", ":")] if "alignment_true" in titles else []
         if runs.diverged.any():
@@ -86,8 +86,15 @@ def _draw_runs(ax: Axes, runs: pd.DataFrame, measure: str) -> None:
         ax.plot(run.x, 0.98, "x", color=palette[run.model], transform=ax.get_xaxis_transform())
 
 
-def _draw_effects(ax: Axes, effects: pd.DataFrame) -> None:
+def _draw_effects(ax: Axes, effects: pd.DataFrame, measure: str) -> None:
     """The intervals are those of the table. seaborn's own would take the runs for independent."""
+    ax.ticklabel_format(axis="y", scilimits=(-3, 4))
+    sizes = effects.difference.abs()
+    smallest = sizes[sizes > 0].min()
+    if measure.endswith("_mse") and sizes.max() > 10 * smallest:
+        # Errors span decades, and on a linear axis the largest effect would hide the rest.
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(smallest)))
+
     ax.axhline(0, color="0.3", lw=0.6)
     for model, rows in effects.groupby("model", sort=False):
         colour = plots.colour(str(model))
@@ -96,7 +103,6 @@ def _draw_effects(ax: Axes, effects: pd.DataFrame) -> None:
         ax.plot(bounded.x, bounded.difference, marker, color=colour)
         ax.plot(unbounded.x, unbounded.difference, marker, color=colour, mfc="white")
         ax.vlines(bounded.x, bounded.low, bounded.high, color=colour)
-    ax.ticklabel_format(axis="y", scilimits=(-3, 4))
 
 
 def _label_conditions(ax: Axes, conditions: list[str], xlabel: str) -> None:
