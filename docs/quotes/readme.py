@@ -1,7 +1,7 @@
 """The README's three findings and their limits, for a reader from outside the field."""
 
 from quotes.findings import TRANSFORMER_CLAIMS, reversed_claims
-from quotes.published import ROUNDING, at_both_rates, networks, table, verdicts_by_condition
+from quotes.published import AUTHORS_RATE, ROUNDING, at_both_rates, networks, table, verdicts_by_condition
 from quotes.writing import in_words, require
 
 
@@ -20,18 +20,18 @@ def alike_before_training() -> str:
            {before:.2f} before training ({on_lorenz:.2f} on the chaotic Lorenz system).
            Training raises that on {rises["tuned"]} of the {len(by_cka)} systems at our tuned
            [learning rates](docs/findings.md#the-learning-rate), and on {rises["fixed"]} at the authors' typical
-           rate. By another measure of similarity, CKA, it raises it on {(by_cka.score > by_cka.untrained).sum()} at
-           ours too.
+           {AUTHORS_RATE:g}. By another measure of similarity, CKA, it rises on
+           {(by_cka.score > by_cka.untrained).sum()} at ours too.
     """
 
 
 def score_is_not_behaviour() -> str:
     folds = table("folds")
     alignment = folds.groupby("fold").alignment.mean()
-    require(folds.forecast_change.max() < ROUNDING, "without changing any forecast")
+    require(folds.forecast_change.max() < ROUNDING, "no forecast changes")
     return f"""
-        2. **Alignment does not measure what a network does.** Its latent can be rewritten without changing any
-           forecast. On Lorenz, that moves the mean alignment with *the true system*, the last state that
+        2. **Alignment does not measure what a network does.** Distort its latent, let the next layer undo that,
+           and no forecast changes. On Lorenz, that moves the mean alignment with *the true system*, the last state that
            the network was shown, from {alignment["none"]:.2f} down to {alignment.min():.2f} or up to
            {alignment.max():.2f}.
     """

@@ -69,6 +69,16 @@ def recommendation() -> str:
     """
 
 
+def headline() -> str:
+    recommendation()  # for its checks, on which these words rest too
+    passes = notebook("08d").rank_measures(_card())["count"]
+    return f"""
+        **Which measure should you report?** The distance between two models' forecasts. It passes
+        {in_words(passes["distance"])} of [five tests with known answers](docs/statistics.md#which-measure-to-report)
+        and fails none, where the paper's alignment passes none. No measure passes all five.
+    """
+
+
 def pass_marks() -> str:
     card = _card()
     tests = ["parameter", "shuffle", "stitch"]

@@ -10,12 +10,10 @@ from quotes.writing import markdown_table, require
 def headline() -> str:
     fast = table("speed_grid").set_index("path").loc["fast"]
     require("L = 144" in fast.setup, "The full study's models")
-    times = table("speed_peers").pivot_table("ms", ["model", "width"], "trainer")
-    over_peers = np.exp(np.log(times["JAX"] / times["relalign"]).mean())
     return f"""
         The default run is a preview, which takes 3 to 9 minutes on two cores and resumes after any interruption. The
-        full study takes hours, although its models train {fast.ratio:.1f} times as fast as in plain PyTorch, and a
-        step is {over_peers:.1f} times as fast as in JAX ([performance](docs/performance.md)).
+        full study takes hours, although it trains [{fast.ratio:.1f} times as fast](docs/performance.md) as plain
+        PyTorch.
     """
 
 

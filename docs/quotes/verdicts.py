@@ -38,8 +38,7 @@ def totals() -> str:
     systems_holding = other_ways.groupby("condition").size()
     link = link_with_error().correlation["the study"]
     return f"""
-        Each claim has [a rule that could fail](docs/claims.md), and gets
-        [a verdict on each system](figures/claims.png).
+        Each claim is [tested](docs/claims.md) on [each system](figures/claims.png), with both pendulums.
         Where the paper makes its claims, **{holding} verdicts hold, {failing} do not, and {undecided} are undecided**,
         or {on_the_models} without the table's last {in_words(len(ON_THE_METHOD))} rows, which only check the method.
         Its [central claim](docs/findings.md#the-central-claim), that models which align better with the true system err
