@@ -90,7 +90,7 @@ def answer_of(notebook, monkeypatch):
 
 @pytest.mark.parametrize("cut", SMALL_STUDIES.values(), ids=SMALL_STUDIES)
 @pytest.mark.parametrize(
-    "number", ["03", "05", "06", "07", "08b", "08f", "08i", "09", "09b", "09d", "09e", "09f", "10", "14", "15"]
+    "number", ["03", "05", "06", "07", "08b", "08f", "08i", "09", "09b", "09d", "09e", "09f", "09g", "10", "14", "15"]
 )
 def test_a_study_with_next_to_nothing_in_it_still_gets_an_answer(answer_of, number, cut, capsys):
     answer, study = answer_of(number), Study()
@@ -113,6 +113,21 @@ def test_the_verb_follows_the_interval(answer_of, sign, words):
     table = pd.DataFrame({"system": "lorenz", "seed": range(3), "untrained_with_error": 0.0, "with_time": 0.0})
     table["with_error"] = 0.5 * sign + np.array([-0.01, 0, 0.01])
     assert f"A model {words}" in answer(table, Study().table("disagreement_windows"))[1]
+
+
+@pytest.mark.parametrize(
+    "differences, verdict",
+    [
+        ([2, 2, 2], "Yes"),
+        ([2, 2, 0], "Mostly"),
+        ([2, 0.5, 0.5], "Only in some cases"),
+        ([0.5, -2, -2], "Not clearly"),
+        ([-2, -2, -2], "No"),
+    ],
+)
+def test_wider_models_are_said_to_converge_only_where_an_interval_shows_it(notebook, differences, verdict):
+    changes = pd.DataFrame({"low": np.subtract(differences, 1), "high": np.add(differences, 1)})
+    assert notebook("09g").overall_verdict(changes) == verdict
 
 
 def test_a_missing_table_costs_one_line(capsys):

@@ -67,9 +67,9 @@ def test_the_hard_flow_is_hard_and_sampled_as_in_the_survey(width):
     assert errors[system] > errors.median()
 
 
-def made_up_tables(width, score_at):
-    """Three seeds of two models at two widths, in which every score is `score_at(width, suffix)`."""
-    members = list(product(["mlp", "gru"], range(3)))
+def made_up_tables(width, score_at, models=("mlp", "gru")):
+    """Three seeds of each model at two widths, in which every score is `score_at(width, suffix)`."""
+    members = list(product(models, range(3)))
     runs, pairs = [], []
     for size in (16, 256):
         shared = {"system": "hopf", "rate": "chosen", "width": size}
@@ -99,6 +99,32 @@ def test_a_rise_that_a_control_shares_is_no_gain_over_it(width):
     assert_allclose(effects.difference[~is_the_error], effects.comparison[~is_the_error].map(expected), atol=1e-9)
     assert_allclose(np.exp(effects.difference[is_the_error]), [1 / 16, 1 / 16])
     assert effects.groupby("model").seeds.max().to_dict() == {"gru": 2, "mlp": 3}
+
+
+@pytest.mark.slow
+def test_a_pair_that_converges_is_not_hidden_by_a_model_that_drifts_away(width):
+    runs, pairs = made_up_tables(width, lambda size, suffix: 0.5, ["mlp", "gru", "transformer"])
+    widest = (pairs.width == 256) & (pairs.a != pairs.b)
+    pairs.loc[widest, "alignment"] = np.where(pairs.b[widest] == "transformer", 0.1, 0.7)
+    pairs.loc[widest, "alignment_untrained"] = 0.8
+
+    of_mlp = width.effects_on(runs, pairs, "alignment").query("model == 'mlp' and measure == 'alignment_models'")
+    assert of_mlp.set_index("comparison").difference["change"] == pytest.approx(-0.1)
+    table = width.pair_summary(width.changes_by_pair(runs, pairs)).loc["hopf", "chosen"]
+    assert table.alignment.to_dict() == {
+        "MLP-GRU": "0.50 to 0.70, higher",
+        "MLP-Transformer": "0.50 to 0.10, lower",
+        "GRU-Transformer": "0.50 to 0.10, lower",
+    }
+    assert table.loc["MLP-GRU", "beyond untrained"] == "lower"
+    assert set(table.knn) == {"0.50 to 0.50, undecided"}
+
+
+def test_no_pair_is_compared_with_one_width_or_one_model(width):
+    runs, pairs = made_up_tables(width, lambda size, suffix: 0.5)
+    at_one_width = width.changes_by_pair(runs[runs.width == 16], pairs[pairs.width == 16])
+    assert set(at_one_width.verdict) == {"not compared"}
+    assert width.pair_summary(width.changes_by_pair(runs[runs.model == "mlp"], pairs[pairs.b == "mlp"])).empty
 
 
 @pytest.mark.slow

@@ -59,6 +59,7 @@ def limits() -> str:
     return f"""
         - A verdict speaks of this implementation: [the protocol](docs/protocol.md) lists each choice that the paper
           leaves open. Our networks are shallow, with latents of {runs.k.min()} to {runs.k.max()} numbers, and
-          [the authors'](docs/protocol.md#the-authors-settings) are 2 to 30 times as wide. On
-          {(~beats_linear).sum()} of the {len(beats_linear)} systems, most forecast worse than a linear map.
+          [the authors'](docs/protocol.md#the-authors-settings) are 2 to 30 times as wide, which
+          [can change the alignment](docs/findings.md#width). On {(~beats_linear).sum()} of the {len(beats_linear)}
+          systems, most of ours forecast worse than a linear map.
     """

@@ -22,7 +22,6 @@
 #     - width_runs
 #     - width_effects
 #     name: 09g_width
-#     published: false
 # ---
 
 # %% [markdown]
@@ -35,9 +34,12 @@
 # needs no other to have run. In the `paper` profile it takes hours, and it can be
 # [run in parts](../../docs/ablations.md#width).
 #
-# Its results are not published yet, so it has no outputs. Set a `profile` to run it.
+# *From the published study. Each row is a system and a choice of learning rate. On the left is the error, and beside it
+# three scores of how well each model agrees with the other two. If width made them converge, the coloured solid lines
+# would rise.*
+# [The answer in words](#The-answer) is at the end.
 #
-# [The answer](#The-answer) is at the end.
+# ![Error and agreement between models, at each width](../../figures/width.png)
 
 # %% tags=["parameters"]
 profile = None  # None reads the published study; "smoke", "quick" or "paper" runs your own
@@ -49,7 +51,7 @@ models = None  # which of your study's models; None means those in `changes`, or
 import zlib
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -87,10 +89,15 @@ print(study.title)
 # with the width though nothing was learnt. Every score is therefore also taken for two controls of the same width: the
 # run before training, and a random projection of the window.
 #
-# There are three scores. `alignment` is the study's. `centred` is the same without dividing each feature by its
-# standard deviation, so that a wide model's many faint features stay faint. `knn` is the share of a window's ten
-# nearest neighbours that two spaces have in common. The figures call it *mutual neighbours*. Its chance level is the
-# same at every width. But a wider projection also keeps neighbours better, so it needs the controls too.
+# There are three scores:
+#
+# - `alignment` is the study's: how well two spaces agree on each window's similarity to the anchors
+#   ([notebook 04](../04_relative_embeddings.ipynb)).
+# - `centred` is the same without dividing each feature by its standard deviation, so that a wide model's many faint
+#   features stay faint.
+# - `knn`, or *mutual neighbours*, is the share of a window's ten nearest neighbours that two spaces have in common. Its
+#   chance level is the same at every width. But a wider projection also keeps neighbours better, so it needs the
+#   controls too.
 
 # %% tags=["setup"]
 SCORES = {"alignment": "the study's score", "centred": "centred", "knn": "mutual neighbours"}
@@ -167,9 +174,9 @@ def data_and_window(system: str) -> tuple[Dataset, int]:
 # ## A rate for each width
 #
 # A rate that suits a narrow model can be too high for a wide one. So [notebook 03](../03_training.ipynb)'s rule chooses
-# one for each system, model and width, from the validation errors of full-length runs. If it falls on an end of the
-# study's list, the next rate beyond is tried and the rule is applied again: down to 0.0001, the authors' lowest, and up
-# to 0.1.
+# one for each system, model and width: the lowest whose validation error, in full-length runs, is within 1.5 times the
+# best. If it falls on an end of the study's list, the next rate beyond is tried and the rule is applied again: down to
+# 0.0001, the authors' lowest, and up to 0.1.
 #
 # The rate moves the alignment too, and a rate that falls with the width could pass for an effect of the width. So every
 # model is also trained at one fixed rate, the authors' median. That has a bias of its own: at so low a rate, narrow
@@ -318,7 +325,7 @@ def make_width(models: object = None, add_hard_flow: bool = True, max_models: in
     return [pd.concat(tables).set_index(["system", "width"]) for tables in zip(*parts, strict=True)]
 
 
-width_tuning, _, width_runs = study.result(
+width_tuning, width_pairs, width_runs = study.result(
     ["width_tuning", "width_pairs", "width_runs"],
     make_width,
     models=models,
@@ -539,14 +546,22 @@ study.figure("width_effects", draw_width_effects)
 
 
 # %%
+def direction(change: pd.Series) -> str:
+    """What the interval of one change shows."""
+    if pd.isna(change.difference):
+        return "unknown"
+    if change.low > 0:
+        return "higher"
+    return "lower" if change.high < 0 else "undecided"
+
+
 def verdicts_in_words(changes: pd.DataFrame) -> str:
     """Such as "higher for MLP and GRU, undecided for Transformer", from a row of `width_effects` for each model."""
     if changes.empty:  # as with a single width
         return "not compared"
-    is_so = [changes.difference.isna(), changes.low > 0, changes.high < 0]
-    verdicts = np.select(is_so, ["unknown", "higher", "lower"], "undecided")
-    if len(set(verdicts)) == 1:
-        return f"{verdicts[0]} for all"
+    verdicts = changes.apply(direction, axis=1)
+    if verdicts.nunique() == 1:
+        return f"{verdicts.iloc[0]} for all"
     names = changes.model.map(plots.label).groupby(verdicts).agg(" and ".join)
     return ", ".join(f"{verdict} for {models}" for verdict, models in names.items())
 
@@ -573,6 +588,54 @@ def summary(width_runs: pd.DataFrame, width_effects: pd.DataFrame, target: str =
 
 pd.options.display.max_colwidth = 80
 summary(width_runs, width_effects)
+
+# %% [markdown]
+# Those means are over a model's partners, so one model that drifts away lowers them all. The next table takes each pair
+# of models by itself. The word after its scores says whether the interval of their change excludes 0. The last column
+# says the same of the change in `alignment` minus that of the untrained pair.
+
+
+# %%
+def change_of_pair(runs: pd.DataFrame, pairs: pd.DataFrame, models: Collection[str], score: str) -> dict:
+    """The score between two models at both ends, and the verdicts on its change: by itself, and beyond the control."""
+    runs = runs[runs.model.isin(models)]
+    pairs = pairs[pairs.a.isin(models) & pairs.b.isin(models)]
+    by_width = pairs[pairs.a != pairs.b].groupby("width")[score].mean()
+
+    effects = effects_on(runs, pairs, score)
+    between = effects[effects.measure == f"{score}_models"]  # both models' rows are of the one pair
+    verdicts = {effect.comparison: direction(effect) for _, effect in between.iterrows()}
+    return {
+        "narrowest": by_width.iloc[0],
+        "widest": by_width.iloc[-1],
+        "verdict": verdicts.get("change", "not compared"),
+        "beyond_untrained": verdicts.get("change_over_untrained", "not compared"),
+    }
+
+
+def changes_by_pair(width_runs: pd.DataFrame, width_pairs: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for (system, rate), runs in width_runs.groupby(["system", "rate"], sort=False):
+        pairs = width_pairs[(width_pairs.system == system) & (width_pairs.rate == rate)]
+        for models, score in product(combinations(runs.model.unique(), 2), SCORES):
+            pair = "-".join(map(plots.label, models))
+            labels = {"system": system.removeprefix(PREFIX), "rate": rate, "pair": pair, "score": score}
+            rows.append(labels | change_of_pair(runs, pairs, models, score))
+    columns = ["system", "rate", "pair", "score", "narrowest", "widest", "verdict", "beyond_untrained"]
+    return pd.DataFrame(rows, columns=columns)  # a single model has no pair, and so no row
+
+
+def pair_summary(changes: pd.DataFrame) -> pd.DataFrame:
+    rows = {}
+    for case, of_pair in changes.groupby(["system", "rate", "pair"], sort=False):
+        rows[case] = {}
+        for change in of_pair.itertuples():
+            rows[case][change.score] = f"{change.narrowest:.2f} to {change.widest:.2f}, {change.verdict}"
+        rows[case]["beyond untrained"] = of_pair.set_index("score").beyond_untrained["alignment"]
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+pair_summary(changes_by_pair(width_runs, width_pairs))
 
 # %% [markdown]
 # Two seeds of one model might converge even if different models do not. Here is the same table between seeds.
@@ -606,36 +669,52 @@ study.show(draw_width, target="true")
 
 
 # %% tags=["answer"]
-def answer(width_runs: pd.DataFrame, width_effects: pd.DataFrame) -> list[str]:
-    at_chosen_rates = width_runs[(width_runs.rate == "chosen") & ~width_runs.diverged]
+def overall_verdict(changes: pd.DataFrame) -> str:
+    """Whether a score rises with the width, from a row of `width_effects` for each case."""
+    rises = changes.low > 0
+    if rises.all():
+        return "Yes"
+    if rises.mean() > 0.5:
+        return "Mostly"
+    if rises.any():
+        return "Only in some cases"
+    return "No" if (changes.high < 0).all() else "Not clearly"
+
+
+def cases(changes: pd.DataFrame, verdict: str) -> str:
+    """Such as "2 (MLP-GRU)": how many rows of `changes_by_pair` have that verdict, and of which pairs."""
+    pairs = changes.pair[changes.verdict == verdict]
+    return f"{len(pairs)} ({listing(pairs.unique())})" if len(pairs) else "none"
+
+
+def answer(width_runs: pd.DataFrame, width_pairs: pd.DataFrame, width_effects: pd.DataFrame) -> list[str]:
+    runs = width_runs[(width_runs.rate == "chosen") & ~width_runs.diverged]
     changes = width_effects[width_effects.comparison == "change"].dropna(subset="difference")
-    if at_chosen_rates.empty or changes.empty:
+    by_alignment = changes[changes.measure == "alignment_models"]
+    if runs.model.nunique() < 2 or by_alignment.empty:
         return []
 
     on_each_system = []
-    for system, runs in at_chosen_rates.groupby("system", sort=False):
+    for system, runs_on_system in runs.groupby("system", sort=False):
         name = name_of(system).removeprefix(PREFIX)
-        on_each_system.append(f"from {narrow_to_wide(runs, 'alignment_models')} on {name}")
-    narrow, wide = at_chosen_rates.width.min(), at_chosen_rates.width.max()
-    sentences = [
-        f"Going from {narrow} features to {wide} takes the alignment between different trained models "
-        f"{listing(on_each_system)}."
+        on_each_system.append(f"from {narrow_to_wide(runs_on_system, 'alignment_models')} on {name}")
+
+    by_pair = changes_by_pair(width_runs, width_pairs)
+    alignment = by_pair[by_pair.score == "alignment"]
+    neighbours = by_pair[by_pair.score == "knn"]
+    beyond_untrained = (alignment.beyond_untrained == "higher").sum()
+
+    return [
+        f"{overall_verdict(by_alignment)}: from {runs.width.min()} features to {runs.width.max()}, the alignment "
+        f"between different trained models goes {listing(on_each_system)}, at the chosen rates.",
+        f"Of the {len(alignment)} cases of system, learning rate and pair of models, it clearly rises in "
+        f"{cases(alignment, 'higher')}, falls in {cases(alignment, 'lower')}, and gains more than without training in "
+        f"{beyond_untrained or 'none'}; the share of mutual neighbours rises in "
+        f"{(neighbours.verdict == 'higher').sum()} and falls in {(neighbours.verdict == 'lower').sum()}.",
+        f"Two seeds of one model go from {narrow_to_wide(runs, 'alignment_seeds')}, beside "
+        f"{narrow_to_wide(runs, 'alignment_seeds_untrained')} before any training, and "
+        f"{narrow_to_wide(runs, 'alignment_seeds_random')} for two random projections.",
     ]
-
-    by_alignment = changes[changes.measure == "alignment_models"]
-    by_neighbours = changes[changes.measure == "knn_models"]
-    if len(by_alignment):
-        sentences.append(
-            f"Of the {len(by_alignment)} cases of system, model and learning rate, it clearly rises in "
-            f"{(by_alignment.low > 0).sum()} and falls in {(by_alignment.high < 0).sum()}, while the share of mutual "
-            f"neighbours rises in {(by_neighbours.low > 0).sum()} and falls in {(by_neighbours.high < 0).sum()}."
-        )
-
-    sentences.append(
-        f"Between two seeds of one model it goes from {narrow_to_wide(at_chosen_rates, 'alignment_seeds')}, and "
-        f"before any training from {narrow_to_wide(at_chosen_rates, 'alignment_seeds_untrained')}."
-    )
-    return sentences
 
 
 study.conclude(answer)
