@@ -311,7 +311,7 @@ def rewritten_models(model: nn.Module, bench: Bench, seed: int) -> dict[str, Rew
 # A small case: two published MLPs on Lorenz, as trained and with the first one rewritten. The first three rows never
 # read a latent, so they cannot move. `pullback` and `whitened` were made to ignore a linear map.
 
-# %%
+# %% tags=["nbval-ignore-output"]
 mlp = ra.pretrained("lorenz", "mlp")
 koopman_mlp = ra.pretrained("lorenz", "koopman_mlp")
 small_bench = make_bench(ra.load_system("lorenz"), mlp.job.config.L, mlp.job.config.H, N=200, m=40)
@@ -325,8 +325,10 @@ for name, model in versions.items():
 
 moved = small_case.sub(small_case["as trained"], axis=0).abs()
 assert moved.loc[["distance", "forecast", "sensitivity"]].max(axis=None) < 1e-5
-assert moved.linear["pullback"] < 1e-3
-small_case.round(3)
+assert moved.linear[["pullback", "whitened"]].max() < 1e-3
+assert moved.linear[["cosine", "centred", "cka", "procrustes", "rsa", "knn"]].min() > 0.1
+assert moved.silent["cosine"] > 0.005 > moved.silent["centred"]  # z-scoring makes the faint feature loud
+small_case.round(3)  # that feature magnifies rounding, so its last digit may differ between processors
 
 # %% [markdown]
 # ## Test 2: models that have learnt nothing
