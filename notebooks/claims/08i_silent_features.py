@@ -408,7 +408,12 @@ def answer(silent_runs: pd.DataFrame, silent_scores: pd.DataFrame) -> list[str]:
     fall = fall[fall[AS_IT_IS] > CLEAR_FALL]
     undone = 1 - fall.div(fall[AS_IT_IS], axis=0)
     by_dropping = undone[DROPPED[SILENT]]
-    verdict = "Yes" if by_dropping.min() > 0.9 else "In part" if by_dropping.max() > 0.1 else "Hardly"
+    if by_dropping.min() > 0.9:
+        verdict = "Yes"
+    elif by_dropping.max() > 0.1:
+        verdict = "In part"
+    else:
+        verdict = "Hardly"
     falls_in_words = listing(f"{size:.2f} at {rate:g}" for rate, size in fall[AS_IT_IS].items())
     return [
         f"{verdict}: {on_features}",
